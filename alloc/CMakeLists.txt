@@ -1,0 +1,1 @@
+snug_add_module(alloc LIBRARIES Threads::Threads)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace snug::detail {
+
+/// The first bad index that a kernel met. It lives in host memory that the GPU writes directly, so that
+/// checking it costs no copy. The kernels' prelude declares the same layout.
+struct IndexFault {
+  int32_t op = 0;  ///< An index_fault_id, or 0 if there is no fault.
+  int32_t padding = 0;
+  int64_t index = 0;
+  int64_t bound = 0;
+};
+
+/// The number by which a kernel names `op` in an IndexFault. It is the same in every process, so that kernels
+/// that hold it can be cached on disk.
+int32_t index_fault_id(std::string_view op);
+
+[[noreturn]] void throw_index_error(std::string_view op, int64_t index, int64_t bound);
+
+/// Throws IndexError if `fault` is set, and clears it.
+void check_index_fault(IndexFault& fault);
+
+}  // namespace snug::detail

@@ -1,0 +1,251 @@
+#include <snug/bytes.h>
+
+#include <mutex>
+
+#include "backend/backend.h"
+#include "cuda/api.h"
+
+namespace snug::detail {
+namespace {
+
+using cuda::check;
+using cuda::DeviceScope;
+using cuda::driver;
+using cuda::warn;
+
+Event new_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate");
+  return {event, [](cudaEvent_t e) { warn(cudaEventDestroy(e), "cudaEventDestroy"); }};
+}
+
+/// False for a full device; throws for any other failure.
+bool had_room(cudaError_t status, std::string_view call) {
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return false;
+  }
+  check(status, call);
+  return true;
+}
+
+CUdeviceptr address(std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index) : index_(index) {
+    const DeviceScope scope(index_);
+    default_stream_ = cuda::new_stream();
+    streams_.push_back(default_stream_);
+
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, index_};
+    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    // By default a pool gives everything back at each synchronisation, which makes eager loops slow.
+    uint64_t keep_all = UINT64_MAX;
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_all),
+          "cudaMemPoolSetAttribute");
+
+    pages_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    pages_.location = {CU_MEM_LOCATION_TYPE_DEVICE, index_};
+    check(driver().cuMemGetAllocationGranularity(&page_bytes_, &pages_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+          "cuMemGetAllocationGranularity");
+
+    void* fault = nullptr;
+    check(cudaHostAlloc(&fault, sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable),
+          "cudaHostAlloc");
+    fault_ = new (fault) IndexFault;
+  }
+
+  void* allocate(int64_t bytes, NativeStream stream) override {
+    const DeviceScope scope(index_);
+    void* data = nullptr;
+    return had_room(cudaMallocFromPoolAsync(&data, bytes, pool_, stream), "cudaMallocFromPoolAsync")
+               ? data
+               : nullptr;
+  }
+
+  void free(void* data, NativeStream stream) noexcept override {
+    warn(cudaFreeAsync(data, stream), "cudaFreeAsync");
+  }
+
+  int64_t idle_bytes() override {
+    return pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+  }
+
+  void trim() override {
+    for (const auto& stream : live_streams()) synchronize(stream.get());
+    check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
+  }
+
+  Usage usage() override {
+    const DeviceScope scope(index_);
+    size_t available = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
+    return {static_cast<int64_t>(total - available), static_cast<int64_t>(total)};
+  }
+
+  void* allocate_pinned(int64_t bytes) override {
+    const DeviceScope scope(index_);
+    void* data = nullptr;
+    return had_room(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "cudaHostAlloc") ? data : nullptr;
+  }
+
+  void free_pinned(void* data) noexcept override { warn(cudaFreeHost(data), "cudaFreeHost"); }
+
+  std::byte* reserve_range(int64_t bytes) override {
+    const DeviceScope scope(index_);
+    CUdeviceptr start = 0;
+    check(driver().cuMemAddressReserve(&start, bytes, 0, 0, 0), "cuMemAddressReserve");
+    return reinterpret_cast<std::byte*>(
+        start);  // NOLINT(performance-no-int-to-ptr): the driver's pointer type
+  }
+
+  void release_range(std::byte* start, int64_t bytes) noexcept override {
+    warn(driver().cuMemAddressFree(address(start), bytes), "cuMemAddressFree");
+  }
+
+  bool map(std::byte* start, int64_t bytes) override {
+    const DeviceScope scope(index_);
+    CUmemGenericAllocationHandle memory = 0;
+    const CUresult created = driver().cuMemCreate(&memory, bytes, &pages_, 0);
+    if (created == CUDA_ERROR_OUT_OF_MEMORY) return false;
+    check(created, "cuMemCreate");
+    const CUresult mapped = driver().cuMemMap(address(start), bytes, 0, memory, 0);
+    warn(driver().cuMemRelease(memory), "cuMemRelease");  // The mapping keeps the memory alive.
+    check(mapped, "cuMemMap");
+    const CUmemAccessDesc access{pages_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUresult opened = driver().cuMemSetAccess(address(start), bytes, &access, 1);
+    if (opened != CUDA_SUCCESS) unmap(start, bytes);
+    check(opened, "cuMemSetAccess");
+    return true;
+  }
+
+  void unmap(std::byte* start, int64_t bytes) noexcept override {
+    for (const auto& stream : live_streams())
+      warn(cudaStreamSynchronize(stream.get()), "cudaStreamSynchronize");
+    warn(driver().cuMemUnmap(address(start), bytes), "cuMemUnmap");
+  }
+
+  int64_t page_bytes() override { return static_cast<int64_t>(page_bytes_); }
+
+  std::shared_ptr<CUstream_st> default_stream() override { return default_stream_; }
+
+  std::shared_ptr<CUstream_st> new_stream() override {
+    const DeviceScope scope(index_);
+    std::shared_ptr<CUstream_st> stream = cuda::new_stream();
+    const std::lock_guard lock(mutex_);
+    std::erase_if(streams_, [](const auto& known) { return known.expired(); });
+    streams_.push_back(stream);
+    return stream;
+  }
+
+  Event record(NativeStream stream) override {
+    const DeviceScope scope(index_);
+    Event event = new_event(cudaEventDisableTiming);
+    check(cudaEventRecord(event.get(), stream), "cudaEventRecord");
+    return event;
+  }
+
+  void wait(NativeStream stream, const Event& event) override {
+    unless_exiting(cudaStreamWaitEvent(stream, event.get()), "cudaStreamWaitEvent");
+  }
+
+  void wait_on_host(const Event& event) override {
+    unless_exiting(cudaEventSynchronize(event.get()), "cudaEventSynchronize");
+  }
+
+  void synchronize(NativeStream stream) override {
+    check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+  }
+
+  double time_ms(const std::function<void()>& work, NativeStream stream) override {
+    const DeviceScope scope(index_);
+    const Event start = new_event(cudaEventDefault);
+    const Event stop = new_event(cudaEventDefault);
+    check(cudaEventRecord(start.get(), stream), "cudaEventRecord");
+    work();
+    check(cudaEventRecord(stop.get(), stream), "cudaEventRecord");
+    wait_on_host(stop);
+    float elapsed = 0;
+    check(cudaEventElapsedTime(&elapsed, start.get(), stop.get()), "cudaEventElapsedTime");
+    return elapsed;
+  }
+
+  void copy(void* to, const void* from, int64_t bytes, NativeStream stream) override {
+    const DeviceScope scope(index_);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+  }
+
+  IndexFault& index_fault() override { return *fault_; }
+
+ private:
+  // Static tensors wait for their work as they are freed, which may be after the runtime has shut down.
+  static void unless_exiting(cudaError_t status, std::string_view call) {
+    if (status != cudaErrorCudartUnloading) check(status, call);
+  }
+
+  int64_t pool_bytes(cudaMemPoolAttr attribute) const {
+    uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool_, attribute, &bytes), "cudaMemPoolGetAttribute");
+    return static_cast<int64_t>(bytes);
+  }
+
+  // Waiting on these stands in for cudaDeviceSynchronize, which would break another thread's capture.
+  std::vector<std::shared_ptr<CUstream_st>> live_streams() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<CUstream_st>> live;
+    for (const auto& known : streams_) {
+      if (auto stream = known.lock()) live.push_back(std::move(stream));
+    }
+    return live;
+  }
+
+  int index_;
+  std::shared_ptr<CUstream_st> default_stream_;
+  cudaMemPool_t pool_ = nullptr;
+  CUmemAllocationProp pages_{};
+  size_t page_bytes_ = 0;
+  IndexFault* fault_ = nullptr;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<CUstream_st>> streams_;
+};
+
+}  // namespace
+
+const GpuSurvey& survey_gpus() {
+  static const auto* const survey = [] {
+    auto found = std::make_unique<GpuSurvey>();
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status != cudaSuccess) {
+      cudaGetLastError();
+      found->why_none = status == cudaErrorInsufficientDriver ? "the NVIDIA driver is missing or too old"
+                                                              : cudaGetErrorString(status);
+      count = 0;
+    }
+    for (int index = 0; index < count; ++index) {
+      cudaDeviceProp gpu{};
+      check(cudaGetDeviceProperties(&gpu, index), "cudaGetDeviceProperties");
+      found->gpus.push_back({gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
+                             static_cast<int64_t>(gpu.sharedMemPerBlockOptin), gpu.l2CacheSize});
+    }
+    return found.release();
+  }();
+  return *survey;
+}
+
+Backend& cuda_backend(int index) {
+  struct Slot {
+    std::once_flag made;
+    CudaBackend* backend = nullptr;
+  };
+  static auto* const slots = new std::vector<Slot>(survey_gpus().gpus.size());
+  Slot& slot = slots->at(index);
+  std::call_once(slot.made, [&] { slot.backend = new CudaBackend(index); });
+  return *slot.backend;
+}
+
+}  // namespace snug::detail

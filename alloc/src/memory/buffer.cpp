@@ -1,0 +1,50 @@
+#include "memory/buffer.h"
+
+#include <fmt/core.h>
+
+#include "memory/acquire.h"
+
+namespace snug::detail {
+
+Buffer::Buffer(Device device, int64_t bytes, std::string_view purpose)
+    : allocator_(device), bytes_(round_up(bytes, allocation_alignment)) {
+  if (bytes_ == 0) return;
+  Backend& owner = backend(device);
+  const Stream stream = Stream::current(device);
+  charge_ = acquire(
+      device, bytes_, purpose,
+      [&] { return (data_ = static_cast<std::byte*>(owner.allocate(bytes_, stream.native()))) != nullptr; },
+      [&] { owner.free(data_, stream.native()); });
+  // The memory is ours only from this point of this stream on, which other streams must wait for.
+  StreamUse use(stream);
+  use.write(hazards_);
+  use.commit();
+}
+
+Buffer::Buffer(Pinned pinned, int64_t bytes)
+    : allocator_(pinned.gpu), pinned_(true), bytes_(round_up(bytes, allocation_alignment)), hazards_(true) {
+  if (bytes_ == 0) return;
+  Backend& owner = backend(allocator_);
+  charge_ = acquire(
+      Device::cpu(), bytes_, "a pinned tensor",
+      [&] { return (data_ = static_cast<std::byte*>(owner.allocate_pinned(bytes_))) != nullptr; },
+      [&] { owner.free_pinned(data_); });
+}
+
+Buffer::~Buffer() {
+  if (data_ == nullptr) return;
+  try {
+    const Stream stream = Stream::default_for(pinned_ ? Device::cpu() : allocator_);
+    hazards_.wait(stream, true);
+    if (pinned_) {
+      backend(allocator_).free_pinned(data_);
+    } else {
+      backend(allocator_).free(data_, stream.native());
+    }
+  } catch (const std::exception& error) {
+    // Leaking is the safe choice: queued work may still use the memory.
+    fmt::print(stderr, "snug: could not free {}: {}\n", format_bytes(bytes_), error.what());
+  }
+}
+
+}  // namespace snug::detail

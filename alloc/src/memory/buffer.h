@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "memory/ledger.h"
+#include "memory/stream_use.h"
+
+namespace snug::detail {
+
+/// Every allocation starts on such a boundary, and is counted in multiples of it.
+inline constexpr int64_t allocation_alignment = 256;
+
+/// One stream-ordered allocation. Destroying it frees the memory after the work queued on it, without
+/// waiting.
+class Buffer {
+ public:
+  /// Usable on the device's current stream at once. Throws OutOfMemory, naming `purpose`.
+  Buffer(Device device, int64_t bytes, std::string_view purpose);
+
+  struct Pinned {
+    Device gpu;
+  };
+  /// Host memory that a GPU can copy without blocking the host.
+  Buffer(Pinned pinned, int64_t bytes);
+
+  ~Buffer();
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  std::byte* data() const { return data_; }
+  int64_t bytes() const { return bytes_; }
+  bool is_pinned() const { return pinned_; }
+  Hazards& hazards() { return hazards_; }
+
+  /// Counts this buffer in a second ledger, such as a pool's, for as long as it lives.
+  void hold(Charge charge) { second_charge_ = std::move(charge); }
+
+ private:
+  Device allocator_;
+  bool pinned_ = false;
+  std::byte* data_ = nullptr;
+  int64_t bytes_;
+  Charge charge_;
+  Charge second_charge_;
+  Hazards hazards_;
+};
+
+}  // namespace snug::detail

@@ -1,0 +1,24 @@
+#include <snug/memory.h>
+
+#include "backend/backend.h"
+#include "memory/ledger.h"
+
+namespace snug {
+
+MemoryStats memory_stats(Device device) {
+  MemoryStats stats = detail::device_ledger(device)->stats();
+  stats.reserved = stats.live + detail::backend(device).idle_bytes();
+  stats.driver_used = detail::backend(device).usage().used;
+  return stats;
+}
+
+void reset_peak_memory(Device device) { detail::device_ledger(device)->reset_peak(); }
+
+void set_memory_budget(int64_t bytes, Device device) {
+  detail::device_ledger(device)->set_budget(bytes);
+  release_cached_memory(device);
+}
+
+void release_cached_memory(Device device) { detail::backend(device).trim(); }
+
+}  // namespace snug

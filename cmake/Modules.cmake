@@ -1,0 +1,50 @@
+# The rules that make each folder a module, and the modules one library.
+
+function(snug_set_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
+                                           $<$<BOOL:${SNUG_WERROR}>:-Werror>)
+endfunction()
+
+# Builds the current folder as snug_<name>. Its include path holds only itself and the modules in ABOVE, so
+# reaching the other way does not compile. Sources under a `cuda/` or `cudnn/` folder need that dependency.
+function(snug_add_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;LIBRARIES;CUDA_LIBRARIES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+  if(NOT SNUG_WITH_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/cuda/")
+  endif()
+  if(NOT SNUG_WITH_CUDNN)
+    list(FILTER sources EXCLUDE REGEX "/cudnn/")
+  endif()
+
+  set(target snug_${name})
+  add_library(${target} OBJECT ${sources})
+  snug_set_warnings(${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF
+                                             VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC include src)
+  target_compile_definitions(${target} PUBLIC SNUG_WITH_CUDA=$<BOOL:${SNUG_WITH_CUDA}>
+                                              SNUG_WITH_CUDNN=$<BOOL:${SNUG_WITH_CUDNN}>)
+  # The mark in our own file names is how SourceLine tells the user's calls from the library's.
+  target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}=@snug"
+                                           -fno-semantic-interposition)
+  list(TRANSFORM arg_ABOVE PREPEND snug_)
+  target_link_libraries(${target} PUBLIC ${arg_ABOVE} fmt::fmt PRIVATE ${arg_LIBRARIES})
+  if(SNUG_WITH_CUDA)
+    target_link_libraries(${target} PRIVATE CUDA::cudart ${arg_CUDA_LIBRARIES})
+  endif()
+endfunction()
+
+# Links the modules into snug::snug, which shows users the public headers and nothing else.
+function(snug_add_library)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "MODULES")
+  add_library(snug SHARED)
+  add_library(snug::snug ALIAS snug)
+  target_compile_features(snug PUBLIC cxx_std_20)
+  target_link_libraries(snug PUBLIC fmt::fmt)
+  foreach(module IN LISTS arg_MODULES)
+    target_link_libraries(snug PRIVATE $<BUILD_INTERFACE:snug_${module}>)
+    target_include_directories(snug PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${module}/include>)
+  endforeach()
+endfunction()

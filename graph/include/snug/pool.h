@@ -1,0 +1,106 @@
+#pragma once
+
+#include <snug/plan.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace snug {
+
+namespace detail {
+class Executable;
+class PoolMemory;
+}  // namespace detail
+
+/// A captured step, whatever it returns. Copies share it. It keeps its state and its pool's memory alive.
+class AnyGraph {
+ public:
+  /// Queues the step on the current stream, after the pool's earlier replays, and returns its outputs.
+  ///
+  /// Inputs and outputs are bound by address. An input is copied first only if its strides are not those that
+  /// were captured, it is not aligned to 16 bytes, or it overlaps something that the step writes. An output
+  /// stays valid for as long as it is held; the pool reuses the memory of those that were dropped, so a
+  /// replay allocates only when the caller holds more outputs than before. It never waits for the GPU.
+  ///
+  /// Throws ShapeError or TypeError if an input differs from its Spec, and OutOfMemory if held outputs fill
+  /// the budget.
+  std::vector<Tensor> replay(const std::vector<Tensor>& inputs) const;
+
+  const Plan& plan() const;
+  /// The kernels and the buffers between them, in Graphviz's language.
+  std::string dot() const;
+
+  detail::Executable& executable() const;
+
+ protected:
+  AnyGraph() = default;
+
+ private:
+  friend class Pool;
+  explicit AnyGraph(std::shared_ptr<detail::Executable> executable) : executable_(std::move(executable)) {}
+
+  std::shared_ptr<detail::Executable> executable_;
+};
+
+/// A captured step that is called as the step was, and returns what it returned.
+template <class Result = Tensor>
+class Graph : public AnyGraph {
+ public:
+  /// No graph. Using it throws Error.
+  Graph() = default;
+  explicit Graph(AnyGraph graph) : AnyGraph(std::move(graph)) {}
+
+  template <std::convertible_to<Tensor>... Inputs>
+  Result operator()(const Inputs&... inputs) const {
+    return detail::from_list<Result>(replay({inputs...}));
+  }
+};
+
+/// In bytes, except for `graphs`.
+struct PoolStats {
+  /// The arena: the largest need of any live graph, rounded up to a page (2 MiB on a GPU).
+  int64_t reserved = 0;
+  /// The tensors that its graphs close over, each counted once.
+  int64_t state = 0;
+  /// The inputs of the graph whose inputs are largest.
+  int64_t inputs = 0;
+  /// Outputs that the caller holds, and those kept ready for the next replay.
+  int64_t outputs = 0;
+  /// The sum of those four, which the budget limits.
+  int64_t total = 0;
+  int64_t budget = unlimited;
+  /// By the driver's count, what it and its libraries took for themselves during captures: modules, plans,
+  /// graphs.
+  int64_t driver_overhead = 0;
+  int64_t graphs = 0;
+};
+
+/// Memory that graphs share. Nothing in its arena outlives a replay, so it needs the largest of its graphs,
+/// not their sum, in any order of capture and replay. Copies share the pool. Thread-safe.
+class Pool {
+ public:
+  explicit Pool(Device device = default_device(), const PoolOptions& options = {});
+
+  /// Traces `step`, which runs nothing and changes nothing, and makes it a graph. Give a Spec or an example
+  /// tensor for each input. The tensors that `step` closes over are its state, and are bound by address.
+  ///
+  /// Throws CaptureError if the step needs a tensor's values on the host, and OutOfMemory, before any launch,
+  /// if it does not fit. The pool is then as it was.
+  template <class Step, std::convertible_to<StepInput>... Inputs>
+  Graph<detail::StepResult<Step, Inputs...>> capture(Step&& step, const Inputs&... inputs) {
+    return Graph<detail::StepResult<Step, Inputs...>>(
+        capture_list(detail::flatten_step(step, std::index_sequence_for<Inputs...>{}), {inputs...}));
+  }
+
+  /// The same for a step that takes and returns a vector of tensors.
+  AnyGraph capture_list(const detail::FlatStep& step, const std::vector<StepInput>& inputs);
+
+  PoolStats stats() const;
+  Device device() const;
+
+ private:
+  std::shared_ptr<detail::PoolMemory> memory_;
+};
+
+}  // namespace snug

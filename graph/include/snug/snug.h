@@ -1,0 +1,21 @@
+#pragma once
+
+// All of snug.
+
+#include <snug/autograd.h>
+#include <snug/create.h>
+#include <snug/debug.h>
+#include <snug/index.h>
+#include <snug/matmul.h>
+#include <snug/memory.h>
+#include <snug/normalize.h>
+#include <snug/op.h>
+#include <snug/pointwise.h>
+#include <snug/pool.h>
+#include <snug/random.h>
+#include <snug/reduce.h>
+#include <snug/settings.h>
+#include <snug/stream.h>
+#include <snug/tensor.h>
+#include <snug/verify.h>
+#include <snug/views.h>

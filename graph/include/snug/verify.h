@@ -1,0 +1,66 @@
+#pragma once
+
+#include <snug/pool.h>
+
+#include <string>
+#include <vector>
+
+namespace snug {
+
+struct VerifyOptions {
+  /// Also checks each kernel, on the inputs that it really saw. That is done anyway when an output is wrong,
+  /// so as to name the op, and when the step is too large for the reference to run whole.
+  bool each_kernel = false;
+  /// The multiply-adds, or elements, past which the reference runs on samples of a kernel instead of all of
+  /// it. The samples are slices at both ends, in the middle, and where an operand passes 2^31 and 2^32
+  /// elements or bytes.
+  double largest_whole = 0x1p28;
+};
+
+/// One tensor against the reference.
+struct Check {
+  /// Such as "output 0", "state 'weight'" or "kernel 3 (matmul+add)".
+  std::string what;
+  SourceLine line;
+  /// How many elements were compared, and how many there are.
+  int64_t compared = 0;
+  int64_t elements = 0;
+  /// The largest error relative to the reference's size, and the largest error as a share of what is allowed.
+  double error = 0;
+  double share_of_tolerance = 0;
+  /// The element with that share.
+  double got = 0;
+  double expected = 0;
+
+  bool ok() const { return share_of_tolerance <= 1; }
+};
+
+struct Verification {
+  /// The step's outputs, and the state and inputs that it writes.
+  std::vector<Check> results;
+  /// In the order in which they run.
+  std::vector<Check> kernels;
+
+  bool ok() const;
+  /// The largest Check::error of the results, or of the kernels if the results were only sampled.
+  double error() const;
+  /// The first wrong kernel, else the first wrong result, else null.
+  const Check* first_failure() const;
+};
+
+std::string to_string(const Verification& verification);
+
+/// Replays `graph`, and compares that with the Eigen reference running the step as it was traced, before any
+/// pass. The state and the inputs are left as they were. docs/verify.md gives the tolerances.
+Verification verify(const AnyGraph& graph, const std::vector<Tensor>& inputs,
+                    const VerifyOptions& options = {});
+
+template <std::convertible_to<Tensor>... Inputs>
+Verification verify(const AnyGraph& graph, const Inputs&... inputs) {
+  return verify(graph, std::vector<Tensor>{inputs...});
+}
+
+}  // namespace snug
+
+template <>
+struct fmt::formatter<snug::Verification> : snug::detail::TextFormatter<snug::Verification> {};

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <snug/tensor.h>
+
+#include <optional>
+
+namespace snug {
+
+struct MatmulOptions {
+  /// Lets f32 operands be rounded to TF32 (10 bits of mantissa), for tensor cores on sm_80 and later.
+  bool tf32 = false;
+  /// The result's dtype, if it is not the operands': f32 from f16 or bf16 keeps the accumulator unrounded.
+  std::optional<DType> dtype;
+};
+
+/// The matrix product of the last two axes, as in NumPy: the other axes broadcast, and a vector is a row on
+/// the left or a column on the right. Sums are kept in f32 at least. Transposed and broadcast operands are
+/// not copied, and an i8 operand beside a float one is read as i8.
+Tensor matmul(const Arg& a, const Tensor& b, const MatmulOptions& options = {});
+
+}  // namespace snug

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <snug/tensor.h>
+
+// Each device has one Philox generator, whose state lives on that device. A captured step therefore draws new
+// numbers in each replay, and the same ones as the same calls made eagerly. The random bits are the same on
+// the CPU and on a GPU; `randn` then differs by rounding.
+
+namespace snug {
+
+/// Restarts every device's generator. Throws CaptureError inside a traced step.
+void seed(uint64_t value, CallSite = {});
+
+/// The generator's own i64 (2,) tensor: its seed, and the number of draws so far. Assign to it to restore a
+/// run.
+Tensor generator_state(Device device = default_device());
+
+/// Uniform in [0, 1).
+Tensor rand(const Shape& shape, DType dtype = f32, Device device = default_device(), CallSite = {});
+Tensor rand(const Shape& shape, Device device, CallSite = {});
+/// Standard normal.
+Tensor randn(const Shape& shape, DType dtype = f32, Device device = default_device(), CallSite = {});
+Tensor randn(const Shape& shape, Device device, CallSite = {});
+/// Uniform in [low, high).
+Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = i64,
+               Device device = default_device(), CallSite = {});
+Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite = {});
+
+}  // namespace snug

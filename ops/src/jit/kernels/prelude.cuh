@@ -1,0 +1,127 @@
+// What every kernel starts with. It includes no CUDA header: one of those would take longer to compile than
+// the kernel.
+#pragma once
+
+#include "jit/kernels/intrinsics.cuh"
+
+// Converts between any two element types, as Tensor::to documents.
+template <class To, class From>
+DEVICE To cast(From x) {
+  if constexpr (same_type<To, From>) {
+    return x;
+  } else if constexpr (same_type<From, f16>) {
+    return cast<To>(f16_to_f32(x));
+  } else if constexpr (same_type<From, bf16>) {
+    return cast<To>(bit_cast<f32>(u32(x.bits) << 16));
+  } else if constexpr (same_type<From, c64>) {
+    if constexpr (same_type<To, boolean>) {
+      return x.re != 0 || x.im != 0;
+    } else {
+      return cast<To>(x.re);
+    }
+  } else if constexpr (same_type<To, c64>) {
+    return {cast<f32>(x), 0};
+  } else if constexpr (same_type<To, f16>) {
+    return f32_to_f16(cast<f32>(x));
+  } else if constexpr (same_type<To, bf16>) {
+    return f32_to_bf16(cast<f32>(x));
+  } else if constexpr (same_type<To, f32> && (same_type<From, i8> || same_type<From, u8>)) {
+    // Adding to the bits of 1.5 * 2^23 is exact, and avoids the conversion unit, which is 8 times slower.
+    return bit_cast<f32>(0x4b400000 + i32(x)) - 12582912.0f;
+  } else if constexpr (is_float<From> && !is_float<To> && !same_type<To, boolean>) {
+    using Integer = Conditional<sizeof(To) == 8, i64, i32>;
+    constexpr Integer highest = Integer(~0ull >> (65 - 8 * sizeof(Integer)));
+    constexpr From limit = -From(-highest - 1);
+    return To(x != x ? 0 : x >= limit ? highest : x <= -limit ? -highest - 1 : Integer(x));
+  } else {
+    return To(x);
+  }
+}
+
+template <class T>
+DEVICE Wide<T> widen(T x) {
+  return cast<Wide<T>>(x);
+}
+
+DEVICE c64 operator+(c64 a, c64 b) { return {a.re + b.re, a.im + b.im}; }
+DEVICE c64 operator-(c64 a, c64 b) { return {a.re - b.re, a.im - b.im}; }
+DEVICE c64 operator-(c64 a) { return {-a.re, -a.im}; }
+DEVICE c64 operator*(c64 a, c64 b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
+DEVICE c64 conj(c64 a) { return {a.re, -a.im}; }
+
+// N elements that move together, in accesses of up to 16 bytes.
+template <class T, int N>
+struct Vec {
+  T lane[N];
+
+  DEVICE T& operator[](int i) { return lane[i]; }
+  DEVICE const T& operator[](int i) const { return lane[i]; }
+};
+
+template <int Bytes>
+using Word = Conditional<
+    Bytes >= 16, uint4,
+    Conditional<Bytes == 8, uint2, Conditional<Bytes == 4, u32, Conditional<Bytes == 2, u16, u8>>>>;
+
+// N is a power of two, and `from` is aligned to the vector's size or to 16 bytes.
+template <int N, class T>
+DEVICE Vec<T, N> load(const T* from) {
+  using W = Word<N * sizeof(T)>;
+  constexpr int count = N * sizeof(T) / sizeof(W);
+  Vec<W, count> words;
+  UNROLL for (int i = 0; i < count; ++i) words[i] = reinterpret_cast<const W*>(from)[i];
+  return bit_cast<Vec<T, N>>(words);
+}
+
+template <int N, class T>
+DEVICE void store(T* to, const Vec<T, N>& values) {
+  using W = Word<N * sizeof(T)>;
+  constexpr int count = N * sizeof(T) / sizeof(W);
+  const auto words = bit_cast<Vec<W, count>>(values);
+  UNROLL for (int i = 0; i < count; ++i) reinterpret_cast<W*>(to)[i] = words[i];
+}
+
+template <int N, class T>
+DEVICE Vec<T, N> splat(T value) {
+  Vec<T, N> values;
+  UNROLL for (int i = 0; i < N; ++i) values[i] = value;
+  return values;
+}
+
+// The value held by the thread of this warp whose lane differs by `mask`. The whole warp must call it.
+template <class T>
+DEVICE T shuffle_xor(T value, int mask) {
+  static_assert(sizeof(T) % 4 == 0);
+  auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
+  UNROLL for (int i = 0; i < int(sizeof(T) / 4); ++i) words[i] = __shfl_xor_sync(~0u, words[i], mask);
+  return bit_cast<T>(words);
+}
+
+// Mirrors the host's IndexFault.
+struct IndexFault {
+  i32 op;
+  i32 padding;
+  i64 index;
+  i64 bound;
+};
+
+// `index` counted from the front, or -1 if it is out of range. It is then reported, unless `fault` is null.
+DEVICE i64 checked_index(i64 index, i64 bound, i32 op, IndexFault* fault) {
+  const i64 from_front = index < 0 ? index + bound : index;
+  if (u64(from_front) < u64(bound)) return from_front;
+  // The fault is in host memory, which is slow and may lack atomics, so one thread of the GPU is elected to
+  // write.
+  static __device__ i32 writing;
+  if (fault != nullptr && atomicCAS(&writing, 0, 1) == 0) {
+    volatile IndexFault* report = fault;
+    if (report->op == 0) {
+      report->index = index;
+      report->bound = bound;
+      __threadfence_system();
+      report->op = op;
+      __threadfence_system();
+    }
+    atomicExch(&writing, 0);
+  }
+  return -1;
+}

@@ -1,0 +1,61 @@
+// The element types, under the names of their dtypes.
+#pragma once
+
+using f64 = double;
+using f32 = float;
+using i64 = long long;
+using i32 = int;
+using i8 = signed char;
+using u64 = unsigned long long;
+using u32 = unsigned;
+using u16 = unsigned short;
+using u8 = unsigned char;
+using boolean = bool;
+
+// These two only hold bits: arithmetic is done on cast<f32>(x).
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+struct alignas(8) c64 {
+  f32 re, im;
+};
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+template <class A, class B>
+constexpr bool same_type = false;
+template <class A>
+constexpr bool same_type<A, A> = true;
+
+template <bool Condition, class Then, class Else>
+struct Choose {
+  using type = Then;
+};
+template <class Then, class Else>
+struct Choose<false, Then, Else> {
+  using type = Else;
+};
+template <bool Condition, class Then, class Else>
+using Conditional = typename Choose<Condition, Then, Else>::type;
+
+template <class T>
+constexpr bool is_half = same_type<T, f16> || same_type<T, bf16>;
+template <class T>
+constexpr bool is_float = same_type<T, f32> || same_type<T, f64>;
+
+// The type in which arithmetic on a T is done.
+template <class T>
+using Wide = Conditional<is_half<T>, f32, Conditional<sizeof(T) == 1, i32, T>>;
+
+template <class To, class From>
+DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <snug/op.h>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/storage.h"
+#include "pointwise/table.h"
+
+// A loop is the primitive behind every generated kernel: a small program that runs at each point of a shape,
+// and may reduce over some of its axes. Pointwise ops, reductions, copies and gathers are loops, and so is
+// their fusion.
+
+namespace snug::loop {
+
+enum class Reduction : uint8_t { sum, prod, max, min, argmax, argmin };
+std::string_view reduction_name(Reduction reduction);
+
+/// Computes one value from earlier ones, and rounds it to `dtype`.
+struct Instruction {
+  enum class Code : uint8_t {
+    load,    ///< From `input`.
+    gather,  ///< From `input`, at the i64 index `args[0]` of its extra axis.
+    cast,
+    apply,   ///< `op` on the `args`.
+    reduce,  ///< `args[0]` over the reduced axes. For argmax and argmin, `args[1]` is the position.
+  };
+
+  Code code;
+  DType dtype;
+  std::vector<int> args;
+  int input = -1;
+  const pointwise::Row* op = nullptr;
+  Reduction reduction = Reduction::sum;
+
+  friend bool operator==(const Instruction&, const Instruction&) = default;
+};
+
+struct Program {
+  std::vector<Instruction> code;
+  /// For each output, the instruction whose value it gets.
+  std::vector<int> results;
+
+  /// Appends the instruction unless an equal one is there, and returns its number.
+  int add(Instruction instruction);
+  /// The sum of its ops' costs.
+  int cost() const;
+  /// The instructions on which `roots` depend, those included. With `through_reductions` false, a reduction
+  /// is taken as given.
+  std::vector<bool> needed_for(const std::vector<int>& roots, bool through_reductions = true) const;
+};
+
+/// Where an operand's element is for each point of the loop.
+struct Access {
+  std::shared_ptr<Storage> storage;
+  DType dtype;
+  Strides strides;
+  int64_t offset = 0;
+  /// The extra axis of an input that is gathered from.
+  struct Indexed {
+    int64_t size;
+    int64_t stride;
+    friend bool operator==(const Indexed&, const Indexed&) = default;
+  };
+  std::optional<Indexed> indexed;
+
+  /// `t` has the loop's shape.
+  static Access of(const Tensor& t);
+  /// The inverse, for a loop of `shape`. If `indexed`, that is one more axis and no other is broadcast.
+  Tensor tensor(const Shape& shape) const;
+  /// The bytes that it moves in a loop of `shape`, counting a repeated element once.
+  int64_t traffic(const Shape& shape) const;
+
+  friend bool operator==(const Access&, const Access&) = default;
+};
+
+/// Computes a whole loop on the host in a way of its own, from operands of the loop's shape.
+using PlainReference = void (*)(const Operands& host);
+
+struct Loop {
+  /// The ops that it came from.
+  std::vector<std::string> names;
+  Shape shape;
+  /// For each axis. The other axes are its rows. An output has stride 0 on all reduced axes, or on none.
+  std::vector<bool> reduced;
+  std::vector<Access> inputs;
+  std::vector<Access> outputs;
+  Program program;
+  /// If set, the reference uses it instead of `program`, so that the two share no formula.
+  PlainReference plain_reference = nullptr;
+
+  /// Empty unless the node's op is a loop.
+  static std::optional<Loop> of(const Node& node);
+  Node to_node(SourceLine line) const;
+
+  std::string name() const;
+  bool reduces() const;
+  /// Whether the operand moves along a reduced axis.
+  bool varies_in_row(const Access& access) const;
+  /// Whether it only copies its one input to its one output, with or without a cast.
+  bool is_copy() const;
+
+  /// Adds the input unless an equal one is there, and returns its number.
+  int add_input(const Access& access);
+  /// Drops the instructions and inputs that no output needs, and the reduced axes if nothing needs those.
+  void prune();
+
+  /// Makes two axes of one: the second has size `inner`.
+  void split_axis(size_t axis, int64_t inner);
+  /// Keeps these axes, in this order. The others are fixed at position 0.
+  void select_axes(const std::vector<size_t>& axes);
+  /// Drops axes of size 1, sorts the rest by the strides of `lead` with the reduced ones last, and merges the
+  /// neighbours that every operand allows.
+  void coalesce(const Access& lead);
+  /// The operand with the most traffic; among equals, an output.
+  const Access& busiest() const;
+};
+
+}  // namespace snug::loop

@@ -1,0 +1,1 @@
+snug_add_module(tensor ABOVE alloc LIBRARIES Eigen3::Eigen nlohmann_json::nlohmann_json)

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <snug/bytes.h>
+#include <snug/stream.h>
+#include <snug/tensor.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+// The interface behind every op, ours and the user's. An op's function checks its arguments, makes the
+// outputs with `empty`, and calls `run`. The same code then works eagerly, in a capture and on meta tensors.
+
+namespace snug {
+
+/// An op may read its outputs too, or write only part of them.
+struct Operands {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+};
+
+class Op;
+
+/// One use of an op.
+struct Node : Operands {
+  std::shared_ptr<const Op> op;
+  SourceLine line;
+};
+
+/// The most scratch memory that one op may ask for. Less costs speed, never correctness.
+struct WorkspaceLimits {
+  int64_t gemm = 32_MiB;
+  /// An FFT needs room for one transform at least, and takes that even if it is more.
+  int64_t fft = 128_MiB;
+  int64_t conv = 256_MiB;
+};
+
+/// What a launch is prepared for.
+struct Target {
+  Device device = Device::meta();
+  GpuInfo gpu;
+  /// The bytes that `Op::workspace` asked for.
+  int64_t workspace = 0;
+};
+
+/// Where the operands are at one launch: the first element of each, in the order of Operands.
+struct Addresses {
+  std::vector<void*> inputs;
+  std::vector<void*> outputs;
+  void* workspace = nullptr;  ///< Aligned to 256 bytes, with unspecified contents.
+  NativeStream stream = nullptr;
+};
+
+/// An op made ready for operands of fixed shapes, strides and alignments. It must not hold their tensors.
+class Launch {
+ public:
+  virtual ~Launch() = default;
+
+  /// Queues the work. It never allocates device memory or waits, so that it can be captured. It is called
+  /// again, with other addresses, when a graph's inputs or outputs move.
+  virtual void enqueue(const Addresses& at) const = 0;
+
+  /// Whether timing its alternatives could make it faster.
+  virtual bool wants_tuning() const { return false; }
+  /// Times them, and may wait. The operands hold arbitrary values, and the outputs may be overwritten.
+  virtual void tune(const Addresses& /*at*/) {}
+};
+
+/// An axis along which an op does independent work: slicing the operands along it gives that slice of the
+/// result.
+struct ParallelAxis {
+  /// For each operand, its axis that corresponds, or `whole` if every slice needs all of it.
+  std::vector<int64_t> inputs;
+  std::vector<int64_t> outputs;
+
+  static constexpr int64_t whole = -1;
+};
+
+/// An immutable description of some work. Sizes belong to the operands, not to the op. All methods are
+/// thread-safe.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string name() const = 0;
+
+  /// Computes the outputs on the CPU, in double where that applies. The operands may have any strides.
+  virtual void reference(const Operands& host) const = 0;
+
+  /// The scratch bytes that it needs on a GPU. It must not ask a GPU, so that a plan can be made without one.
+  virtual int64_t workspace(const Operands& /*operands*/, const WorkspaceLimits& /*limits*/) const {
+    return 0;
+  }
+
+  /// Compiles and picks algorithms for a GPU. Only the operands' dtypes, layouts and alignments may be used.
+  virtual std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const = 0;
+
+  /// Equal for ops that do the same, so that eager calls can reuse a launch. If it is empty they never do.
+  virtual std::string cache_key() const { return {}; }
+
+  /// Lets `verify` check samples of an op that is too large to check whole.
+  virtual std::vector<ParallelAxis> parallel_axes(const Operands& /*operands*/) const { return {}; }
+
+  /// The error of its arithmetic, before an output is rounded, relative to the size of a typical result. By
+  /// default, 16 roundings in the outputs' compute dtype.
+  virtual double relative_error(const Operands& operands) const;
+
+  /// Roughly the multiply-adds that `reference` takes. By default, one for each element of the largest
+  /// operand.
+  virtual double reference_cost(const Operands& operands) const;
+
+  /// Whether it must run even if nothing reads its outputs.
+  virtual bool has_side_effects() const { return false; }
+
+  /// One node for `self` and the elementwise `consumer`, which alone reads `self.outputs[output]`.
+  /// The op must check that it can take any overlap among the new node's operands.
+  virtual std::optional<Node> absorb_consumer(const Node& /*self*/, size_t /*output*/,
+                                              const Node& /*consumer*/) const {
+    return {};
+  }
+  /// The same for an elementwise `producer` whose only result is read as `self.inputs[input]` and nowhere
+  /// else.
+  virtual std::optional<Node> absorb_producer(const Node& /*self*/, size_t /*input*/,
+                                              const Node& /*producer*/) const {
+    return {};
+  }
+};
+
+/// Runs `op` now, or records it if a step is being traced. Nothing is done if there are outputs and all are
+/// empty. Throws Error if the operands are on different devices.
+void run(std::shared_ptr<const Op> op, std::vector<Tensor> inputs, std::vector<Tensor> outputs);
+
+/// The device of `tensors`; meta if any is. Throws Error, naming `op`, if they differ.
+Device common_device(std::span<const Tensor> tensors, std::string_view op);
+
+/// What a gradient rule is given. Tensors have the values that they had when the function ran.
+struct Backward {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  /// For each output. One that does not reach the loss is undefined, but at least one is defined.
+  std::vector<Tensor> grads;
+  /// For each input, whether its gradient is needed.
+  std::vector<bool> wanted;
+};
+
+/// Returns a gradient for each input: undefined for none, and otherwise of any dtype and of a shape to which
+/// the input broadcasts. It runs after the function has returned, so it must capture by value, and no
+/// tensors.
+using GradientRule = std::function<std::vector<Tensor>(const Backward&)>;
+
+/// Calls `forward`, and has `value_and_grad` use `rule` in place of the gradients of the ops inside it. What
+/// the rule needs beyond the inputs, `forward` returns as further outputs.
+std::vector<Tensor> custom_gradient(const std::vector<Tensor>& inputs,
+                                    const std::function<std::vector<Tensor>()>& forward,
+                                    const GradientRule& rule);
+
+}  // namespace snug

@@ -1,0 +1,105 @@
+#include "core/host_convert.h"
+
+#include <Eigen/Core>
+#include <cmath>
+#include <limits>
+
+namespace snug::detail {
+namespace {
+
+template <class T>
+constexpr bool is_complex = std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+template <class T>
+constexpr bool is_half = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
+
+template <class Integer>
+Integer saturate(double value) {
+  constexpr auto low = std::numeric_limits<Integer>::min();
+  if (std::isnan(value)) return 0;
+  if (value <= static_cast<double>(low)) return low;
+  return value >= -static_cast<double>(low) ? std::numeric_limits<Integer>::max()
+                                            : static_cast<Integer>(value);
+}
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (is_half<From>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return value != From{};
+  } else if constexpr (is_complex<To> && is_complex<From>) {
+    return To(value);
+  } else if constexpr (is_complex<To>) {
+    return To(static_cast<typename To::value_type>(value));
+  } else if constexpr (is_complex<From>) {
+    return convert<To>(value.real());
+  } else if constexpr (is_half<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    return static_cast<To>(saturate<std::conditional_t<sizeof(To) == 8, int64_t, int32_t>>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class Function>
+void with_stored_type(DType dtype, Function function) {
+  switch (dtype) {
+    case f64: return function(double{});
+    case f32: return function(float{});
+    case f16: return function(Eigen::half{});
+    case bf16: return function(Eigen::bfloat16{});
+    case i64: return function(int64_t{});
+    case i32: return function(int32_t{});
+    case i8: return function(int8_t{});
+    case u8: return function(uint8_t{});
+    case boolean: return function(bool{});
+    case c64: return function(std::complex<float>{});
+  }
+}
+
+}  // namespace
+
+template <class Wide>
+void load_elements(const void* from, DType dtype, int64_t stride, int64_t count, Wide* to) {
+  with_stored_type(dtype, [&]<class Stored>(Stored) {
+    // Memory that was never written may hold any byte, which a bool may not.
+    using Read = std::conditional_t<std::is_same_v<Stored, bool>, uint8_t, Stored>;
+    const auto* stored = static_cast<const Read*>(from);
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<Wide>(static_cast<Stored>(stored[i * stride]));
+  });
+}
+
+template <class Wide>
+void store_elements(const Wide* from, int64_t count, void* to, DType dtype, int64_t stride) {
+  with_stored_type(dtype, [&]<class Stored>(Stored) {
+    auto* stored = static_cast<Stored*>(to);
+    for (int64_t i = 0; i < count; ++i) stored[i * stride] = convert<Stored>(from[i]);
+  });
+}
+
+template void load_elements(const void*, DType, int64_t, int64_t, double*);
+template void load_elements(const void*, DType, int64_t, int64_t, int64_t*);
+template void load_elements(const void*, DType, int64_t, int64_t, std::complex<double>*);
+template void store_elements(const double*, int64_t, void*, DType, int64_t);
+template void store_elements(const int64_t*, int64_t, void*, DType, int64_t);
+template void store_elements(const std::complex<double>*, int64_t, void*, DType, int64_t);
+
+void store_scalar(void* to, DType dtype, Scalar value) {
+  if (value.kind() <= DTypeKind::integer) {
+    const int64_t integer = value.integer();
+    store_elements(&integer, 1, to, dtype, 1);
+  } else {
+    const std::complex<double> number = value.complex();
+    store_elements(&number, 1, to, dtype, 1);
+  }
+}
+
+Scalar load_scalar(const void* from, DType dtype) {
+  return with_wide_type(dtype, [&](auto wide) {
+    load_elements(from, dtype, 1, 1, &wide);
+    return Scalar(wide);
+  });
+}
+
+}  // namespace snug::detail

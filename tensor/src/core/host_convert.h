@@ -1,0 +1,30 @@
+#pragma once
+
+#include <snug/dtype.h>
+
+#include <complex>
+#include <cstdint>
+
+// Conversions between stored elements and the three types in which the host computes: double, int64_t and
+// std::complex<double>. Strides are in elements.
+
+namespace snug::detail {
+
+template <class Wide>
+void load_elements(const void* from, DType dtype, int64_t stride, int64_t count, Wide* to);
+
+template <class Wide>
+void store_elements(const Wide* from, int64_t count, void* to, DType dtype, int64_t stride);
+
+void store_scalar(void* to, DType dtype, Scalar value);
+Scalar load_scalar(const void* from, DType dtype);
+
+/// Calls `function` with a value of the type in which the host computes on `dtype`.
+template <class Function>
+decltype(auto) with_wide_type(DType dtype, Function&& function) {
+  if (dtype == c64) return function(std::complex<double>{});
+  if (is_floating(dtype)) return function(double{});
+  return function(int64_t{});
+}
+
+}  // namespace snug::detail

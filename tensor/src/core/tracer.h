@@ -1,0 +1,59 @@
+#pragma once
+
+#include <snug/op.h>
+
+#include <functional>
+#include <memory>
+
+namespace snug::detail {
+
+/// Receives everything that ops do on this thread. The outermost tracer runs it at once; a capture records
+/// it; a gradient tape notes it and passes it on.
+class Tracer {
+ public:
+  virtual ~Tracer() = default;
+
+  static Tracer& current();
+  /// The tracer that runs each op at once.
+  static Tracer& eager();
+
+  virtual std::shared_ptr<Storage> allocate(Device device, int64_t bytes) = 0;
+  virtual void record(Node node) = 0;
+
+  /// Calls a function whose gradient is `rule`. An output may be an input that was written in place.
+  virtual std::vector<Tensor> call(const std::vector<Tensor>& /*inputs*/,
+                                   const std::function<std::vector<Tensor>()>& forward,
+                                   const GradientRule& /*rule*/) {
+    return forward();
+  }
+
+  /// Whether ops are kept for later instead of being run.
+  virtual bool defers() const = 0;
+  /// Throws CaptureError, naming `action`, unless `tensor` has values that the host may use now.
+  virtual void require_values(const Tensor& tensor, std::string_view action) const = 0;
+
+  /// If `defers()`: how many times this was called for `counter` before. The trace ends by adding the number
+  /// of calls to `counter`, so that all of a step's random ops advance their generator in one write.
+  virtual int64_t count_use(const Tensor& /*counter*/) { return 0; }
+};
+
+/// Makes a tracer the current one until the end of the scope.
+class TracerScope {
+ public:
+  explicit TracerScope(Tracer& tracer);
+  ~TracerScope();
+  TracerScope(const TracerScope&) = delete;
+  TracerScope& operator=(const TracerScope&) = delete;
+
+ private:
+  Tracer* outer_;
+};
+
+/// Throws CaptureError if `tensor` belongs to a trace other than `trace` (0 for none).
+void require_not_escaped(const Tensor& tensor, uint64_t trace, std::string_view action);
+
+/// Tracer::call for a function with one result.
+Tensor differentiable(const std::vector<Tensor>& inputs, const std::function<Tensor()>& forward,
+                      const GradientRule& rule);
+
+}  // namespace snug::detail
