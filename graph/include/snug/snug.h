@@ -2,10 +2,13 @@
 
 // All of snug.
 
+#include <snug/attention.h>
 #include <snug/autograd.h>
+#include <snug/conv.h>
 #include <snug/create.h>
 #include <snug/debug.h>
 #include <snug/index.h>
+#include <snug/loss.h>
 #include <snug/matmul.h>
 #include <snug/memory.h>
 #include <snug/normalize.h>
