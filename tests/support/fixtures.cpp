@@ -1,0 +1,96 @@
+#include "support/fixtures.h"
+
+#include <snug/memory.h>
+#include <snug/pool.h>
+
+#include "backend/backend.h"
+#include "support/emulator.h"
+
+namespace snug::test {
+namespace {
+
+bool needs_gpu(Mode mode) { return mode == Mode::gpu || mode == Mode::gpu_captured; }
+
+/// Within its scope, ops run on the CPU reference.
+class ReferenceScope {
+ public:
+  ReferenceScope() { set_default_device(Device::cpu()); }
+  ~ReferenceScope() { set_default_device(outer_); }
+  ReferenceScope(const ReferenceScope&) = delete;
+  ReferenceScope& operator=(const ReferenceScope&) = delete;
+
+ private:
+  Device outer_ = default_device();
+  detail::TracerScope eager_{detail::Tracer::eager()};
+};
+
+testing::AssertionResult all_close(std::string_view role, const std::vector<Tensor>& got,
+                                   const std::vector<Tensor>& expected, const Tolerance& tolerance) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const auto result = got.at(i).dtype() == expected[i].dtype() ? close(got[i], expected[i], tolerance)
+                                                                 : equal(got[i], expected[i]);
+    if (!result) return testing::AssertionFailure() << role << " " << i << ": " << result.message();
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace
+
+void PrintTo(Mode mode, std::ostream* out) {
+  constexpr std::array names = {"cpu", "cpu_captured", "emulated", "gpu", "gpu_captured"};
+  *out << names.at(static_cast<size_t>(mode));
+}
+
+void ModeTest::SetUp() {
+  if (needs_gpu(GetParam()) && gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
+#ifndef SNUG_HAS_POOL
+  if (captured()) GTEST_SKIP() << "it needs Pool";
+#endif
+  set_default_device(device());
+  if (GetParam() == Mode::emulated) emulator_ = std::make_shared<EmulatedGpu>();
+}
+
+void ModeTest::TearDown() {
+  emulator_.reset();
+  const Device used = default_device();
+  set_default_device(Device::cpu());
+  set_memory_budget(unlimited, used);
+  // A fault that is still on its way belongs to this test, not to the next.
+  synchronize(used);
+}
+
+Device ModeTest::device() { return needs_gpu(GetParam()) ? Device::cuda() : Device::cpu(); }
+
+bool ModeTest::captured() { return GetParam() == Mode::cpu_captured || GetParam() == Mode::gpu_captured; }
+
+std::vector<Tensor> ModeTest::call_list(const ListStep& step, std::vector<Tensor> inputs) {
+#ifdef SNUG_HAS_POOL
+  if (captured()) return Pool(device()).capture_list(step, {inputs.begin(), inputs.end()}).replay(inputs);
+#endif
+  return step(inputs);
+}
+
+testing::AssertionResult ModeTest::list_matches_reference(const ListStep& step,
+                                                          const std::vector<Tensor>& inputs,
+                                                          const Tolerance& tolerance) {
+  const std::vector<Tensor> ours = mirror(inputs, device());
+  const std::vector<Tensor> got = call_list(step, ours);
+
+  const ReferenceScope reference;
+  const std::vector<Tensor> theirs = mirror(inputs, Device::cpu());
+  std::vector<Tensor> arguments = theirs;
+  if (auto outputs = all_close("output", got, step(arguments), tolerance); !outputs) return outputs;
+  return all_close("input", ours, theirs, tolerance);
+}
+
+void ModeTest::do_not_emulate(std::string name) {
+  if (emulator_) emulator_->leave_to_reference(std::move(name));
+}
+
+int64_t free_gpu_bytes() {
+  release_cached_memory();
+  const detail::Backend::Usage usage = detail::backend(default_device()).usage();
+  return usage.total - usage.used;
+}
+
+}  // namespace snug::test
