@@ -8,6 +8,7 @@
 #include <snug/create.h>
 #include <snug/debug.h>
 #include <snug/index.h>
+#include <snug/io.h>
 #include <snug/loss.h>
 #include <snug/matmul.h>
 #include <snug/memory.h>
