@@ -1,5 +1,18 @@
-# Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only.
-find_package(CLI11 REQUIRED)
+# Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only, and share
+# common/ (the command line) and models/.
+find_package(CLI11 2.1 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
+add_library(snug_example_common STATIC ${sources})
+snug_set_warnings(snug_example_common)
+target_include_directories(snug_example_common PUBLIC .)
+target_link_libraries(snug_example_common PUBLIC snug::snug PRIVATE CLI11::CLI11)
+
+file(GLOB sources CONFIGURE_DEPENDS models/*.cpp)
+add_library(snug_example_models STATIC ${sources})
+snug_set_warnings(snug_example_models)
+target_include_directories(snug_example_models PUBLIC .)
+target_link_libraries(snug_example_models PUBLIC snug::snug PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB mains CONFIGURE_DEPENDS */main.cpp)
 foreach(main IN LISTS mains)
@@ -8,5 +21,5 @@ foreach(main IN LISTS mains)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${name} ${sources})
   snug_set_warnings(${name})
-  target_link_libraries(${name} PRIVATE snug::snug CLI11::CLI11)
+  target_link_libraries(${name} PRIVATE snug_example_common snug_example_models)
 endforeach()

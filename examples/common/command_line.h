@@ -1,0 +1,49 @@
+#pragma once
+
+#include <snug/dtype.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming): the library's name
+class App;
+}
+
+namespace example {
+
+/// A program's flags, with --help and --device. A variable's value is its flag's default, and a name without
+/// dashes is a positional argument.
+///
+///   int64_t batch = 8;
+///   return CommandLine("What it does.").size("--batch", batch, "Rows").run(argc, argv, [&] { ... });
+class CommandLine {
+ public:
+  explicit CommandLine(const std::string& description);
+  ~CommandLine();
+
+  /// For int64_t, double, std::string and DType, and for vectors of int64_t or std::string, which are
+  /// separated by spaces or commas.
+  template <class T>
+  CommandLine& option(const std::string& name, T& value, const std::string& help);
+  /// At least 1.
+  CommandLine& size(const std::string& name, int64_t& value, const std::string& help);
+  /// Such as 512MiB or 24GB.
+  CommandLine& bytes(const std::string& name, int64_t& value, const std::string& help);
+  CommandLine& choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
+                      const std::string& help);
+  CommandLine& flag(const std::string& name, bool& value, const std::string& help);
+  /// Applies to the last one added.
+  CommandLine& required();
+
+  /// Sets the variables and the default device, which it names on stderr, and calls `program`. Returns the
+  /// exit status: 2 for bad flags, and 1 if `program` returns false or throws, which is then printed.
+  int run(int argc, char** argv, const std::function<bool()>& program);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+  std::string device_ = "best";
+};
+
+}  // namespace example

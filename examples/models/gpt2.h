@@ -1,0 +1,44 @@
+#pragma once
+
+#include <snug/io.h>
+
+#include <string>
+
+namespace example {
+
+/// The defaults are those of the smallest published model.
+struct Gpt2Config {
+  int64_t vocabulary = 50257;
+  int64_t positions = 1024;
+  int64_t width = 768;
+  int64_t layers = 12;
+  int64_t heads = 12;
+  int64_t hidden = 3072;  ///< The width inside each MLP.
+  double epsilon = 1e-5;
+  bool exact_gelu = false;
+  /// Whether the token embedding is also the output's weight.
+  bool tied = true;
+
+  /// Reads a Hugging Face config.json. Throws FormatError, naming the setting, if it asks for another model.
+  static Gpt2Config read(const std::string& path);
+};
+
+struct Gpt2 {
+  Gpt2Config config;
+  /// By their names in Hugging Face checkpoints, without the prefix `transformer.`.
+  snug::TensorMap weights;
+
+  /// From a Hugging Face folder to the default device. Throws FormatError if the weights are not those that
+  /// its config describes.
+  static Gpt2 load(const std::string& folder, snug::DType dtype = snug::f32);
+  static std::map<std::string, snug::Shape> weight_shapes(const Gpt2Config& config);
+
+  /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised.
+  snug::Tensor features(const snug::Tensor& ids) const;
+  /// (vocabulary, width).
+  const snug::Tensor& output_weight() const;
+  /// (batch, tokens, vocabulary): at each position, the scores of the next token.
+  snug::Tensor logits(const snug::Tensor& ids) const;
+};
+
+}  // namespace example
