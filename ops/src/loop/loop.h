@@ -47,6 +47,9 @@ struct Program {
   int add(Instruction instruction);
   /// The sum of its ops' costs.
   int cost() const;
+  /// For each instruction, the most reductions on a path to it, itself included: the passes over a row that
+  /// it takes.
+  std::vector<int> stages() const;
   /// The instructions on which `roots` depend, those included. With `through_reductions` false, a reduction
   /// is taken as given.
   std::vector<bool> needed_for(const std::vector<int>& roots, bool through_reductions = true) const;
@@ -68,8 +71,12 @@ struct Access {
 
   /// `t` has the loop's shape.
   static Access of(const Tensor& t);
+  /// `t` has one more axis, which is the indexed one.
+  static Access of_table(const Tensor& t);
   /// The inverse, for a loop of `shape`. If `indexed`, that is one more axis and no other is broadcast.
   Tensor tensor(const Shape& shape) const;
+  /// The axis of its narrowest stride other than 0, if it has one.
+  std::optional<size_t> fastest_axis() const;
   /// The bytes that it moves in a loop of `shape`, counting a repeated element once.
   int64_t traffic(const Shape& shape) const;
 
@@ -99,6 +106,9 @@ struct Loop {
   bool reduces() const;
   /// Whether the operand moves along a reduced axis.
   bool varies_in_row(const Access& access) const;
+  /// The number of points along the reduced axes, and along the others.
+  int64_t row_length() const;
+  int64_t row_count() const { return element_count(shape) / row_length(); }
   /// Whether it only copies its one input to its one output, with or without a cast.
   bool is_copy() const;
 

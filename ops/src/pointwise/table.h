@@ -28,7 +28,7 @@ struct Reference {
   HostFunction<std::complex<double>> complex = nullptr;
 };
 
-enum class Result : uint8_t { same, boolean, real };
+enum class Result : uint8_t { same, logical, real };
 
 /// One elementwise op. All its operands have one dtype.
 struct Row {
@@ -46,8 +46,8 @@ struct Row {
 /// Throws Error if there is none of that name.
 const Row& row(std::string_view name);
 
-/// Promotes and broadcasts the operands, and runs the op.
-Tensor apply(std::string_view name, const std::vector<Operand>& operands);
+/// Promotes and broadcasts the operands, and runs the op. If `into` is defined, the result is written there.
+Tensor apply(std::string_view name, const std::vector<Operand>& operands, const Tensor& into = {});
 
 DType result_dtype(const Row& op, DType operands);
 

@@ -1,0 +1,119 @@
+// What the pointwise table's device expressions call, beyond CUDA's own functions.
+#pragma once
+
+#include "jit/kernels/prelude.cuh"
+
+// Integers as unsigned, on which overflow wraps.
+template <class T>
+DEVICE auto wrap(T x) {
+  return Conditional<same_type<T, i64>, u64, Conditional<same_type<T, i32>, u32, T>>(x);
+}
+
+// Infinity, or the largest integer.
+template <class T>
+DEVICE T highest() {
+  if constexpr (is_float<T>) {
+    return bit_cast<f32>(0x7f800000);
+  } else {
+    return T(~0ull >> (65 - 8 * sizeof(T)));
+  }
+}
+
+template <class T>
+DEVICE T lowest() {
+  return is_float<T> ? -highest<T>() : -highest<T>() - 1;
+}
+
+DEVICE bool operator==(c64 a, c64 b) { return a.re == b.re && a.im == b.im; }
+
+// Scaled by the larger part of b, so that its square cannot overflow.
+DEVICE c64 operator/(c64 a, c64 b) {
+  const f32 scale = fmaxf(fabsf(b.re), fabsf(b.im));
+  if (scale == 0) return {a.re / scale, a.im / scale};
+  const c64 unit = {b.re / scale, b.im / scale};
+  const c64 product = a * conj(unit);
+  const f32 divisor = b.re * unit.re + b.im * unit.im;
+  return {product.re / divisor, product.im / divisor};
+}
+
+DEVICE c64 exp(c64 a) {
+  const f32 radius = expf(a.re);
+  return {radius * cosf(a.im), a.im == 0 ? a.im : radius * sinf(a.im)};
+}
+
+template <class T>
+DEVICE auto magnitude(T a) {
+  if constexpr (same_type<T, c64>) {
+    return hypotf(a.re, a.im);
+  } else if constexpr (is_float<T>) {
+    return fabs(a);
+  } else {
+    return T(a < 0 ? -wrap(a) : wrap(a));
+  }
+}
+
+// a / (1 + exp(x)). The fast division is good to 2 roundings, and gives 0 for a divisor past 2^126.
+DEVICE f32 over_one_plus_exp(f32 a, f32 x) { return __fdividef(a, 1 + expf(x)); }
+DEVICE f64 over_one_plus_exp(f64 a, f64 x) { return a / (1 + exp(x)); }
+
+template <class T>
+DEVICE T truncated_remainder(T a, T b) {
+  if constexpr (is_float<T>) {
+    return fmod(a, b);
+  } else {
+    return b == 0 || b == -1 ? 0 : a % b;
+  }
+}
+
+template <class T>
+DEVICE T floor_remainder(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  if constexpr (is_float<T>) {
+    if (rest == 0) return copysign(rest, b);
+  }
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T>
+DEVICE T floor_divide(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  const bool rounds_down = rest != 0 && (rest < 0) != (b < 0);
+  if constexpr (is_float<T>) {
+    if (b == 0) return a / b;
+    const T quotient = rint((a - rest) / b);
+    return rounds_down ? quotient - 1 : copysign(quotient, a / b);
+  } else {
+    return b == 0 ? 0 : b == -1 ? T(-wrap(a)) : a / b - rounds_down;
+  }
+}
+
+template <class T>
+DEVICE T power(T base, T exponent) {
+  if constexpr (is_float<T>) {
+    return pow(base, exponent);
+  } else {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    auto result = wrap(T(1));
+    for (auto square = wrap(base); exponent != 0; exponent >>= 1, square *= square) {
+      if (exponent & 1) result *= square;
+    }
+    return result;
+  }
+}
+
+// The first 64 bits of Philox4x32-10. Each element has its own counter, so the bits do not depend on the
+// schedule.
+DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
+  u32 x0 = index, x1 = index >> 32, x2 = draw, x3 = draw >> 32;
+  u32 key0 = seed, key1 = seed >> 32;
+  UNROLL for (int round = 0; round < 10; ++round) {
+    const u64 p = u64(x0) * 0xD2511F53u, q = u64(x2) * 0xCD9E8D57u;
+    x0 = u32(q >> 32) ^ x1 ^ key0;
+    x1 = q;
+    x2 = u32(p >> 32) ^ x3 ^ key1;
+    x3 = p;
+    key0 += 0x9E3779B9u;
+    key1 += 0xBB67AE85u;
+  }
+  return u64(x1) << 32 | x0;
+}

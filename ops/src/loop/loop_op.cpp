@@ -1,0 +1,90 @@
+#include "loop/loop_op.h"
+
+#include <cmath>
+
+#include "codegen/launch.h"
+#include "reference/interpret.h"
+
+namespace snug::loop {
+
+Loop LoopOp::bind(const Operands& operands) const {
+  Loop loop = unbound_;
+  loop.shape = operands.outputs.front().shape();
+  for (const Tensor& t : operands.inputs) {
+    loop.inputs.push_back(t.shape().size() > loop.shape.size() ? Access::of_table(t) : Access::of(t));
+  }
+  for (const Tensor& t : operands.outputs) loop.outputs.push_back(Access::of(t));
+  return loop;
+}
+
+void LoopOp::reference(const Operands& host) const {
+  if (unbound_.plain_reference != nullptr) {
+    unbound_.plain_reference(host);
+  } else {
+    reference::interpret(bind(host));
+  }
+}
+
+int64_t LoopOp::workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const {
+  return unbound_.reduces() ? codegen::workspace_for({bind(operands)}) : 0;
+}
+
+std::unique_ptr<Launch> LoopOp::prepare(const Operands& operands, const Target& target) const {
+  return codegen::prepare({bind(operands)}, target);
+}
+
+std::string LoopOp::cache_key() const {
+  std::string key = "loop";
+  const auto append = [&](auto number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
+  append(unbound_.program.code.size());
+  for (const Instruction& instruction : unbound_.program.code) {
+    append(instruction.code);
+    append(instruction.dtype);
+    append(instruction.reduction);
+    append(instruction.input);
+    append(reinterpret_cast<uintptr_t>(instruction.op));
+    for (const int arg : instruction.args) append(arg);
+    if (instruction.code == Instruction::Code::gather)
+      key += name();  // The kernel reports a bad index under it.
+  }
+  for (const int result : unbound_.program.results) append(result);
+  for (const bool is_reduced : unbound_.reduced) append(is_reduced);
+  return key;
+}
+
+std::vector<ParallelAxis> LoopOp::parallel_axes(const Operands& operands) const {
+  const Shape& shape = operands.outputs.front().shape();
+  std::vector<ParallelAxis> axes;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (unbound_.reduced[axis] || shape[axis] == 1) continue;
+    ParallelAxis parallel{.outputs = std::vector<int64_t>(operands.outputs.size(), axis)};
+    for (const Tensor& t : operands.inputs)
+      parallel.inputs.push_back(t.shape(axis) == 1 ? ParallelAxis::whole : axis);
+    axes.push_back(std::move(parallel));
+  }
+  return axes;
+}
+
+double LoopOp::relative_error(const Operands& operands) const {
+  // Independent errors add in squares. A library function is good to 4 roundings, a reduction to one for each
+  // level of its tree, and a 16-bit value that is used again may have been rounded the other way.
+  const Program& program = unbound_.program;
+  const double levels = std::log2(static_cast<double>(bind(operands).row_length()) + 1);
+  std::vector<bool> used(program.code.size(), false);
+  for (const Instruction& instruction : program.code) {
+    for (const int arg : instruction.args) used[arg] = true;
+  }
+  double squares = 0;
+  for (size_t id = 0; id < program.code.size(); ++id) {
+    const Instruction& instruction = program.code[id];
+    if (instruction.input >= 0) continue;
+    const double roundings = instruction.code == Instruction::Code::reduce ? 4 + levels
+                             : instruction.op != nullptr                   ? 4
+                                                                           : 0;
+    squares += std::pow(roundings * epsilon(compute_dtype(instruction.dtype)), 2);
+    if (used[id]) squares += std::pow(epsilon(instruction.dtype), 2);
+  }
+  return std::sqrt(squares);
+}
+
+}  // namespace snug::loop

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "loop/loop.h"
+
+namespace snug::loop {
+
+/// A loop as an Op: its program, without the shape and the operands, which belong to the node.
+class LoopOp final : public Op {
+ public:
+  explicit LoopOp(const Loop& loop)
+      : unbound_{.names = loop.names,
+                 .reduced = loop.reduced,
+                 .program = loop.program,
+                 .plain_reference = loop.plain_reference} {}
+
+  Loop bind(const Operands& operands) const;
+
+  std::string name() const override { return unbound_.name(); }
+  void reference(const Operands& host) const override;
+  int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override;
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
+  std::string cache_key() const override;
+  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
+  double relative_error(const Operands& operands) const override;
+
+ private:
+  Loop unbound_;
+};
+
+}  // namespace snug::loop

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <snug/tensor.h>
+
+namespace snug::pointwise {
+
+/// Throws ShapeError, naming `op`, if `target` repeats elements.
+void require_writable(const Tensor& target, std::string_view op);
+
+/// `source`, or a copy of it if an elementwise write to `target` could change an element before it is read.
+Tensor safe_to_read(const Tensor& source, const Tensor& target);
+
+}  // namespace snug::pointwise

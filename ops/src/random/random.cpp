@@ -1,0 +1,129 @@
+#include <snug/pointwise.h>
+#include <snug/random.h>
+#include <snug/views.h>
+
+#include <cmath>
+#include <map>
+#include <mutex>
+#include <numbers>
+
+#include "core/tracer.h"
+#include "loop/builder.h"
+
+namespace snug {
+namespace {
+
+using detail::Tracer;
+using loop::Value;
+
+struct Generators {
+  /// Also held across an eager draw, so that two threads never use one counter.
+  std::recursive_mutex mutex;
+  int64_t seed = 0;
+  std::map<std::string, Tensor> states;
+};
+
+Generators& generators() {
+  // Never destroyed, as the driver may be gone first.
+  static auto* const all = new Generators;
+  return *all;
+}
+
+/// Runs a loop that turns each element's 64 random bits into its value. `bits(n)` are those of the n-th draw.
+Tensor draw(std::string name, const Spec& spec, Device device, int draws,
+            const std::function<Value(const std::function<Value(int)>& bits)>& value) {
+  Tensor result = empty(spec.shape, spec.dtype, device);
+  const std::lock_guard lock(generators().mutex);
+  const Tensor state = generator_state(device);
+  const Tensor counter = select(state, 0, 1);
+  Tracer& tracer = Tracer::current();
+  const int64_t earlier = tracer.count_use(counter);
+  for (int i = 1; i < draws; ++i) tracer.count_use(counter);
+
+  loop::Builder loop(std::move(name), spec.shape, device);
+  const auto bits = [&](int n) {
+    return loop::apply("philox", {loop.load(select(state, 0, 0)), loop.load(counter) + (earlier + n),
+                                  loop.position(Axes().resolve(result.ndim(), {}))});
+  };
+  loop.store(result, value(bits));
+  loop.run();
+  if (!tracer.defers()) counter += draws;
+  return result;
+}
+
+/// `count` bits from `first` on, as a number in [0, 1).
+Value fraction(Value bits, int first, int count, DType dtype) {
+  const Value shifted = loop::apply("right_shift", {bits, bits.constant(first)});
+  const Value field = loop::apply("bitwise_and", {shifted, bits.constant((int64_t{1} << count) - 1)});
+  return field.to(count < 32 ? i32 : i64).to(dtype) * std::ldexp(1.0, -count);
+}
+
+/// The bits of a mantissa, the hidden one included.
+int precision(DType dtype) { return 1 - std::ilogb(epsilon(dtype)); }
+
+void require_floats(DType dtype, std::string_view op) {
+  if (!is_floating(dtype)) throw TypeError(fmt::format("{}: it makes floats, not {}", op, dtype));
+}
+
+}  // namespace
+
+void seed(uint64_t value, CallSite /*site*/) {
+  if (Tracer::current().defers()) {
+    throw CaptureError(fmt::format("seed at {}: a step cannot restart the generator; call it between replays",
+                                   SourceLine::last_call().str()));
+  }
+  const std::lock_guard lock(generators().mutex);
+  generators().seed = static_cast<int64_t>(value);
+  for (const auto& [name, state] : generators().states) {
+    state.assign(from_vector<int64_t>({generators().seed, 0}, {2}, Device::cpu()));
+  }
+}
+
+Tensor generator_state(Device device) {
+  const std::lock_guard lock(generators().mutex);
+  const auto found = generators().states.find(device.str());
+  if (found != generators().states.end()) return found->second;
+  const detail::TracerScope outside_any_step(Tracer::eager());
+  const Tensor state = from_vector<int64_t>({generators().seed, 0}, {2}, device).set_name("generator");
+  return generators().states[device.str()] = state;
+}
+
+Tensor rand(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  require_floats(dtype, "rand");
+  // No more bits than the dtype holds, or a value could round up to 1.
+  return draw("rand", {shape, dtype}, device, 1,
+              [&](auto bits) { return fraction(bits(0), 0, precision(dtype), compute_dtype(dtype)); });
+}
+
+Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  require_floats(dtype, "randn");
+  const bool is_double = dtype == f64;
+  return draw("randn", {shape, dtype}, device, is_double ? 2 : 1, [&](auto bits) {
+    // Box and Muller's method. Half a step keeps the logarithm's argument above 0.
+    const DType wide = compute_dtype(dtype);
+    const int count = is_double ? 52 : 31;
+    const Value first = bits(0);
+    const Value uniform = fraction(first, 0, count, wide) + std::ldexp(0.5, -count);
+    const Value turn = is_double ? fraction(bits(1), 0, count, wide) : fraction(first, 32, 24, wide);
+    const Value radius = loop::apply("sqrt", {loop::apply("log", {uniform}) * -2});
+    return radius * loop::apply("cos", {turn * (2 * std::numbers::pi)});
+  });
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  if (low >= high) throw Error(fmt::format("randint: there is no integer in [{}, {})", low, high));
+  for (const int64_t end : {low, high - 1}) pointwise::immediate_for(end, dtype, device, "randint");
+  const auto range = static_cast<int64_t>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
+  return draw("randint", {shape, dtype}, device, 1, [&](auto bits) {
+    const Value random = bits(0);
+    return loop::apply("multiply_high", {random, random.constant(range)}) + low;
+  });
+}
+
+Tensor rand(const Shape& shape, Device device, CallSite /*site*/) { return rand(shape, f32, device); }
+Tensor randn(const Shape& shape, Device device, CallSite /*site*/) { return randn(shape, f32, device); }
+Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite /*site*/) {
+  return randint(low, high, shape, i64, device);
+}
+
+}  // namespace snug

@@ -1,0 +1,182 @@
+#include <snug/create.h>
+#include <snug/pointwise.h>
+#include <snug/reduce.h>
+#include <snug/views.h>
+
+#include <limits>
+#include <utility>
+
+#include "core/tracer.h"
+#include "loop/builder.h"
+
+namespace snug {
+namespace {
+
+using loop::Reduction;
+using loop::Value;
+using AxisList = std::vector<int64_t>;
+
+/// What all reductions have in common. `x` is the operand in the dtype that is accumulated, and the gradient
+/// is given a result and its gradient that still have the reduced axes.
+struct Recipe {
+  std::string_view name;
+  DType dtype;
+  std::function<Value(Value x, const AxisList& axes, int64_t count)> value;
+  /// The result for an empty axis. Without one, that is an error.
+  std::optional<Scalar> if_empty;
+  std::function<Tensor(const pointwise::Point&, const AxisList& axes, int64_t count)> gradient;
+};
+
+Tensor run_reduction(const Recipe& recipe, const Tensor& t, DType accumulated, const Axes& given,
+                     bool keepdims) {
+  const AxisList axes = given.resolve(t.ndim(), recipe.name);
+  Shape kept = t.shape();
+  int64_t count = 1;
+  for (const int64_t axis : axes) count *= std::exchange(kept[axis], 1);
+  if (count == 0 && !recipe.if_empty) {
+    throw ShapeError(fmt::format("{}: axes {} of {} are empty, so it has no result", recipe.name,
+                                 format_shape(axes), format_shape(t.shape())));
+  }
+
+  const auto forward = [&] {
+    if (count == 0) return full(kept, recipe.if_empty.value(), recipe.dtype, t.device());
+    Tensor result = empty(kept, recipe.dtype, t.device());
+    loop::Builder loop(std::string(recipe.name), t.shape(), t.device(), axes);
+    loop.store(result, recipe.value(loop.load(t).to(compute_dtype(accumulated)), axes, count));
+    loop.run();
+    return result;
+  };
+  const auto rule = [gradient = recipe.gradient, axes, count](const Backward& b) {
+    const Tensor& x = b.inputs[0];
+    return std::vector{
+        broadcast_to(gradient({.a = x, .y = b.outputs[0], .g = b.grads[0]}, axes, count), x.shape())};
+  };
+  const Tensor result = detail::differentiable({t}, forward, rule);
+  return keepdims ? result : squeeze(result, axes);
+}
+
+Tensor run_reduction(const Recipe& recipe, const Tensor& t, const Axes& axes, bool keepdims) {
+  return run_reduction(recipe, t, recipe.dtype, axes, keepdims);
+}
+
+auto plain(Reduction reduction) {
+  return [reduction](Value x, const AxisList& /*axes*/, int64_t /*count*/) { return reduce(reduction, x); };
+}
+
+DType summed_dtype(const Tensor& t) { return is_inexact(t.dtype()) ? t.dtype() : i64; }
+DType averaged_dtype(const Tensor& t) { return is_inexact(t.dtype()) ? t.dtype() : f32; }
+Tensor widened(const Tensor& t) { return t.to(compute_dtype(t.dtype())); }
+
+void require_real(const Tensor& t, std::string_view op) {
+  if (t.dtype() == c64) throw TypeError(fmt::format("{}: it does not take c64", op));
+}
+
+Tensor extreme(std::string_view name, Reduction reduction, const Tensor& t, const Axes& axes, bool keepdims) {
+  require_real(t, name);
+  // Elements that tie share the gradient.
+  const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
+    const Tensor is_extreme = p.a == p.y;
+    return where(is_extreme, widened(p.g) / sum(is_extreme, along, true), 0);
+  };
+  return run_reduction({name, t.dtype(), plain(reduction), {}, gradient}, t, axes, keepdims);
+}
+
+Tensor position_of_extreme(std::string_view name, Reduction reduction, const Tensor& t,
+                           std::optional<int64_t> axis, bool keepdims) {
+  require_real(t, name);
+  const auto value = [reduction](Value x, const AxisList& axes, int64_t /*count*/) {
+    return arg_reduce(reduction, x, x.builder->position(axes));
+  };
+  return run_reduction({name, i64, value}, t, t.dtype(), axis ? Axes(*axis) : Axes(), keepdims);
+}
+
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+}  // namespace
+
+Tensor sum(const Arg& t, const Axes& axes, bool keepdims) {
+  const auto gradient = [](const pointwise::Point& p, const AxisList& /*axes*/, int64_t /*count*/) {
+    return p.g;
+  };
+  return run_reduction({"sum", summed_dtype(t), plain(Reduction::sum), 0, gradient}, t, axes, keepdims);
+}
+
+Tensor prod(const Arg& t, const Axes& axes, bool keepdims) {
+  // The product of the others. Dividing the whole product would fail where an element is 0.
+  const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
+    const Tensor is_zero = p.a == 0;
+    const Tensor nonzero = where(is_zero, 1, widened(p.a));
+    const Tensor others_have_zero = sum(is_zero, along, true) > is_zero;
+    return where(others_have_zero, 0, p.g * conj(prod(nonzero, along, true) / nonzero));
+  };
+  return run_reduction({"prod", summed_dtype(t), plain(Reduction::prod), 1, gradient}, t, axes, keepdims);
+}
+
+Tensor mean(const Arg& t, const Axes& axes, bool keepdims) {
+  const auto value = [](Value x, const AxisList& /*axes*/, int64_t count) {
+    return reduce(Reduction::sum, x) / count;
+  };
+  const auto gradient = [](const pointwise::Point& p, const AxisList& /*axes*/, int64_t count) {
+    return p.g / count;
+  };
+  return run_reduction({"mean", averaged_dtype(t), value, not_a_number, gradient}, t, axes, keepdims);
+}
+
+Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
+  require_real(t, "var");
+  const auto freedom = [correction](int64_t count) {
+    return std::max(static_cast<double>(count) - correction, 0.0);
+  };
+  const auto value = [&](Value x, const AxisList& /*axes*/, int64_t count) {
+    const Value centred = x - reduce(Reduction::sum, x) / count;
+    return reduce(Reduction::sum, centred * centred) / freedom(count);
+  };
+  const auto gradient = [freedom](const pointwise::Point& p, const AxisList& along, int64_t count) {
+    const Tensor x = widened(p.a);
+    return (x - mean(x, along, true)) * p.g * (2 / freedom(count));
+  };
+  return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient}, t, axes, keepdims);
+}
+
+Tensor logsumexp(const Arg& t, const Axes& axes, bool keepdims) {
+  require_real(t, "logsumexp");
+  const auto value = [](Value x, const AxisList& /*axes*/, int64_t /*count*/) {
+    const Value largest = reduce(Reduction::max, x);
+    // Shifting by an infinity would give NaN.
+    const Value shift =
+        loop::apply("where", {loop::apply("isfinite", {largest}).to(x.dtype()), largest, x.constant(0)});
+    return loop::apply("log", {reduce(Reduction::sum, loop::apply("exp", {x - shift}))}) + shift;
+  };
+  const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
+    const Tensor x = widened(p.a);
+    return p.g * exp(x - (x.dtype() == p.y.dtype() ? p.y : logsumexp(x, along, true)));
+  };
+  return run_reduction(
+      {"logsumexp", averaged_dtype(t), value, -std::numeric_limits<double>::infinity(), gradient}, t, axes,
+      keepdims);
+}
+
+Tensor max(const Arg& t, const Axes& axes, bool keepdims) {
+  return extreme("max", Reduction::max, t, axes, keepdims);
+}
+Tensor min(const Arg& t, const Axes& axes, bool keepdims) {
+  return extreme("min", Reduction::min, t, axes, keepdims);
+}
+
+Tensor argmax(const Arg& t, std::optional<int64_t> axis, bool keepdims) {
+  return position_of_extreme("argmax", Reduction::argmax, t, axis, keepdims);
+}
+
+Tensor argmin(const Arg& t, std::optional<int64_t> axis, bool keepdims) {
+  return position_of_extreme("argmin", Reduction::argmin, t, axis, keepdims);
+}
+
+Tensor any(const Arg& t, const Axes& axes, bool keepdims) {
+  return run_reduction({"any", boolean, plain(Reduction::max), false}, t, axes, keepdims);
+}
+
+Tensor all(const Arg& t, const Axes& axes, bool keepdims) {
+  return run_reduction({"all", boolean, plain(Reduction::min), true}, t, axes, keepdims);
+}
+
+}  // namespace snug

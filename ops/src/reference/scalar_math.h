@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <complex>
+#include <cstdint>
+
+// What the pointwise references need beyond <cmath>.
+
+namespace snug::reference {
+
+/// Integers as unsigned, on which overflow wraps.
+inline uint64_t wrap(int64_t x) { return static_cast<uint64_t>(x); }
+inline double wrap(double x) { return x; }
+inline std::complex<double> wrap(std::complex<double> x) { return x; }
+
+inline uint64_t magnitude(int64_t x) { return x < 0 ? -wrap(x) : wrap(x); }
+inline double magnitude(double x) { return std::abs(x); }
+inline double magnitude(std::complex<double> x) { return std::abs(x); }
+
+inline int64_t floor_remainder(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return 0;
+  const int64_t truncated = a % b;
+  return truncated != 0 && (truncated < 0) != (b < 0) ? truncated + b : truncated;
+}
+
+inline uint64_t floor_divide(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return wrap(a) * wrap(b);
+  return wrap(a / b - (floor_remainder(a, b) == a % b ? 0 : 1));
+}
+
+inline double floor_remainder(double a, double b) {
+  const double truncated = std::fmod(a, b);
+  if (truncated == 0) return std::copysign(0.0, b);
+  return std::signbit(truncated) == std::signbit(b) ? truncated : truncated + b;
+}
+
+inline double floor_divide(double a, double b) {
+  if (b == 0) return a / b;
+  // Not floor(a / b): that quotient may round up to an integer.
+  const double truncated = std::fmod(a, b);
+  const double quotient = std::round((a - truncated) / b);
+  if (truncated != 0 && std::signbit(truncated) != std::signbit(b)) return quotient - 1;
+  return std::copysign(quotient, a / b);
+}
+
+inline double power(double base, double exponent) { return std::pow(base, exponent); }
+
+inline uint64_t power(int64_t base, int64_t exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? power(base, exponent & 1) : 0;
+  if (exponent == 0) return 1;
+  const uint64_t root = power(base, exponent / 2);
+  return root * root * (exponent % 2 == 1 ? wrap(base) : 1);
+}
+
+inline uint64_t multiply_high(int64_t a, int64_t b) {
+  return static_cast<uint64_t>(static_cast<__uint128_t>(wrap(a)) * wrap(b) >> 64);
+}
+
+/// The first 64 bits of Philox4x32-10 (Salmon et al., 2011), with `seed` as its key and (index, draw) as its
+/// counter.
+inline uint64_t philox(int64_t seed, int64_t draw, int64_t index) {
+  const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
+  const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
+  std::array<uint32_t, 4> x = {low(index), high(index), low(draw), high(draw)};
+  for (uint32_t round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53} * x[0];
+    const uint64_t second = uint64_t{0xCD9E8D57} * x[2];
+    x = {high(second) ^ x[1] ^ (low(seed) + round * 0x9E3779B9), low(second),
+         high(first) ^ x[3] ^ (high(seed) + round * 0xBB67AE85), low(first)};
+  }
+  return uint64_t{x[1]} << 32 | x[0];
+}
+
+}  // namespace snug::reference
