@@ -7,6 +7,7 @@
 #include <snug/conv.h>
 #include <snug/create.h>
 #include <snug/debug.h>
+#include <snug/fft.h>
 #include <snug/index.h>
 #include <snug/io.h>
 #include <snug/loss.h>

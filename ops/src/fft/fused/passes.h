@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+
+#include "fft/fused/elementwise.h"
+#include "fft/fused/framing.h"
+#include "fft/fused/schedule.h"
+#include "jit/module.h"
+
+// Writes the preambles of the kernels in kernels/, and launches them.
+
+namespace snug::fourier {
+
+inline constexpr size_t most_operands = 12;
+
+/// For each operand, inputs first: its address, or its value if it is an immediate.
+struct Arguments {
+  std::array<uint64_t, most_operands> slots;
+};
+
+/// Makes the Arguments of a launch.
+class ArgumentBinder {
+ public:
+  explicit ArgumentBinder(const Operands& operands);
+  Arguments operator()(const Addresses& at) const;
+
+ private:
+  /// For each input, its size if it is an immediate, else 0.
+  std::vector<size_t> immediate_bytes_;
+};
+
+/// What a kernel reads or writes frames of.
+struct Side {
+  Window window;
+  Elementwise elementwise;
+  /// The program's tensors, and the slot of the first.
+  std::vector<Tensor> inputs;
+  size_t first_slot = 0;
+  /// Only if it is written.
+  Tensor output;
+  size_t output_slot = 0;
+};
+
+/// The struct that FrameOf takes.
+std::string define_side(std::string_view name, const Side& side, const RowOrder& order);
+
+/// One kernel over a range of frames.
+class Pass {
+ public:
+  Pass() = default;
+  Pass(std::shared_ptr<const jit::Kernel> kernel, const BlockShape& shape, const Target& target);
+
+  explicit operator bool() const { return kernel_ != nullptr; }
+  void enqueue(const Arguments& arguments, void* scratch, void* spectra, int64_t first, int64_t count,
+               NativeStream stream) const;
+
+ private:
+  std::shared_ptr<const jit::Kernel> kernel_;
+  jit::Grid block_;
+  int64_t frame_parts_ = 1;
+  int64_t teams_ = 1;
+  /// Among how many blocks, for each part, the frames are shared out.
+  int64_t shares_ = 1;
+};
+
+/// Kernels of one BlockShape, which are compiled together.
+class PassSource {
+ public:
+  /// `file` is "rows" or "columns". `sides` are from define_side.
+  PassSource(BlockShape shape, std::string_view file, std::string_view sides);
+
+  /// A kernel that calls an instance of one of the file's templates.
+  PassSource& add(std::string_view name, std::string_view instance);
+  /// A kernel with parameters of its own, whose body calls `call`.
+  PassSource& add(std::string_view name, std::string_view parameters, std::string_view call);
+
+  void compile(const Target& target);
+  Pass pass(const std::string& name) const { return {kernel(name), shape_, target_}; }
+  std::shared_ptr<const jit::Kernel> kernel(const std::string& name) const { return module_->kernel(name); }
+
+ private:
+  BlockShape shape_;
+  std::string text_;
+  Target target_;
+  std::shared_ptr<const jit::Module> module_;
+};
+
+}  // namespace snug::fourier
