@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "gemm/problem.h"
+
+// Cuts a problem into calls that cuBLASLt can take. It needs no CUDA, so that a plan made without a GPU knows
+// what the library will be asked to do.
+
+namespace snug::gemm {
+
+/// A matrix as BLAS describes it: column-major, and perhaps to be transposed when it is read.
+struct BlasMatrix {
+  int64_t rows;
+  int64_t columns;
+  int64_t leading;
+  bool transposed;
+};
+
+/// Empty if the operand has no unit stride, or if its columns overlap.
+std::optional<BlasMatrix> as_blas_matrix(const Problem& problem, Role role);
+
+/// Calls that differ only in their addresses.
+struct BlasCalls {
+  /// One call. It has one batch axis at most, and alignments that hold for all the calls.
+  Problem call;
+  /// The offsets, in elements, of the first call's operands, and the axes along which the others follow.
+  ByRole<int64_t> start{};
+  std::vector<Axis> repeats;
+
+  int64_t count() const;
+  /// The addresses of one call's operands.
+  ByRole<void*> addresses(const Addresses& at, int64_t index) const;
+};
+
+/// Empty if the library cannot take the problem, or if it would need many calls with too little work in each.
+std::vector<BlasCalls> to_blas_calls(const Problem& problem);
+
+/// Runs `calls` on cuBLASLt. Null if the target is no GPU, or the library has no algorithm for one of them.
+std::unique_ptr<Launch> prepare_cublaslt(const std::vector<BlasCalls>& calls, const Target& target);
+
+}  // namespace snug::gemm

@@ -1,0 +1,95 @@
+#include "gemm/cuda/race.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "cuda/api.h"
+
+namespace snug::gemm {
+namespace {
+
+using cuda::check;
+using cuda::Owned;
+
+constexpr int rounds = 4;
+/// A candidate that trails the leader by this factor after the warm-up and one more round is not timed again.
+constexpr float hopeless = 1.2F;
+/// A smaller lead is within the noise.
+constexpr float clear_lead = 1.01F;
+
+Owned<cudaEvent_t> new_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "cudaEventCreate");
+  return {event, [](cudaEvent_t e) { cuda::warn(cudaEventDestroy(e), "cudaEventDestroy"); }};
+}
+
+/// Candidates are timed as graphs, since the host takes longer to launch a small kernel than the GPU to run
+/// it.
+Owned<cudaGraphExec_t> record(cudaStream_t recorder, const std::function<void()>& enqueue) {
+  check(cudaStreamBeginCapture(recorder, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
+  std::exception_ptr failure;
+  try {
+    enqueue();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(recorder, &captured);
+  const Owned<cudaGraph_t> graph(captured,
+                                 [](cudaGraph_t g) { cuda::warn(cudaGraphDestroy(g), "cudaGraphDestroy"); });
+  if (failure) std::rethrow_exception(failure);
+  check(status, "cudaStreamEndCapture");
+
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), "cudaGraphInstantiate");
+  return {executable, [](cudaGraphExec_t e) { cuda::warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
+}
+
+struct Runner {
+  Owned<cudaGraphExec_t> graph;
+  Owned<cudaEvent_t> start = new_event();
+  Owned<cudaEvent_t> stop = new_event();
+  /// Noise only ever adds time, so the least is the best estimate.
+  float best_ms = std::numeric_limits<float>::infinity();
+
+  void enqueue(cudaStream_t stream) const {
+    check(cudaEventRecord(start.get(), stream), "cudaEventRecord");
+    check(cudaGraphLaunch(graph.get(), stream), "cudaGraphLaunch");
+    check(cudaEventRecord(stop.get(), stream), "cudaEventRecord");
+  }
+
+  void await_time() {
+    float ms = 0;
+    check(cudaEventSynchronize(stop.get()), "cudaEventSynchronize");
+    check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "cudaEventElapsedTime");
+    best_ms = std::min(best_ms, ms);
+  }
+};
+
+}  // namespace
+
+size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqueue, cudaStream_t stream) {
+  // A stream of our own, as other threads may be using the caller's.
+  const Owned<cudaStream_t> recorder = cuda::new_stream();
+  std::vector<Runner> runners;
+  for (size_t candidate = 0; candidate < count; ++candidate) {
+    runners.push_back({record(recorder.get(), [&] {
+      for (int i = 0; i < repeats; ++i) enqueue(candidate, recorder.get());
+    })});
+  }
+
+  // They take turns, so that a drifting clock favours none.
+  const auto leader = [&] { return std::ranges::min_element(runners, {}, &Runner::best_ms); };
+  for (int round = 0; round < rounds; ++round) {
+    std::vector<Runner*> contenders;
+    for (Runner& runner : runners) {
+      if (round < 2 || runner.best_ms < hopeless * leader()->best_ms) contenders.push_back(&runner);
+    }
+    for (const Runner* runner : contenders) runner->enqueue(stream);
+    for (Runner* runner : contenders) runner->await_time();
+  }
+  return runners[0].best_ms > clear_lead * leader()->best_ms ? leader() - runners.begin() : 0;
+}
+
+}  // namespace snug::gemm

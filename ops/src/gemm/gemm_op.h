@@ -1,0 +1,31 @@
+#pragma once
+
+#include <snug/op.h>
+
+#include "gemm/settings.h"
+
+namespace snug::gemm {
+
+/// output = activation(inputs[0] * inputs[1] + the other inputs), of which there are two at most. All
+/// operands have the output's batch axes, and the addends its whole shape. An addend may be the output
+/// itself, but nothing else may overlap that.
+class GemmOp final : public Op {
+ public:
+  GemmOp(const Settings& settings, std::string name) : settings_(settings), name_(std::move(name)) {}
+
+  std::string name() const override { return name_; }
+  std::string cache_key() const override;
+  void reference(const Operands& host) const override;
+  int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override;
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
+  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
+  double relative_error(const Operands& operands) const override;
+  double reference_cost(const Operands& operands) const override;
+  std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
+
+ private:
+  Settings settings_;
+  std::string name_;
+};
+
+}  // namespace snug::gemm

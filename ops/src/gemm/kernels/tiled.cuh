@@ -1,0 +1,158 @@
+// A matrix product for any dtypes and strides. A block computes a tile of the result in registers, from
+// panels of the operands that it converts on their way to shared memory.
+#pragma once
+
+#include "jit/kernels/prelude.cuh"
+
+constexpr int side = 16;
+constexpr int threads = side * side;
+// The terms of the sum in one panel: a whole 32-byte sector, even of an i8 operand.
+constexpr int depth = 32;
+
+enum class Activation { none, relu, gelu_tanh };
+
+// An operand's element type and strides. Each also has `start(batch)`, the offset of one of its matrices.
+template <class T, i64 StrideM, i64 StrideN, i64 StrideK>
+struct Operand {
+  using Element = T;
+  static constexpr i64 along_m = StrideM, along_n = StrideN, along_k = StrideK;
+};
+struct Absent {};
+
+// `Width` lines of an operand (rows of the left, or columns of the right), `depth` terms at a time.
+template <class Sum, class Matrix, int Width, i64 Lines, i64 Terms>
+struct Panel {
+  using Element = typename Matrix::Element;
+  static constexpr i64 line_stride = Matrix::along_m + Matrix::along_n;  // It has only one of the two.
+  static constexpr i64 term_stride = Matrix::along_k;
+  static constexpr bool lines_are_nearer =
+      (line_stride < 0 ? -line_stride : line_stride) < (term_stride < 0 ? -term_stride : term_stride);
+
+  static constexpr int fetches = Width * depth / threads;
+  // The lines that one thread multiplies come in groups, each of which is one read of shared memory.
+  static constexpr int owned = Width / side;
+  static constexpr int group = owned < 4 ? owned : 4;
+
+  // The padding spreads a line's terms over the banks, and keeps groups aligned.
+  struct alignas(16) Shared {
+    Sum at[depth][Width + group];
+  };
+
+  const Element* matrix;
+  i64 first_line;
+  Element fetched[fetches];
+
+  // Neighbouring threads fetch along the shorter stride.
+  static DEVICE int line_of(int fetch) {
+    const int i = fetch * threads + threadIdx.x;
+    return lines_are_nearer ? i % Width : i / depth;
+  }
+  static DEVICE int term_of(int fetch) {
+    const int i = fetch * threads + threadIdx.x;
+    return lines_are_nearer ? i / Width : i % depth;
+  }
+  static DEVICE int owned_line(int owner, int i) { return (i / group * side + owner) * group + i % group; }
+
+  DEVICE void fetch(i64 first_term) {
+    UNROLL for (int i = 0; i < fetches; ++i) {
+      const i64 line = first_line + line_of(i), term = first_term + term_of(i);
+      const bool inside = (Lines % Width == 0 || line < Lines) && (Terms % depth == 0 || term < Terms);
+      fetched[i] = inside ? matrix[line * line_stride + term * term_stride] : Element{};
+    }
+  }
+
+  DEVICE void publish(Shared& shared) const {
+    UNROLL for (int i = 0; i < fetches; ++i) shared.at[term_of(i)][line_of(i)] = cast<Sum>(fetched[i]);
+  }
+
+  static DEVICE Vec<Sum, owned> read(const Shared& shared, int term, int owner) {
+    Vec<Vec<Sum, group>, owned / group> groups;
+    UNROLL for (int i = 0; i < owned / group; ++i) {
+      groups[i] = load<group>(&shared.at[term][owned_line(owner, i * group)]);
+    }
+    return bit_cast<Vec<Sum, owned>>(groups);
+  }
+};
+
+template <class Matrix>
+DEVICE i64 offset_in(u64 batch, i64 row, i64 column) {
+  return Matrix::start(batch) + row * Matrix::along_m + column * Matrix::along_n;
+}
+
+template <class Matrix, class Sum>
+DEVICE Sum plus_addend(Sum sum, const void* addend, u64 batch, i64 row, i64 column) {
+  if constexpr (same_type<Matrix, Absent>) {
+    return sum;
+  } else {
+    using Element = typename Matrix::Element;
+    return sum + cast<Sum>(static_cast<const Element*>(addend)[offset_in<Matrix>(batch, row, column)]);
+  }
+}
+
+template <Activation Kind, class Sum>
+DEVICE Sum activate(Sum x) {
+  if constexpr (Kind == Activation::relu) {
+    return x < 0 ? 0 : x;
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    // (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel in the negative tail.
+    return x / (1 + exp(Sum(-1.5957691216057308) * x * (1 + Sum(0.044715) * x * x)));
+  } else {
+    return x;
+  }
+}
+
+template <class P>
+DEVICE void multiply(const void* left, const void* right, void* result, const void* bias,
+                     const void* residual) {
+  using Sum = typename P::Sum;
+  using Out = typename P::Result::Element;
+  using Rows = Panel<Sum, typename P::Left, P::tile_m, P::m, P::k>;
+  using Columns = Panel<Sum, typename P::Right, P::tile_n, P::n, P::k>;
+  constexpr u64 tiles_m = (P::m + P::tile_m - 1) / P::tile_m, tiles_n = (P::n + P::tile_n - 1) / P::tile_n;
+
+  __shared__ typename Rows::Shared shared_rows;
+  __shared__ typename Columns::Shared shared_columns;
+  const int row_owner = threadIdx.x % side, column_owner = threadIdx.x / side;
+
+  for (u64 tile = blockIdx.x; tile < P::tiles; tile += gridDim.x) {
+    const u64 batch = tile / (tiles_m * tiles_n);
+    Rows rows{static_cast<const typename Rows::Element*>(left) + P::Left::start(batch),
+              i64(tile % tiles_m) * P::tile_m};
+    Columns columns{static_cast<const typename Columns::Element*>(right) + P::Right::start(batch),
+                    i64(tile / tiles_m % tiles_n) * P::tile_n};
+    Sum sums[Columns::owned][Rows::owned] = {};
+
+    rows.fetch(0);
+    columns.fetch(0);
+    for (i64 first_term = 0; first_term < P::k; first_term += depth) {
+      rows.publish(shared_rows);
+      columns.publish(shared_columns);
+      __syncthreads();
+      // The next panels are on their way while these are multiplied.
+      if (first_term + depth < P::k) {
+        rows.fetch(first_term + depth);
+        columns.fetch(first_term + depth);
+      }
+      _Pragma("unroll 4") for (int term = 0; term < depth; ++term) {
+        const auto a = Rows::read(shared_rows, term, row_owner);
+        const auto b = Columns::read(shared_columns, term, column_owner);
+        UNROLL for (int j = 0; j < Columns::owned; ++j) {
+          UNROLL for (int i = 0; i < Rows::owned; ++i) sums[j][i] = sums[j][i] + a[i] * b[j];
+        }
+      }
+      __syncthreads();
+    }
+
+    UNROLL for (int j = 0; j < Columns::owned; ++j) {
+      UNROLL for (int i = 0; i < Rows::owned; ++i) {
+        const i64 row = rows.first_line + Rows::owned_line(row_owner, i);
+        const i64 column = columns.first_line + Columns::owned_line(column_owner, j);
+        if (row >= P::m || column >= P::n) continue;
+        Sum sum = plus_addend<typename P::Bias>(sums[j][i], bias, batch, row, column);
+        sum = plus_addend<typename P::Residual>(sum, residual, batch, row, column);
+        static_cast<Out*>(result)[offset_in<typename P::Result>(batch, row, column)] =
+            cast<Out>(activate<P::activation>(sum));
+      }
+    }
+  }
+}
