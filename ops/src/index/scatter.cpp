@@ -1,0 +1,113 @@
+// index_put and scatter_add: their checks and their gradients.
+
+#include <snug/create.h>
+#include <snug/index.h>
+#include <snug/pointwise.h>
+#include <snug/settings.h>
+#include <snug/views.h>
+
+#include <algorithm>
+
+#include "core/tracer.h"
+#include "index/scatter_op.h"
+#include "pointwise/write.h"
+
+namespace snug {
+namespace {
+
+using indexing::Scatter;
+
+Shape taken_shape(const Tensor& t, const Tensor& indices, int64_t axis) {
+  Shape shape = t.shape();
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return shape;
+}
+
+/// Checks the arguments, and gives `values` as a tensor.
+Tensor checked_values(const Tensor& t, const Tensor& indices, const Operand& values, int64_t axis,
+                      std::string_view op) {
+  pointwise::require_writable(t, op);
+  if (!is_integer(indices.dtype())) {
+    throw TypeError(fmt::format("{}: indices must be integers, not {}", op, indices.dtype()));
+  }
+  if (t.shape(axis) == 0 && indices.size() > 0) {
+    throw IndexError(fmt::format("{}: every index is out of range for an axis of size 0", op));
+  }
+  Tensor given = values.is_scalar() ? full({}, values.scalar(), t.dtype(), t.device()) : values.tensor();
+  common_device(std::array{t, indices, given}, op);
+  const Shape shape = taken_shape(t, indices, axis);
+  if (broadcast_shapes(given.shape(), shape, op) != shape) {
+    throw ShapeError(
+        fmt::format("{}: cannot write {} into {}", op, format_shape(given.shape()), format_shape(shape)));
+  }
+  return given;
+}
+
+void scatter(Scatter kind, const Tensor& t, const Tensor& indices, const Tensor& values, int64_t axis) {
+  if (indices.size() == 0) return;
+  const auto read_first = [&](const Tensor& source) {
+    return may_overlap(source, t) ? clone(source) : source;
+  };
+  Tensor target = moveaxis(t, axis, 0);
+  Tensor source = broadcast_to(read_first(values), taken_shape(t, indices, axis));
+  for (int64_t i = 0; i < indices.ndim(); ++i) source = moveaxis(source, axis + i, i);
+  if (t.ndim() == 1) {
+    target = expand_dims(target, -1);
+    source = expand_dims(source, -1);
+  }
+  run(indexing::scatter_op(kind), {read_first(indices), source, target}, {target});
+}
+
+/// Whether each index is the last to name its slice, with the axes of `take(t, indices, axis)` from `axis`
+/// on.
+Tensor is_last_of_its_slice(const Tensor& t, const Tensor& indices, int64_t axis) {
+  const Tensor positions = reshape(arange(indices.size(), t.device()), indices.shape());
+  const Tensor last = index_put(zeros({t.shape(axis)}, i64, t.device()), indices, positions);
+  Shape shape = indices.shape();
+  shape.resize(shape.size() + t.ndim() - axis - 1, 1);
+  return reshape(take(last, indices) == positions, shape);
+}
+
+Scatter way_to_add(DType dtype) {
+  const bool has_atomics =
+      dtype == i64 || dtype == i32 || ((dtype == f64 || dtype == f32) && !is_deterministic());
+  return has_atomics ? Scatter::add_atomically : Scatter::add_in_order;
+}
+
+}  // namespace
+
+Tensor index_put(const Arg& t, const Tensor& indices, const Operand& values, int64_t axis) {
+  axis = normalize_axis(axis, t.ndim(), "index_put");
+  const Tensor given = checked_values(t, indices, values, axis, "index_put");
+  const auto forward = [&] {
+    scatter(Scatter::put, t, indices, given, axis);
+    return Tensor(t);
+  };
+  return detail::differentiable({t, indices, given}, forward, [axis](const Backward& b) {
+    const Tensor& grad = b.grads[0];
+    const Tensor& written = b.inputs[1];
+    std::vector<Tensor> grads(3);
+    if (b.wanted[0]) grads[0] = index_put(clone(grad), written, 0, axis);
+    if (b.wanted[2])
+      grads[2] = where(is_last_of_its_slice(grad, written, axis), take(grad, written, axis), 0);
+    return grads;
+  });
+}
+
+Tensor scatter_add(const Arg& t, const Tensor& indices, const Operand& values, int64_t axis) {
+  axis = normalize_axis(axis, t.ndim(), "scatter_add");
+  const DType dtype = values.is_scalar() ? values.scalar().default_dtype() : values.tensor().dtype();
+  if (kind_of(dtype) > kind_of(t.dtype())) {
+    throw TypeError(fmt::format("scatter_add: cannot add {} to a tensor of {}", dtype, t.dtype()));
+  }
+  const Tensor given = checked_values(t, indices, values, axis, "scatter_add");
+  const auto forward = [&] {
+    scatter(way_to_add(t.dtype()), t, indices, given, axis);
+    return Tensor(t);
+  };
+  return detail::differentiable({t, indices, given}, forward, [axis](const Backward& b) {
+    return std::vector<Tensor>{b.grads[0], {}, b.wanted[2] ? take(b.grads[0], b.inputs[1], axis) : Tensor()};
+  });
+}
+
+}  // namespace snug

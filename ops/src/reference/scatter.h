@@ -1,0 +1,14 @@
+#pragma once
+
+#include <snug/tensor.h>
+
+#include <string_view>
+
+namespace snug::reference {
+
+/// Writes or adds `values` (indices' axes..., slice...) to the slices of `target` (bound, slice...). A slice
+/// has one axis at least. Throws IndexError, naming `op`, before it writes anything.
+void scatter(const Tensor& target, const Tensor& indices, const Tensor& values, bool adds,
+             std::string_view op);
+
+}  // namespace snug::reference
