@@ -1,0 +1,197 @@
+#include "cudnn/plan.h"
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <mutex>
+
+#include "core/lru_cache.h"
+#include "cuda/api.h"
+#include "jit/disk_cache.h"
+
+namespace snug::cudnn {
+namespace {
+
+using Notes = std::vector<cudnnBackendNumericalNote_t>;
+
+/// A cuDNN handle serves one thread at a time.
+struct Handle {
+  std::mutex mutex;
+  cudnnHandle_t native = nullptr;
+};
+
+/// Each has its own handle, so that a launch never waits for another thread's compilation.
+enum class Purpose : uint8_t { planning, launching };
+
+/// Handles are never destroyed, as that waits for the whole device.
+Handle& handle_for(Device device, Purpose purpose) {
+  static auto* const handles = new std::map<std::pair<int, Purpose>, Handle>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  Handle& handle = (*handles)[{device.index(), purpose}];
+  if (handle.native == nullptr) check(cudnnCreate(&handle.native), "cudnnCreate");
+  return handle;
+}
+
+bool has_any(const Descriptor& config, const Notes& notes) {
+  const Descriptor engine =
+      config.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
+  const Notes own = engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                            CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  return std::ranges::find_first_of(own, notes) != own.end();
+}
+
+Descriptor new_plan(cudnnHandle_t handle) {
+  // Marked as deprecated, but a plan cannot be read back from its text without it.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  return Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR).set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle);
+#pragma GCC diagnostic pop
+}
+
+Descriptor new_operation_graph(cudnnHandle_t handle) {
+  // Likewise, but engines that are not compiled at run time still learn the device from it.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR).set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle);
+#pragma GCC diagnostic pop
+}
+
+std::vector<Descriptor> ranked_configs(const Graph& graph, cudnnBackendHeurMode_t mode,
+                                       cudnnHandle_t handle) {
+  try {
+    return Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+        .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
+             new_operation_graph(handle).set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph.operations()).finalize())
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
+        .finalize()
+        .get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+  } catch (const Unsupported&) {
+    return {};
+  }
+}
+
+std::optional<Descriptor> search(const Graph& graph, const Notes& refused, int64_t workspace,
+                                 cudnnHandle_t handle) {
+  std::exception_ptr failure;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& config : ranked_configs(graph, mode, handle)) {
+      if (has_any(config, refused)) continue;
+      try {
+        const Descriptor plan =
+            new_plan(handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config).finalize();
+        if (plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0) <= workspace) return plan;
+      } catch (const Unsupported&) {
+        continue;  // The ranking includes engines that turn the problem down on a closer look.
+      } catch (const CudaError&) {
+        failure = std::current_exception();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  return {};
+}
+
+/// The disk cache only saves time, so a plan that cannot be written or read back is not an error.
+std::optional<Descriptor> read_plan(const std::string& key, cudnnHandle_t handle) {
+  const std::optional<std::string> text = jit::read_cached(key);
+  if (!text) return {};
+  try {
+    return new_plan(handle)
+        .set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, std::vector<char>(text->begin(), text->end()))
+        .finalize();
+  } catch (const CudaError&) {
+    return {};
+  }
+}
+
+void write_plan(const std::string& key, const Descriptor& plan) {
+  try {
+    jit::write_cached(key, plan.get_text(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION));
+  } catch (const CudaError&) {
+    return;
+  }
+}
+
+std::shared_ptr<std::optional<Descriptor>> find_plan(const Graph& graph, const Notes& refused,
+                                                     int64_t workspace, const Target& target) {
+  std::string key = fmt::format("cuDNN {} on {} with {} multiprocessors in {} bytes, without",
+                                cudnnGetVersion(), target.gpu.name, target.gpu.multiprocessors, workspace);
+  for (const cudnnBackendNumericalNote_t note : refused) key += fmt::format(" {}", static_cast<int>(note));
+  for (const Descriptor& operation : graph.operations()) key += '\n' + operation.contents();
+
+  // Never destroyed: plans hold CUDA objects, and the runtime may be gone first.
+  static auto* const plans = new detail::LruCache<std::optional<Descriptor>>(256);
+  return plans->get(target.device.str() + key, [&] {
+    Handle& handle = handle_for(target.device, Purpose::planning);
+    const std::lock_guard lock(handle.mutex);
+    std::optional<Descriptor> plan = read_plan(key, handle.native);
+    if (!plan) {
+      plan = search(graph, refused, workspace, handle.native);
+      if (plan) write_plan(key, *plan);
+    }
+    return std::make_shared<std::optional<Descriptor>>(std::move(plan));
+  });
+}
+
+class PlanLaunch final : public Launch {
+ public:
+  PlanLaunch(Descriptor plan, const Graph& graph, Device device)
+      : plan_(std::move(plan)),
+        bindings_(graph.bindings()),
+        scratch_bytes_(graph.scratch_bytes()),
+        device_(device),
+        handle_(&handle_for(device, Purpose::launching)) {}
+
+  void enqueue(const Addresses& at) const override {
+    std::vector<Binding> bindings = bindings_;  // cuDNN wants numbers by mutable address.
+    std::vector<int64_t> ids;
+    std::vector<void*> addresses;
+    for (Binding& binding : bindings) {
+      ids.push_back(binding.id);
+      addresses.push_back(address_of(binding, at));
+    }
+    Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    arguments.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, in_workspace(at, scratch_bytes_))
+        .finalize();
+
+    const cuda::DeviceScope scope(device_);
+    const std::lock_guard lock(handle_->mutex);
+    check(cudnnSetStream(handle_->native, at.stream), "cudnnSetStream");
+    check(cudnnBackendExecute(handle_->native, plan_.native(), arguments.native()), "cudnnBackendExecute");
+  }
+
+ private:
+  static void* in_workspace(const Addresses& at, int64_t offset) {
+    return static_cast<std::byte*>(at.workspace) + offset;
+  }
+
+  static void* address_of(Binding& binding, const Addresses& at) {
+    switch (binding.place) {
+      case Binding::Place::input: return at.inputs[binding.position];
+      case Binding::Place::output: return at.outputs[binding.position];
+      case Binding::Place::scratch: return in_workspace(at, binding.position);
+      case Binding::Place::number: break;
+    }
+    return &binding.number;
+  }
+
+  Descriptor plan_;
+  std::vector<Binding> bindings_;
+  int64_t scratch_bytes_;
+  Device device_;
+  Handle* handle_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> prepare(const Graph& graph, const Notes& refused, const Target& target) {
+  const cuda::DeviceScope scope(target.device);
+  const std::optional<Descriptor> plan =
+      *find_plan(graph, refused, target.workspace - graph.scratch_bytes(), target);
+  return plan ? std::make_unique<PlanLaunch>(*plan, graph, target.device) : nullptr;
+}
+
+}  // namespace snug::cudnn
