@@ -1,0 +1,108 @@
+#include <snug/attention.h>
+#include <snug/settings.h>
+#include <snug/views.h>
+
+#include <cmath>
+
+#include "attention/attention_op.h"
+#include "core/tracer.h"
+
+namespace snug {
+namespace {
+
+using attend::AttentionOp;
+using attend::Settings;
+
+void check_operands(const Tensor& q, const Tensor& k, const Tensor& v) {
+  const auto describe = [&](std::string_view fault) {
+    return fmt::format("attention: q is {}, k is {} and v is {}, but {}", q.spec(), k.spec(), v.spec(),
+                       fault);
+  };
+  const auto require = [&](bool holds, std::string_view fault) {
+    if (!holds) throw ShapeError(describe(fault));
+  };
+  if (!is_floating(q.dtype()) || k.dtype() != q.dtype() || v.dtype() != q.dtype()) {
+    throw TypeError(describe("they must be of one floating dtype"));
+  }
+  require(q.ndim() == 4 && k.ndim() == 4 && v.ndim() == 4, "each must be (batch, heads, length, head size)");
+  require(k.shape(0) == q.shape(0) && v.shape(0) == q.shape(0), "their batches differ");
+  require(k.shape(1) == v.shape(1) && k.shape(2) == v.shape(2), "k and v differ in heads or in length");
+  require(k.shape(1) > 0 && q.shape(1) > 0 && q.shape(1) % k.shape(1) == 0,
+          "the heads of q must be a positive multiple of those of k");
+  require(q.shape(3) == k.shape(3), "the head sizes of q and k differ");
+  require(std::min(k.shape(3), v.shape(3)) > 0 && std::max(k.shape(3), v.shape(3)) <= 1 << 20,
+          "a head size must be between 1 and 2^20");
+}
+
+Tensor mask_for_scores(const Tensor& mask, const Tensor& q, const Tensor& k) {
+  if (mask.dtype() != boolean && !is_floating(mask.dtype())) {
+    throw TypeError(fmt::format("attention: the mask must be boolean or floating, not {}", mask.dtype()));
+  }
+  const Shape scores = {q.shape(0), q.shape(1), q.shape(2), k.shape(2)};
+  if (broadcast_shapes(mask.shape(), scores, "attention's mask") != scores) {
+    throw ShapeError(fmt::format("attention: a mask of {} does not broadcast to the scores, {}",
+                                 format_shape(mask.shape()), format_shape(scores)));
+  }
+  return broadcast_to(mask, scores);
+}
+
+/// (batch, heads, length, size), with contiguous rows, and heads side by side if those of `model` are.
+Tensor empty_heads(const Tensor& model, int64_t size, Device device) {
+  const Shape& shape = model.shape();
+  if (std::abs(model.strides()[1]) < std::abs(model.strides()[2])) {
+    return transpose(empty({shape[0], shape[2], shape[1], size}, model.dtype(), device), 1, 2);
+  }
+  return empty({shape[0], shape[1], shape[2], size}, model.dtype(), device);
+}
+
+/// The inputs are q, k, v and perhaps the mask. The outputs are the result and log_total.
+std::vector<Tensor> gradients(const Backward& b, const Settings& settings) {
+  const Tensor& out = b.outputs[0];
+  const auto empty_as = [&](const Tensor& t) { return empty_heads(t, t.shape(3), out.device()); };
+  // A gradient is often a broadcast, which would rule out the fast kernels for all the other operands too.
+  Tensor d_out = b.grads[0];
+  if (d_out.dtype() != out.dtype() || d_out.layout().overlaps_itself() ||
+      (attend::has_aligned_rows(out) && !attend::has_aligned_rows(d_out))) {
+    d_out = empty_as(out).assign(d_out);
+  }
+
+  std::vector inputs = {b.inputs[0], b.inputs[1], b.inputs[2], out, b.outputs[1], d_out};
+  std::vector grads = {empty_as(inputs[0]), empty_as(inputs[1]), empty_as(inputs[2])};
+  if (b.inputs.size() > 3) {
+    inputs.push_back(mask_for_scores(b.inputs[3], inputs[0], inputs[1]));
+    if (b.wanted[3]) grads.push_back(empty(inputs.back().shape(), compute_dtype(out.dtype()), out.device()));
+  }
+  Settings backward = settings;
+  backward.pass = attend::Pass::backward;
+  run(std::make_shared<AttentionOp>(backward), inputs, grads);
+  grads.resize(b.inputs.size());
+  return grads;
+}
+
+}  // namespace
+
+Tensor attention(const Arg& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  check_operands(q, k, v);
+  const Settings settings{.causal = options.causal,
+                          .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape(3)))),
+                          .deterministic = is_deterministic()};
+  if (!std::isfinite(settings.scale)) {
+    throw Error(fmt::format("attention: the scale is {}, and must be finite", settings.scale));
+  }
+  std::vector<Tensor> inputs = {q, k, v};
+  if (options.mask.defined()) inputs.push_back(options.mask);
+  const Device device = common_device(inputs, "attention");
+
+  const auto forward = [&] {
+    std::vector<Tensor> operands = {q, k, v};
+    if (options.mask.defined()) operands.push_back(mask_for_scores(options.mask, q, k));
+    std::vector outputs = {empty_heads(q, v.shape(3), device),
+                           empty({q.shape(0), q.shape(1), q.shape(2), 1}, compute_dtype(q.dtype()), device)};
+    run(std::make_shared<AttentionOp>(settings), operands, outputs);
+    return outputs;
+  };
+  const auto rule = [settings](const Backward& b) { return gradients(b, settings); };
+  return detail::Tracer::current().call(inputs, forward, rule)[0];
+}
+
+}  // namespace snug

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "attention/problem.h"
+
+namespace snug::attend {
+
+/// Either pass of attention, on the operands that Problem lists.
+class AttentionOp final : public Op {
+ public:
+  explicit AttentionOp(const Settings& settings) : settings_(settings) {}
+
+  std::string name() const override;
+  void reference(const Operands& host) const override;
+  int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override;
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
+  std::string cache_key() const override;
+  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
+  double relative_error(const Operands& operands) const override;
+  double reference_cost(const Operands& operands) const override;
+  /// Takes over a copy of a result, such as the one that joins d_q, d_k and d_v in one buffer.
+  std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
+
+ private:
+  Settings settings_;
+};
+
+}  // namespace snug::attend

@@ -1,0 +1,35 @@
+#include "attention/problem.h"
+
+namespace snug::attend {
+namespace {
+
+void name_in_order(const std::vector<Tensor>& operands, const std::vector<Tensor*>& names) {
+  for (size_t i = 0; i < operands.size(); ++i) *names.at(i) = operands[i];
+}
+
+}  // namespace
+
+Problem::Problem(const Settings& settings, const Operands& operands) : Settings(settings) {
+  if (pass == Pass::forward) {
+    name_in_order(operands.inputs, {&q, &k, &v, &mask});
+    name_in_order(operands.outputs, {&out, &log_total});
+  } else {
+    name_in_order(operands.inputs, {&q, &k, &v, &out, &log_total, &d_out, &mask});
+    name_in_order(operands.outputs, {&d_q, &d_k, &d_v, &d_mask});
+  }
+}
+
+std::vector<Tensor> Problem::matrices() const {
+  if (pass == Pass::forward) return {q, k, v, out};
+  return {q, k, v, out, d_out, d_q, d_k, d_v};
+}
+
+bool has_aligned_rows(const Tensor& t) {
+  const int64_t lanes = 16 / itemsize(t.dtype());
+  for (int64_t axis = 0; axis + 1 < t.ndim(); ++axis) {
+    if (t.shape(axis) > 1 && t.strides()[axis] % lanes != 0) return false;
+  }
+  return t.alignment() >= 16 && t.strides().back() == 1 && t.shape(-1) % lanes == 0;
+}
+
+}  // namespace snug::attend

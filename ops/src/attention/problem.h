@@ -1,0 +1,47 @@
+#pragma once
+
+#include <snug/op.h>
+
+namespace snug::attend {
+
+enum class Pass : uint8_t { forward, backward };
+
+/// What an attention op is, apart from its operands.
+struct Settings {
+  Pass pass = Pass::forward;
+  bool causal = false;
+  double scale = 1;
+  bool deterministic = false;
+};
+
+/// The operands of either pass, by their place. Each has four axes.
+///
+///             inputs                                   outputs
+///   forward   q, k, v, [mask]                          out, log_total
+///   backward  q, k, v, out, log_total, d_out, [mask]   d_q, d_k, d_v, [d_mask]
+///
+/// `log_total` is the logarithm of a query's softmax denominator, or 0 if it sees no key. It and `d_mask` are
+/// of the compute dtype. The mask has the scores' shape.
+struct Problem : Settings {
+  Problem(const Settings& settings, const Operands& operands);
+
+  int64_t batch() const { return q.shape(0); }
+  int64_t heads() const { return q.shape(1); }
+  int64_t key_heads() const { return k.shape(1); }
+  int64_t queries() const { return q.shape(2); }
+  int64_t keys() const { return k.shape(2); }
+  int64_t key_size() const { return k.shape(3); }
+  int64_t value_size() const { return v.shape(3); }
+  DType dtype() const { return q.dtype(); }
+
+  /// The operands whose rows are heads, all of which are of `dtype()`.
+  std::vector<Tensor> matrices() const;
+
+  Tensor q, k, v, mask, out, log_total;
+  Tensor d_out, d_q, d_k, d_v, d_mask;
+};
+
+/// Whether each row is contiguous, and starts and ends at a multiple of 16 bytes.
+bool has_aligned_rows(const Tensor& t);
+
+}  // namespace snug::attend

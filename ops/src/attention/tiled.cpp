@@ -1,0 +1,119 @@
+#include "attention/tiled.h"
+
+#include <algorithm>
+
+#include "attention/arguments.cuh"
+#include "jit/module.h"
+
+namespace snug::attend {
+namespace {
+
+/// The sizes that tiles.cuh describes. They fit the 64 KiB of shared memory that every supported GPU has.
+struct Tiling {
+  static constexpr int64_t owned = 64;
+  static constexpr int threads = 128;
+  static constexpr int64_t longest_row = 256;  ///< In bytes. A result's share must fit in registers too.
+
+  explicit Tiling(const Problem& problem) {
+    const int64_t item = itemsize(problem.dtype());
+    const int64_t head_size = std::max(problem.key_size(), problem.value_size());
+    slices = ceil_div(head_size * item, longest_row);
+    width = round_up(ceil_div(head_size, slices), 16);
+    // The backward pass holds twice as much, in shared memory and in registers.
+    const bool is_forward = problem.pass == Pass::forward;
+    step = item < 8 && (is_forward || width * item <= longest_row / 2) ? 64 : 32;
+    shared_bytes = ((is_forward ? 1 : 2) * owned + 2 * step) * (width * item + 16);
+  }
+
+  jit::Grid grid(int64_t matrices, int64_t rows) const {
+    return {checked_mul(checked_mul(matrices, ceil_div(rows, owned)), slices), threads, shared_bytes};
+  }
+
+  int64_t slices, width, step, shared_bytes;
+};
+
+std::string source_for(const Problem& problem, const Tiling& tiling) {
+  const bool is_aligned = std::ranges::all_of(problem.matrices(), has_aligned_rows);
+  return fmt::format(
+      "using T = {};\n"
+      "using Mask = {};\n"
+      "constexpr bool causal = {}, wants_d_mask = {};\n"
+      "constexpr int key_size = {}, value_size = {}, owned = {}, step = {}, width = {}, lanes = {};\n"
+      "#include \"attention/{}.cu\"\n",
+      problem.dtype(), problem.mask.defined() ? dtype_name(problem.mask.dtype()) : "void", problem.causal,
+      problem.d_mask.defined(), problem.key_size(), problem.value_size(), Tiling::owned, tiling.step,
+      tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1,
+      problem.pass == Pass::forward ? "forward" : "backward");
+}
+
+View view_of(const Strides& strides) { return {nullptr, strides[0], strides[1], strides[2], strides[3]}; }
+View view_of(const Tensor& t) { return t.defined() ? view_of(t.strides()) : View{}; }
+
+class TiledLaunch final : public Launch {
+ public:
+  TiledLaunch(const Problem& p, const Target& target)
+      : pass_(p.pass),
+        arguments_{.q = view_of(p.q),
+                   .k = view_of(p.k),
+                   .v = view_of(p.v),
+                   .mask = view_of(p.mask),
+                   .out = view_of(p.out),
+                   .log_total = view_of(p.log_total),
+                   .d_q = view_of(p.d_q),
+                   .d_k = view_of(p.d_k),
+                   .d_v = view_of(p.d_v),
+                   .d_mask = view_of(p.d_mask),
+                   .d_out = view_of(p.d_out),
+                   .baseline = view_of(Layout::contiguous(p.log_total.shape()).strides),
+                   .heads = p.heads(),
+                   .key_heads = p.key_heads(),
+                   .queries = p.queries(),
+                   .keys = p.keys(),
+                   .scale = p.scale} {
+    const Tiling tiling(p);
+    const auto module = jit::load(source_for(p, tiling), target);
+    const jit::Grid over_queries = tiling.grid(p.batch() * p.heads(), p.queries());
+    if (pass_ == Pass::forward) {
+      kernels_ = {{module->kernel("attention"), over_queries}};
+    } else {
+      kernels_ = {{module->kernel("attention_d_queries"), over_queries},
+                  {module->kernel("attention_d_keys"), tiling.grid(p.batch() * p.key_heads(), p.keys())}};
+    }
+  }
+
+  void enqueue(const Addresses& at) const override {
+    Arguments a = arguments_;
+    if (pass_ == Pass::forward) {
+      bind(at.inputs, {&a.q, &a.k, &a.v, &a.mask});
+      bind(at.outputs, {&a.out, &a.log_total});
+    } else {
+      bind(at.inputs, {&a.q, &a.k, &a.v, &a.out, &a.log_total, &a.d_out, &a.mask});
+      bind(at.outputs, {&a.d_q, &a.d_k, &a.d_v, &a.d_mask});
+      a.baseline.data = at.workspace;
+    }
+    for (const auto& [kernel, grid] : kernels_) {
+      if (grid.blocks > 0) kernel->launch(grid, at.stream, a);
+    }
+  }
+
+ private:
+  static void bind(const std::vector<void*>& addresses, const std::vector<View*>& views) {
+    for (size_t i = 0; i < addresses.size(); ++i) views.at(i)->data = addresses[i];
+  }
+
+  Pass pass_;
+  Arguments arguments_;
+  std::vector<std::pair<std::shared_ptr<const jit::Kernel>, jit::Grid>> kernels_;
+};
+
+}  // namespace
+
+int64_t tiled_workspace(const Problem& problem) {
+  return problem.pass == Pass::forward ? 0 : problem.log_total.nbytes();
+}
+
+std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target) {
+  return std::make_unique<TiledLaunch>(problem, target);
+}
+
+}  // namespace snug::attend

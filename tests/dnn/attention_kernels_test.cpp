@@ -1,0 +1,214 @@
+// Both passes of the attention op against the reference, on every path that a GPU can take.
+
+#include <snug/views.h>
+
+#include <cmath>
+
+#include "attention/attention_op.h"
+#include "attention/fused.h"
+#include "support/emulator.h"
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+using attend::AttentionOp;
+using attend::Pass;
+using attend::Settings;
+
+enum class Arrangement : uint8_t { packed, heads_side_by_side, columns_apart };
+
+struct Case {
+  DType dtype = f32;
+  int64_t batch = 1, heads = 1, key_heads = 1, queries = 70, keys = 70, key_size = 16, value_size = key_size;
+  bool causal = false;
+  bool deterministic = false;
+  std::optional<DType> mask;
+  Arrangement arrangement = Arrangement::packed;
+
+  Settings settings(Pass pass) const {
+    return {pass, causal, 1 / std::sqrt(static_cast<double>(key_size)), deterministic};
+  }
+
+  Tensor operand(int64_t head_count, int64_t rows, int64_t size) const {
+    constexpr Range range{-2, 2};  // Wide enough that a softmax is far from a plain mean.
+    switch (arrangement) {
+      case Arrangement::packed: return sample({batch, head_count, rows, size}, dtype, range);
+      case Arrangement::heads_side_by_side:
+        return transpose(chunk(sample({batch, rows, 3 * head_count, size}, dtype, range), 3, 2)[1], 1, 2);
+      case Arrangement::columns_apart: break;
+    }
+    return flip(transpose(sample({batch, head_count, size, rows}, dtype, range)), 2);
+  }
+
+  /// q, k, v, d_out and perhaps the mask.
+  std::vector<Tensor> inputs() const {
+    std::vector all = {operand(heads, queries, key_size), operand(key_heads, keys, key_size),
+                       operand(key_heads, keys, value_size), operand(heads, queries, value_size)};
+    if (mask)
+      all.push_back(broadcast_to(sample({batch, 1, queries, keys}, *mask), {batch, heads, queries, keys}));
+    return all;
+  }
+
+  /// The operands of the forward and of the backward pass.
+  std::array<Operands, 2> operands(const std::vector<Tensor>& in) const {
+    const auto make = [&](const Shape& shape, DType type) { return empty(shape, type, in[0].device()); };
+    const Tensor out = make(in[3].shape(), dtype);
+    const Tensor log_total = make({batch, heads, queries, 1}, compute_dtype(dtype));
+    std::array passes = {Operands{{in[0], in[1], in[2]}, {out, log_total}},
+                         Operands{{in[0], in[1], in[2], out, log_total, in[3]}, {}}};
+    for (int i = 0; i < 3; ++i) passes[1].outputs.push_back(make(in[i].shape(), dtype));
+    if (!mask) return passes;
+    for (Operands& pass : passes) pass.inputs.push_back(in[4]);
+    if (mask != boolean) passes[1].outputs.push_back(make(in[4].shape(), compute_dtype(dtype)));
+    return passes;
+  }
+
+  /// Runs the passes up to `last`, and returns its outputs.
+  std::vector<Tensor> run_until(Pass last, const std::vector<Tensor>& in) const {
+    const auto [forward, backward] = operands(in);
+    run(std::make_shared<AttentionOp>(settings(Pass::forward)), forward.inputs, forward.outputs);
+    if (last == Pass::forward) return forward.outputs;
+    run(std::make_shared<AttentionOp>(settings(Pass::backward)), backward.inputs, backward.outputs);
+    return backward.outputs;
+  }
+};
+
+class AttentionKernels : public ModeTest {
+ protected:
+  static testing::AssertionResult both_passes_match(const Case& c) {
+    const std::vector<Tensor> inputs = c.inputs();
+    for (const Pass pass : {Pass::forward, Pass::backward}) {
+      const AttentionOp op(c.settings(pass));
+      const double error = op.relative_error(c.operands(inputs)[static_cast<int>(pass)]);
+      testing::AssertionResult result =
+          list_matches_reference([&](const std::vector<Tensor>& in) { return c.run_until(pass, in); }, inputs,
+                                 {.roundings = error / epsilon(compute_dtype(c.dtype))});
+      if (!result) return result << " in " << op.name();
+    }
+    return testing::AssertionSuccess();
+  }
+};
+SNUG_RUN_IN(AttentionKernels, kernel_modes);
+
+TEST_P(AttentionKernels, TakeEveryDtype) {
+  for (const DType dtype : {f64, f32, f16, bf16}) {
+    EXPECT_TRUE(both_passes_match({.dtype = dtype, .causal = true, .deterministic = true, .mask = boolean}))
+        << dtype_name(dtype);
+  }
+}
+
+TEST_P(AttentionKernels, ShareKeysAmongHeadsThatLieSideBySide) {
+  EXPECT_TRUE(both_passes_match({.batch = 2,
+                                 .heads = 4,
+                                 .key_heads = 2,
+                                 .queries = 130,
+                                 .keys = 130,
+                                 .causal = true,
+                                 .arrangement = Arrangement::heads_side_by_side}));
+}
+
+TEST_P(AttentionKernels, AlignTheLastQueryWithTheLastKey) {
+  for (const auto& [queries, keys] : {std::pair{1, 200}, {37, 150}, {150, 37}, {1, 1}, {3, 0}, {0, 3}}) {
+    EXPECT_TRUE(both_passes_match({.queries = queries, .keys = keys, .causal = true}))
+        << queries << " and " << keys;
+  }
+}
+
+TEST_P(AttentionKernels, TakeAnyStridesAndOddHeadSizes) {
+  EXPECT_TRUE(both_passes_match({.dtype = f16,
+                                 .heads = 2,
+                                 .queries = 33,
+                                 .key_size = 5,
+                                 .value_size = 19,
+                                 .arrangement = Arrangement::columns_apart}));
+}
+
+TEST_P(AttentionKernels, CutWideHeadsIntoSlices) {
+  EXPECT_TRUE(both_passes_match({.queries = 40, .key_size = 136, .value_size = 72}));
+  EXPECT_TRUE(
+      both_passes_match({.dtype = bf16, .queries = 9, .keys = 20, .key_size = 24, .value_size = 264}));
+}
+
+TEST_P(AttentionKernels, AddAMaskAndFindItsGradient) {
+  EXPECT_TRUE(both_passes_match({.batch = 2, .heads = 2, .keys = 100, .causal = true, .mask = f16}));
+}
+
+TEST(AttentionKernelsOnOldCards, MultiplyBf16WithoutTensorCores) {
+  const Case c{.dtype = bf16, .key_size = 128, .causal = true};
+  const std::vector<Tensor> inputs = c.inputs();
+  const std::vector<Tensor> expected = c.run_until(Pass::backward, inputs);
+  const double error = AttentionOp(c.settings(Pass::backward)).relative_error(c.operands(inputs)[1]);
+  const EmulatedGpu gpu(75);
+  const std::vector<Tensor> got = c.run_until(Pass::backward, inputs);
+  for (size_t i = 0; i < got.size(); ++i)
+    EXPECT_TRUE(close(got[i], expected[i], {.roundings = error / epsilon(f32)}));
+}
+
+TEST(AttentionKernelsOnOldCards, Compile) {
+  SNUG_NEEDS_NVRTC();
+  for (const DType dtype : {f16, bf16}) {
+    const Case c{.dtype = dtype, .causal = true, .mask = dtype};
+    EXPECT_EQ(compile_kernels([&] { c.run_until(Pass::backward, c.inputs()); }, {75, dtype == f16 ? 80 : 90}),
+              4);
+  }
+}
+
+/// Sizes that are too slow to emulate.
+struct AttentionOnGpu : AttentionKernels {};
+SNUG_RUN_IN(AttentionOnGpu, gpu_modes);
+
+const std::array fused_cases = {
+    Case{.dtype = bf16,
+         .batch = 2,
+         .heads = 3,
+         .key_heads = 3,
+         .queries = 256,
+         .keys = 256,
+         .key_size = 64,
+         .causal = true,
+         .arrangement = Arrangement::heads_side_by_side},
+    Case{.dtype = bf16,
+         .heads = 4,
+         .key_heads = 2,
+         .queries = 384,
+         .keys = 384,
+         .key_size = 128,
+         .causal = true},
+    Case{.dtype = f16, .batch = 2, .queries = 70, .keys = 256, .key_size = 40, .value_size = 24}};
+
+TEST_P(AttentionOnGpu, CudnnMatchesTheReference) {
+  if (!SNUG_WITH_CUDNN || gpu_info(device()).sm < 80) GTEST_SKIP() << "it needs cuDNN and sm_80";
+  for (const Case& c : fused_cases) {
+    const std::array passes = c.operands(mirror(c.inputs(), device()));
+    for (const Pass pass : {Pass::forward, Pass::backward}) {
+      const attend::Problem problem(c.settings(pass), passes[static_cast<int>(pass)]);
+      ASSERT_TRUE(suits_cudnn(problem));
+      EXPECT_NE(prepare_cudnn(problem, {device(), gpu_info(device()), cudnn_workspace(problem)}), nullptr);
+    }
+    EXPECT_TRUE(both_passes_match(c)) << "head size " << c.key_size;
+  }
+}
+
+TEST_P(AttentionOnGpu, TakesRaggedLengthsAndALoneQuery) {
+  EXPECT_TRUE(both_passes_match(
+      {.dtype = bf16, .heads = 2, .queries = 200, .keys = 200, .key_size = 64, .causal = true}));
+  EXPECT_TRUE(both_passes_match(
+      {.dtype = bf16, .heads = 8, .key_heads = 2, .queries = 1, .keys = 999, .key_size = 64}));
+}
+
+TEST_P(AttentionOnGpu, DeterministicGradientsRepeatBitForBit) {
+  Case c = fused_cases[1];
+  c.deterministic = true;
+  EXPECT_TRUE(both_passes_match(c));
+  const std::vector<Tensor> inputs = mirror(c.inputs(), device());
+  const auto step = [&](const std::vector<Tensor>& in) { return c.run_until(Pass::backward, in); };
+  const std::vector<Tensor> first = call_list(step, inputs);
+  for (int repeat = 0; repeat < 5; ++repeat) {
+    const std::vector<Tensor> again = call_list(step, inputs);
+    for (size_t i = 0; i < first.size(); ++i) EXPECT_TRUE(equal(again[i], first[i]));
+  }
+}
+
+}  // namespace
+}  // namespace snug::test
