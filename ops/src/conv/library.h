@@ -1,0 +1,21 @@
+#pragma once
+
+#include "conv/problem.h"
+
+// Convolution by cuDNN.
+
+namespace snug::conv {
+
+/// Whether it is worth asking. Like a plan, this depends on neither the card nor the build.
+bool suits_cudnn(const Problem& problem);
+/// What its faster engines may want, up to `limit`.
+int64_t cudnn_workspace(const Problem& problem, int64_t limit);
+/// Null if this build, or this card and workspace, leave it no engine that is exact enough.
+std::unique_ptr<Launch> prepare_cudnn(const Problem& problem, const Target& target);
+
+/// Whether all three operands have the same one of its two layouts, and if so whether channels are last.
+std::optional<bool> shared_packing(const Problem& problem);
+/// How many images it can take in one call, with its 32-bit offsets.
+int64_t images_per_call(const Problem& problem);
+
+}  // namespace snug::conv

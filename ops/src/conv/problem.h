@@ -1,0 +1,53 @@
+#pragma once
+
+#include <snug/op.h>
+
+#include <array>
+
+namespace snug::conv {
+
+/// A convolution ties three tensors together: x (batch, channels, height, width), w (outputs, channels in a
+/// group, height, width) and y (batch, outputs, height, width). A pass finds one from the other two, which
+/// are its inputs in that order. In the passes for x and w, y stands for its gradient, and so does the
+/// result.
+enum class Pass : uint8_t { x, w, y };
+
+/// How the kernel moves along one axis.
+struct Window {
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding_before = 0;
+  int64_t padding_after = 0;
+};
+
+/// What a convolution op is, apart from its operands.
+struct Settings {
+  Pass pass = Pass::y;
+  /// Down, and across.
+  std::array<Window, 2> windows;
+  bool tf32 = false;
+  bool deterministic = false;
+};
+
+struct Problem : Settings {
+  Problem(const Settings& settings, const Operands& operands);
+
+  DType dtype() const { return x.dtype(); }
+  int64_t groups() const { return x.shape(1) / w.shape(1); }
+  int64_t taps() const { return w.shape(2) * w.shape(3); }
+  const Tensor& result() const { return pass == Pass::x ? x : pass == Pass::w ? w : y; }
+  /// The products that are summed for an element of the result, at most.
+  int64_t terms() const;
+
+  Tensor x, w, y;
+};
+
+/// Whether channels are closer in memory than positions are.
+bool has_channels_last(const Tensor& t);
+/// With no gaps.
+Layout packed_layout(const Shape& shape, bool channels_last);
+
+/// Whether an output sees one channel, with few taps: too little work for a matrix product.
+bool is_depthwise(const Shape& weight, int64_t channels);
+
+}  // namespace snug::conv

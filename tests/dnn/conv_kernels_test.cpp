@@ -1,0 +1,153 @@
+// The three passes of the convolution op against the reference, on every path that a GPU can take.
+
+#include <snug/views.h>
+
+#include "conv/conv_op.h"
+#include "conv/library.h"
+#include "support/emulator.h"
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+using conv::ConvOp;
+using conv::Pass;
+using conv::Window;
+
+constexpr std::array passes = {Pass::x, Pass::w, Pass::y};
+
+struct Case {
+  Shape x, w;
+  Window down, across;
+  DType dtype = f32;
+  bool channels_last = false;
+  /// Reverses the batch, which cuDNN cannot follow.
+  bool backwards = true;
+  bool tf32 = false;
+
+  conv::Settings settings(Pass pass) const { return {pass, {down, across}, tf32}; }
+
+  /// Samples for the inputs, and new storage for the output.
+  Operands operands(Pass pass) const {
+    const auto size = [&](int axis, const Window& window) {
+      return (x[axis] + window.padding_before + window.padding_after - (w[axis] - 1) * window.dilation - 1) /
+                 window.stride +
+             1;
+    };
+    Operands result;
+    for (const Shape& shape : {x, w, Shape{x[0], w[0], size(2, down), size(3, across)}}) {
+      const Tensor t = sample(shape, dtype).with_layout(conv::packed_layout(shape, channels_last));
+      const bool is_output = result.outputs.empty() && std::ssize(result.inputs) == static_cast<int>(pass);
+      (is_output ? result.outputs : result.inputs).push_back(backwards ? flip(t, 0) : t);
+    }
+    return result;
+  }
+};
+
+class ConvKernels : public ModeTest {
+ protected:
+  static testing::AssertionResult all_passes_match(const Case& c) {
+    for (const Pass pass : passes) {
+      const auto op = std::make_shared<ConvOp>(c.settings(pass));
+      const Operands operands = c.operands(pass);
+      const auto step = [&, layout = operands.outputs[0].layout()](const std::vector<Tensor>& in) {
+        std::vector result = {empty(layout.shape, c.dtype, in[0].device()).with_layout(layout)};
+        run(op, in, result);
+        return result;
+      };
+      testing::AssertionResult result = list_matches_reference(
+          step, operands.inputs,
+          {.roundings = op->relative_error(operands) / epsilon(compute_dtype(c.dtype))});
+      if (!result) return result << " in " << op->name() << " of " << dtype_name(c.dtype);
+    }
+    return testing::AssertionSuccess();
+  }
+};
+SNUG_RUN_IN(ConvKernels, kernel_modes);
+
+TEST_P(ConvKernels, ProductsTakeGroupsStridesDilationAndPadding) {
+  EXPECT_TRUE(all_passes_match({{3, 10, 17, 23}, {14, 5, 3, 2}, {2, 1, 1, 1}, {3, 2, 4, 0}}));
+}
+
+TEST_P(ConvKernels, ProductsSpanSeveralTilesWithChannelsLast) {
+  EXPECT_TRUE(all_passes_match({{2, 70, 5, 9}, {66, 70, 1, 2}, {}, {1, 1, 1, 0}, bf16, true}));
+}
+
+TEST_P(ConvKernels, ProductsShareLongSumsAmongBlocks) {
+  EXPECT_TRUE(all_passes_match({{2, 1, 1, 700}, {3, 1, 1, 40}, {}, {}, f64}));
+}
+
+TEST_P(ConvKernels, DepthwiseIsCausalInBothLayouts) {
+  EXPECT_TRUE(all_passes_match({{3, 2, 1, 11008}, {2, 1, 1, 3}, {}, {1, 1, 2, 0}, bf16}));
+  EXPECT_TRUE(all_passes_match({{2, 37, 1, 601}, {37, 1, 1, 4}, {}, {1, 1, 3, 0}, f32, true}));
+}
+
+TEST_P(ConvKernels, DepthwiseTakesStridesDilationAndSeveralOutputsForAChannel) {
+  EXPECT_TRUE(all_passes_match({{2, 3, 9, 45}, {6, 1, 3, 2}, {1, 2, 2, 2}, {2, 3, 1, 1}, f16}));
+}
+
+TEST(ConvKernelsOnAnyCard, NeedNoWorkspace) {
+  const Case c{{2, 1, 1, 700}, {3, 1, 1, 40}, {}, {}, f64};
+  const auto op = std::make_shared<ConvOp>(c.settings(Pass::w));
+  const Operands operands = c.operands(Pass::w);
+  EXPECT_GT(op->workspace(operands, {}), 0);
+  EXPECT_EQ(op->workspace(operands, {.conv = 0}), 0);
+  const Tensor expected = empty(c.w, c.dtype);
+  run(op, operands.inputs, {expected});
+  const EmulatedGpu gpu(emulated_target(75), {.conv = 0});
+  run(op, operands.inputs, operands.outputs);
+  EXPECT_TRUE(
+      close(operands.outputs[0], expected, {.roundings = op->relative_error(operands) / epsilon(f64)}));
+}
+
+TEST(ConvKernelsOnAnyCard, Compile) {
+  SNUG_NEEDS_NVRTC();
+  const auto work = [] {
+    for (const Case& c :
+         {Case{{2, 4, 6, 6}, {4, 4, 3, 3}, {}, {}, f16}, Case{{2, 4, 1, 64}, {4, 1, 1, 3}, {}, {}, bf16}}) {
+      for (const Pass pass : passes) {
+        const Operands operands = c.operands(pass);
+        run(std::make_shared<ConvOp>(c.settings(pass)), operands.inputs, operands.outputs);
+      }
+    }
+  };
+  EXPECT_EQ(compile_kernels(work, {75, 90}), 12);
+}
+
+struct ConvOnGpu : ConvKernels {};
+SNUG_RUN_IN(ConvOnGpu, gpu_modes);
+
+// In f32 the tolerance is far too small for TF32.
+TEST_P(ConvOnGpu, CudnnMatchesTheReference) {
+  if (!SNUG_WITH_CUDNN) GTEST_SKIP() << "it needs cuDNN";
+  const Window same{1, 1, 1, 1};
+  for (const Case& c : {Case{{4, 32, 14, 14}, {64, 32, 3, 3}, same, same, f32, false, false},
+                        Case{{4, 32, 14, 14}, {64, 32, 3, 3}, same, same, f32, true, false, true},
+                        Case{{4, 32, 14, 14}, {64, 32, 3, 3}, same, same, f16, true, false},
+                        Case{{2, 6, 11, 13}, {4, 3, 3, 2}, {2, 1, 1, 1}, {1, 2, 2, 2}, f64, false, false},
+                        Case{{2, 16, 1, 300}, {24, 16, 1, 5}, {}, {2, 1, 2, 2}, f16, false, false}}) {
+    for (const Pass pass : passes) {
+      const conv::Problem problem(c.settings(pass), c.operands(pass));
+      ASSERT_TRUE(suits_cudnn(problem));
+      const Target target{device(), gpu_info(device()), cudnn_workspace(problem, WorkspaceLimits{}.conv)};
+      EXPECT_NE(prepare_cudnn(problem, target), nullptr)
+          << dtype_name(c.dtype) << ", pass " << static_cast<int>(pass);
+    }
+    EXPECT_TRUE(all_passes_match(c));
+  }
+}
+
+TEST_P(ConvOnGpu, TakesPaddingOnOneSide) {
+  for (const bool channels_last : {false, true}) {
+    EXPECT_TRUE(all_passes_match({{2, 16, 1, 300},
+                                  {24, 16, 1, 5},
+                                  {},
+                                  {1, 2, 8, 0},
+                                  channels_last ? bf16 : f32,
+                                  channels_last,
+                                  false}));
+  }
+}
+
+}  // namespace
+}  // namespace snug::test
