@@ -1,6 +1,5 @@
 #pragma once
 
-#include <snug/bytes.h>
 #include <snug/tensor.h>
 
 #include <optional>
@@ -23,8 +22,12 @@ struct LinearCrossEntropyOptions {
   /// How many rows of the weight are real classes, if the rest only pad it to a size that multiplies faster.
   /// Padding takes no part in the softmax, and its gradient is zero.
   std::optional<int64_t> classes;
-  /// About the most memory that logits take at a time.
-  int64_t tile_bytes = 512_MiB;
+  /// The most rows of `x` whose logits exist at a time. Each tile costs a pass over the weight's gradient,
+  /// which at this many rows is small beside the products.
+  int64_t tile_rows = 4096;
+  /// Whether the tiles' shares of the weight's gradient are summed in f32 even for a 16-bit weight. False
+  /// saves twice the weight's memory, and rounds the sum once for each tile.
+  bool wide_weight_gradient = true;
 };
 
 /// `cross_entropy(matmul(x, transpose(weight)), labels)`, a tile at a time, so that the logits never exist

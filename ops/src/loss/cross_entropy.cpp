@@ -1,0 +1,77 @@
+#include <snug/create.h>
+#include <snug/loss.h>
+#include <snug/views.h>
+
+#include "core/tracer.h"
+#include "loss/softmax_loss.h"
+#include "reference/cross_entropy.h"
+
+namespace snug {
+namespace {
+
+using loop::Value;
+using loss::Labels;
+using loss::RowSoftmax;
+
+constexpr const char* op = "cross_entropy";
+
+/// The loss, and for its gradient a label's share of it and each row's peak and total.
+std::vector<Tensor> forward(const Tensor& logits, const Labels& labels) {
+  const DType wide = compute_dtype(logits.dtype());
+  const Tensor share = loss::share_of_mean(labels, logits.shape(-1), wide, op);
+  const auto per_row = [&] { return empty(labels.column.shape(), wide, logits.device()); };
+  const Tensor losses = per_row();
+  const Tensor peaks = per_row();
+  const Tensor totals = per_row();
+
+  loop::Builder loop(op, logits.shape(), logits.device(), {-1});
+  const Value logit = loop.load(logits).widened();
+  const RowSoftmax softmax = RowSoftmax::of(logit);
+  loop.store(losses, softmax.loss(logit, labels.is_here(loop)));
+  loop.store(peaks, softmax.peak);
+  loop.store(totals, softmax.total);
+  loop.set_plain_reference(reference::cross_entropy_with_statistics);
+  loop.run();
+  return {loss::mean_loss(losses, labels, share, op), share, peaks, totals};
+}
+
+Tensor gradient(const Backward& b, const Labels& labels) {
+  const Tensor& logits = b.inputs[0];
+  Tensor d_logits = empty_like(logits);
+  loop::Builder loop("cross_entropy_backward", logits.shape(), logits.device());
+  const Value logit = loop.load(logits).widened();
+  const Value weight = loop.load(b.grads[0]).to(logit.dtype()) * loop.load(b.outputs[1]) *
+                       labels.counts(loop).to(logit.dtype());
+  const RowSoftmax softmax{loop.load(b.outputs[2]), loop.load(b.outputs[3])};
+  loop.store(d_logits, softmax.gradient(logit, labels.is_here(loop), weight));
+  loop.run();
+  return d_logits;
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Arg& logits, const Tensor& labels, const CrossEntropyOptions& options) {
+  if (!is_floating(logits.dtype())) {
+    throw TypeError(fmt::format("{}: logits must be floats, not {}", op, logits.dtype()));
+  }
+  Labels::check(labels, logits, op);
+  if (logits.shape(-1) == 0) {
+    throw ShapeError(fmt::format("{}: the logits {} have no classes", op, format_shape(logits.shape())));
+  }
+  const std::vector<Tensor> inputs = {logits, expand_dims(labels, -1)};
+  const Device device = common_device(inputs, op);
+  if (labels.size() == 0) return zeros({}, compute_dtype(logits.dtype()), device);
+
+  const int64_t ignored = options.ignore_index;
+  const auto rule = [ignored](const Backward& b) {
+    return std::vector<Tensor>{gradient(b, {b.inputs[1], ignored}), {}};
+  };
+  return detail::Tracer::current().call(
+      inputs,
+      [&] {
+        return forward(logits, {inputs[1], ignored});
+      },
+      rule)[0];
+}
+
+}  // namespace snug

@@ -1,0 +1,83 @@
+#include "loss/softmax_loss.h"
+
+#include <snug/views.h>
+
+namespace snug::loss {
+namespace {
+
+using loop::apply;
+using loop::Reduction;
+using loop::Value;
+
+Value choose(Value condition, Value if_true, Value if_false) {
+  return apply("where", {condition.to(if_true.dtype()), if_true, if_false});
+}
+
+}  // namespace
+
+void Labels::check(const Tensor& labels, const Tensor& rows, std::string_view op) {
+  if (!is_integer(labels.dtype())) {
+    throw TypeError(fmt::format("{}: labels must be integers, not {}", op, labels.dtype()));
+  }
+  if (rows.ndim() == 0 || labels.shape() != Shape(rows.shape().begin(), rows.shape().end() - 1)) {
+    throw ShapeError(fmt::format("{}: the labels {} must have all but the last axis of {}", op,
+                                 format_shape(labels.shape()), format_shape(rows.shape())));
+  }
+}
+
+Value Labels::counts(loop::Builder& loop) const {
+  const Value label = loop.load(column).to(i64);
+  return apply("not_equal", {label, label.constant(ignored)});
+}
+
+Value Labels::is_here(loop::Builder& loop) const {
+  const Value label = loop.load(column).to(i64);
+  return apply("equal", {label, loop.position({-1})});
+}
+
+RowSoftmax RowSoftmax::of(Value logit) {
+  const Value peak = reduce(Reduction::max, logit);
+  return {peak, reduce(Reduction::sum, apply("exp", {logit - peak}))};
+}
+
+Value RowSoftmax::loss(Value logit, Value is_label) const {
+  // A sum and not a gather, so that each logit is read only at its own point, and may be overwritten there.
+  const Value chosen = reduce(Reduction::sum, choose(is_label, logit, logit.constant(0)));
+  return (peak - chosen) + apply("log", {total});
+}
+
+Value RowSoftmax::gradient(Value logit, Value is_label, Value weight) const {
+  const Value share = apply("exp", {logit - peak}) * (weight / total);
+  return choose(is_label, share - weight, share);
+}
+
+Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const std::string& op) {
+  const Tensor& column = labels.column;
+  const Tensor share = empty(Shape(column.ndim(), 1), dtype, column.device());
+  loop::Builder loop(op, column.shape(), column.device(), Axes().resolve(column.ndim(), op));
+
+  // Looking a label up in a table that repeats it for each class gives the label, and checks it.
+  Shape table = column.shape();
+  table.push_back(classes);
+  const Value label = loop.load(column).to(i64);
+  const Value index = choose(labels.counts(loop), label, label.constant(0));
+  const Value checked = loop.gather(broadcast_to(expand_dims(column, -1), table), index).to(i64);
+
+  const Value count =
+      reduce(Reduction::sum, apply("not_equal", {checked, label.constant(labels.ignored)}).to(i64));
+  loop.store(share, apply("reciprocal", {apply("maximum", {count, count.constant(1)}).to(dtype)}));
+  loop.run();
+  return reshape(share, {});
+}
+
+Tensor mean_loss(const Tensor& losses, const Labels& labels, const Tensor& share, const std::string& op) {
+  const Tensor mean = empty(Shape(losses.ndim(), 1), losses.dtype(), losses.device());
+  loop::Builder loop(op, losses.shape(), losses.device(), Axes().resolve(losses.ndim(), op));
+  const Value loss = loop.load(losses);
+  loop.store(mean,
+             reduce(Reduction::sum, choose(labels.counts(loop), loss, loss.constant(0))) * loop.load(share));
+  loop.run();
+  return reshape(mean, {});
+}
+
+}  // namespace snug::loss

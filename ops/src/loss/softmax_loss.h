@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string_view>
+
+#include "loop/builder.h"
+
+// The parts that cross_entropy and linear_cross_entropy share.
+
+namespace snug::loss {
+
+/// The labels of some rows of logits.
+struct Labels {
+  /// Throws TypeError or ShapeError, naming `op`, unless there is an integer for each row of `rows`.
+  static void check(const Tensor& labels, const Tensor& rows, std::string_view op);
+
+  /// In a loop over those rows: whether the row's label is not ignored.
+  loop::Value counts(loop::Builder& loop) const;
+  /// In a loop whose last axis is the classes: whether this is the row's own.
+  loop::Value is_here(loop::Builder& loop) const;
+
+  /// With a last axis of size 1.
+  Tensor column;
+  int64_t ignored;
+};
+
+/// A row's softmax is `exp(logit - peak) / total`.
+struct RowSoftmax {
+  /// Reduces the loop's last axis.
+  static RowSoftmax of(loop::Value logit);
+
+  loop::Value loss(loop::Value logit, loop::Value is_label) const;
+  /// The derivative of the loss by the logit, times `weight`.
+  loop::Value gradient(loop::Value logit, loop::Value is_label, loop::Value weight) const;
+
+  loop::Value peak;
+  loop::Value total;
+};
+
+/// Each label's share of the mean, as a 0-d tensor. This is also where a label outside the classes is caught.
+/// It depends on no logit, so that a row's loss and its gradient can be one kernel.
+Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const std::string& op);
+
+/// The 0-d mean of the `losses` whose labels count.
+Tensor mean_loss(const Tensor& losses, const Labels& labels, const Tensor& share, const std::string& op);
+
+}  // namespace snug::loss

@@ -1,0 +1,83 @@
+#include "reference/cross_entropy.h"
+
+#include <snug/views.h>
+
+#include <cmath>
+
+#include "core/host_convert.h"
+#include "reference/matrix.h"
+
+namespace snug::reference {
+namespace {
+
+/// One row of every operand.
+class Row {
+ public:
+  Row(const Operands& host, int64_t index)
+      : index_(index), logits_(load_matrix(of(host.inputs[0]))), label_(integer_in(host.inputs[1])) {
+    peak_ = logits_.maxCoeff();
+    probabilities_ = logits_.unaryExpr([&](double logit) { return std::exp(logit - peak_); });
+    total_ = probabilities_.sum();
+    probabilities_ /= total_;
+  }
+
+  int64_t label() const { return label_; }
+  double peak() const { return peak_; }
+  double total() const { return total_; }
+  /// A label outside the classes is ignored or reported elsewhere, and is taken to have a logit of 0.
+  double loss() const { return std::log(total_) - ((has_class() ? logits_(0, label_) : 0) - peak_); }
+
+  Matrix gradient() const {
+    Matrix result = probabilities_;
+    if (has_class()) result(0, label_) -= 1;
+    return result;
+  }
+
+  /// This row of `t`, as a matrix.
+  Tensor of(Tensor t) const {
+    for (int64_t rest = index_; t.ndim() > 1;) {
+      const int64_t size = t.shape(-2);
+      t = select(t, -2, rest % size);
+      rest /= size;
+    }
+    return expand_dims(t, 0);
+  }
+
+  int64_t integer_in(const Tensor& t) const { return detail::load_scalar(of(t).data(), t.dtype()).integer(); }
+  void put(const Tensor& t, double value) const { detail::store_scalar(of(t).data(), t.dtype(), value); }
+
+ private:
+  bool has_class() const { return label_ >= 0 && label_ < logits_.cols(); }
+
+  int64_t index_;
+  Matrix logits_;
+  int64_t label_;
+  Matrix probabilities_;
+  double peak_ = 0;
+  double total_ = 0;
+};
+
+int64_t row_count(const Operands& host) { return host.inputs[0].size() / host.inputs[0].shape(-1); }
+
+}  // namespace
+
+void cross_entropy_with_statistics(const Operands& host) {
+  for (int64_t i = 0; i < row_count(host); ++i) {
+    const Row row(host, i);
+    row.put(host.outputs[0], row.loss());
+    row.put(host.outputs[1], row.peak());
+    row.put(host.outputs[2], row.total());
+  }
+}
+
+void cross_entropy_with_gradient(const Operands& host) {
+  for (int64_t i = 0; i < row_count(host); ++i) {
+    const Row row(host, i);
+    row.put(host.outputs[0], row.loss());
+    if (host.outputs.size() == 1) continue;
+    const bool counts = row.label() != row.integer_in(host.inputs[3]);
+    store_matrix(row.of(host.outputs[1]), row.gradient() * (counts ? 1.0 : 0.0));
+  }
+}
+
+}  // namespace snug::reference
