@@ -1,9 +1,29 @@
 # Finds what the library needs, and sets SNUG_WITH_CUDA and SNUG_WITH_CUDNN.
 
+include(${CMAKE_CURRENT_LIST_DIR}/Require.cmake)
+
 find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.10 REQUIRED)
+# The commits are those of fmt 10.2.1, Eigen 3.4.0, nlohmann/json 3.11.3, CLI11 2.4.2 and GoogleTest 1.14.0.
+snug_require(fmt 9 APT libfmt-dev
+             GIT https://github.com/fmtlib/fmt.git e69e5f977d458f2650bb346dadf2ad30c5320281
+                 -DFMT_TEST=OFF -DFMT_DOC=OFF)
+# No version: Eigen 5 does not answer to a request for 3.4.
+snug_require(Eigen3 "" APT libeigen3-dev
+             GIT https://gitlab.com/libeigen/eigen.git 3147391d946bb4b6c68edd901f2add6ac1f31f8c
+                 -DEIGEN_BUILD_DOC=OFF)
+snug_require(nlohmann_json 3.10 APT nlohmann-json3-dev
+             GIT https://github.com/nlohmann/json.git 9cca280a4d0ccf0c08f47a99aa71d1b0e52f8d03
+                 -DJSON_BuildTests=OFF)
+if(SNUG_BUILD_EXAMPLES)
+  snug_require(CLI11 2.1 APT libcli11-dev
+               GIT https://github.com/CLIUtils/CLI11.git 6c7b07a878ad834957b98d0f9ce1dbe0cb204fc9
+                   -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF -DCLI11_BUILD_DOCS=OFF)
+endif()
+if(SNUG_BUILD_TESTS)
+  snug_require(GTest 1.11 APT libgtest-dev
+               GIT https://github.com/google/googletest.git f8d7d77c06936315286eb55f8de22cd23c188571
+                   -DBUILD_GMOCK=OFF)
+endif()
 
 set(SNUG_WITH_CUDA OFF)
 set(SNUG_WITH_CUDNN OFF)

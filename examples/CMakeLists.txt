@@ -1,6 +1,5 @@
 # Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only, and share
 # common/ (the command line) and models/.
-find_package(CLI11 2.1 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(snug_example_common STATIC ${sources})

@@ -1,6 +1,5 @@
 # Each folder with `*_test.cpp` files is one GoogleTest program, built as tests/<folder>_test. Tests may include
 # the modules' private headers. Sources under a `cuda/` or `cudnn/` folder need that dependency.
-find_package(GTest 1.11 REQUIRED)
 
 function(snug_test_sources result folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
@@ -29,6 +28,16 @@ if(pool)
   set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_HAS_POOL)
 endif()
 
+# Compiling a test takes far longer than running its own code, and most of that goes to the same headers.
+if(SNUG_QUICK_TEST_BUILD)
+  file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+  add_library(snug_test_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
+  snug_set_warnings(snug_test_precompiled)
+  target_compile_options(snug_test_precompiled PRIVATE -O0)
+  target_link_libraries(snug_test_precompiled PRIVATE snug_test_support)
+  target_precompile_headers(snug_test_precompiled PRIVATE <gtest/gtest.h> <snug/snug.h>)
+endif()
+
 add_custom_target(tests)
 file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(TRANSFORM folders REPLACE "/.*" "")
@@ -39,7 +48,31 @@ foreach(folder IN LISTS folders)
     add_executable(${folder}_test ${sources})
     snug_set_warnings(${folder}_test)
     target_link_libraries(${folder}_test PRIVATE snug_test_support)
+    if(SNUG_QUICK_TEST_BUILD)
+      target_compile_options(${folder}_test PRIVATE -O0)
+      target_precompile_headers(${folder}_test REUSE_FROM snug_test_precompiled)
+    endif()
     add_dependencies(tests ${folder}_test)
     add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
   endif()
 endforeach()
+
+add_test(NAME install
+         COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install
+                 -DCOMPILER=${CMAKE_CXX_COMPILER} "-DPREFIXES=${CMAKE_PREFIX_PATH}"
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
+# Never built here: this lets clang-tidy and editors see the file.
+add_library(snug_install_consumer OBJECT EXCLUDE_FROM_ALL install/consumer.cpp)
+target_link_libraries(snug_install_consumer PRIVATE snug::snug)
+
+# Scripts that compare snug with Python packages. One that lacks its packages exits with 77, and is skipped.
+find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
+function(snug_add_script name)
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/scripts/${name}.py ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
+endfunction()
+
+add_executable(convert scripts/convert.cpp)
+snug_set_warnings(convert)
+target_link_libraries(convert PRIVATE snug::snug)
+snug_add_script(compare_files $<TARGET_FILE:convert>)

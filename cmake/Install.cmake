@@ -1,0 +1,33 @@
+# `cmake --install` gives a package, for find_package(snug), that works wherever it is moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/snug)
+install(TARGETS snug EXPORT snug INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY alloc/include/ tensor/include/ ops/include/ graph/include/ TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+install(EXPORT snug NAMESPACE snug:: FILE snugTargets.cmake DESTINATION ${package_dir})
+
+# The public headers include fmt. If it was fetched, the user's system lacks it, so the package takes it along.
+set(bundled_fmt "")
+cmake_path(IS_PREFIX SNUG_DEPENDENCY_DIR ${fmt_DIR} NORMALIZE fmt_was_fetched)
+if(fmt_was_fetched)
+  set(fetched ${SNUG_DEPENDENCY_DIR}/fmt/usr)
+  install(DIRECTORY ${fetched}/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/snug)
+  file(RELATIVE_PATH bundled_fmt ${fetched} ${fmt_DIR})
+  cmake_path(SET fmt_libraries NORMALIZE snug/${bundled_fmt}/../..)
+  set_property(TARGET snug APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${fmt_libraries}")
+endif()
+if(SNUG_WITH_CUDA)
+  set_property(TARGET snug APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+endif()
+if(SNUG_WITH_CUDNN)
+  cmake_path(GET SNUG_CUDNN_LIBRARY PARENT_PATH cudnn_libraries)
+  set_property(TARGET snug APPEND PROPERTY INSTALL_RPATH ${cudnn_libraries})
+endif()
+
+configure_package_config_file(cmake/snugConfig.cmake.in snugConfig.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(snugConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/snugConfig.cmake ${PROJECT_BINARY_DIR}/snugConfigVersion.cmake
+        DESTINATION ${package_dir})
