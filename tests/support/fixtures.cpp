@@ -41,16 +41,16 @@ void PrintTo(Mode mode, std::ostream* out) {
   *out << names.at(static_cast<size_t>(mode));
 }
 
-void ModeTest::SetUp() {
-  if (needs_gpu(GetParam()) && gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
+void InMode::SetUp() {
+  if (needs_gpu(mode()) && gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
 #ifndef SNUG_HAS_POOL
   if (captured()) GTEST_SKIP() << "it needs Pool";
 #endif
   set_default_device(device());
-  if (GetParam() == Mode::emulated) emulator_ = std::make_shared<EmulatedGpu>();
+  if (mode() == Mode::emulated) emulator_ = std::make_shared<EmulatedGpu>();
 }
 
-void ModeTest::TearDown() {
+void InMode::TearDown() {
   emulator_.reset();
   const Device used = default_device();
   set_default_device(Device::cpu());
@@ -59,20 +59,20 @@ void ModeTest::TearDown() {
   synchronize(used);
 }
 
-Device ModeTest::device() { return needs_gpu(GetParam()) ? Device::cuda() : Device::cpu(); }
+Device InMode::device() { return needs_gpu(mode()) ? Device::cuda() : Device::cpu(); }
 
-bool ModeTest::captured() { return GetParam() == Mode::cpu_captured || GetParam() == Mode::gpu_captured; }
+bool InMode::captured() { return mode() == Mode::cpu_captured || mode() == Mode::gpu_captured; }
 
-std::vector<Tensor> ModeTest::call_list(const ListStep& step, std::vector<Tensor> inputs) {
+std::vector<Tensor> InMode::call_list(const ListStep& step, std::vector<Tensor> inputs) {
 #ifdef SNUG_HAS_POOL
   if (captured()) return Pool(device()).capture_list(step, {inputs.begin(), inputs.end()}).replay(inputs);
 #endif
   return step(inputs);
 }
 
-testing::AssertionResult ModeTest::list_matches_reference(const ListStep& step,
-                                                          const std::vector<Tensor>& inputs,
-                                                          const Tolerance& tolerance) {
+testing::AssertionResult InMode::list_matches_reference(const ListStep& step,
+                                                        const std::vector<Tensor>& inputs,
+                                                        const Tolerance& tolerance) {
   const std::vector<Tensor> ours = mirror(inputs, device());
   const std::vector<Tensor> got = call_list(step, ours);
 
@@ -83,8 +83,13 @@ testing::AssertionResult ModeTest::list_matches_reference(const ListStep& step,
   return all_close("input", ours, theirs, tolerance);
 }
 
-void ModeTest::do_not_emulate(std::string name) {
+void InMode::do_not_emulate(std::string name) {
   if (emulator_) emulator_->leave_to_reference(std::move(name));
+}
+
+void on_reference(const std::function<void()>& work) {
+  const ReferenceScope reference;
+  work();
 }
 
 int64_t free_gpu_bytes() {

@@ -42,13 +42,15 @@ inline constexpr std::array gpu_only = {Mode::gpu};
 void PrintTo(Mode mode, std::ostream* out);
 
 /// Makes the mode's device the default one during a test, or skips the test if there is no such device.
-class ModeTest : public testing::TestWithParam<Mode> {
+class InMode : public testing::Test {
  protected:
   using ListStep = std::function<std::vector<Tensor>(std::vector<Tensor>&)>;
 
+  explicit InMode(Mode mode) { mode_ = mode; }
   void SetUp() override;
   void TearDown() override;
 
+  static Mode mode() { return mode_; }
   static Device device();
   static bool captured();
 
@@ -77,8 +79,18 @@ class ModeTest : public testing::TestWithParam<Mode> {
   void do_not_emulate(std::string name);
 
  private:
+  static inline Mode mode_ = Mode::cpu;
   std::shared_ptr<EmulatedGpu> emulator_;
 };
+
+/// For tests whose only parameter is the mode.
+class ModeTest : public InMode, public testing::WithParamInterface<Mode> {
+ protected:
+  ModeTest() : InMode(GetParam()) {}
+};
+
+/// Calls `work` eagerly on the CPU reference, whatever the mode.
+void on_reference(const std::function<void()>& work);
 
 /// The bytes that the default device has free, if it is a GPU, and otherwise 0.
 int64_t free_gpu_bytes();
