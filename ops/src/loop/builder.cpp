@@ -29,10 +29,12 @@ Value apply(std::string_view op, const std::vector<Value>& args) {
 }
 
 Value reduce(Reduction reduction, Value x) {
+  if (x.builder->has_rows_of_one()) return x;
   return x.builder->add({.code = Code::reduce, .dtype = x.dtype(), .args = {x.id}, .reduction = reduction});
 }
 
 Value arg_reduce(Reduction reduction, Value x, Value position) {
+  if (x.builder->has_rows_of_one()) return position;
   return x.builder->add(
       {.code = Code::reduce, .dtype = i64, .args = {x.id, position.id}, .reduction = reduction});
 }
@@ -45,8 +47,10 @@ Value operator/(Value a, Value b) { return apply("divide", {a, b}); }
 Builder::Builder(std::string name, Shape shape, Device device, const std::vector<int64_t>& reduced_axes)
     : loop_{.names = {std::move(name)}, .shape = std::move(shape)}, device_(device) {
   loop_.reduced.resize(loop_.shape.size());
-  for (const int64_t axis : reduced_axes)
-    loop_.reduced[normalize_axis(axis, std::ssize(loop_.shape), loop_.names[0])] = true;
+  for (const int64_t given : reduced_axes) {
+    const int64_t axis = normalize_axis(given, std::ssize(loop_.shape), loop_.names[0]);
+    loop_.reduced[axis] = loop_.shape[axis] != 1;
+  }
 }
 
 Value Builder::load(const Tensor& t) {

@@ -62,6 +62,8 @@ class Builder {
   void run();
 
   Value add(Instruction instruction) { return {this, loop_.program.add(std::move(instruction))}; }
+  /// If so, a reduction has nothing to do.
+  bool has_rows_of_one() const { return !loop_.reduces(); }
   DType dtype(int id) const { return loop_.program.code[id].dtype; }
 
  private:

@@ -118,13 +118,6 @@ std::optional<Loop> merge_along(const Loop& first, const Access& own, Loop secon
   return if_runnable(splice(mapped, second));
 }
 
-/// A reduction over axes of size 1 has no axis left once it is coalesced, and must not join another's.
-bool has_trivial_reduction(const Loop& loop) {
-  const auto is_reduction = [](const Instruction& i) { return i.code == Instruction::Code::reduce; };
-  return loop.row_length() == 1 &&
-         std::any_of(loop.program.code.begin(), loop.program.code.end(), is_reduction);
-}
-
 }  // namespace
 
 bool is_safe(const Loop& loop) {
@@ -146,7 +139,7 @@ bool is_safe(const Loop& loop) {
 }
 
 std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop& producer) {
-  if (producer.reduces() || producer.outputs.size() != 1 || has_trivial_reduction(producer)) return {};
+  if (producer.reduces() || producer.outputs.size() != 1) return {};
   const Loop source = coalesced(producer);
   Loop target = coalesced(consumer);
   const std::optional<AxisMap> map =
@@ -161,7 +154,6 @@ std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop&
 }
 
 std::optional<Loop> merge(const Loop& first, const Loop& second) {
-  if (has_trivial_reduction(first) || has_trivial_reduction(second)) return {};
   Loop source = coalesced(first);
   Loop target = coalesced(second);
 
@@ -190,7 +182,7 @@ std::optional<Loop> merge(const Loop& first, const Loop& second) {
 }
 
 std::optional<Loop> over_axes_of(const Loop& loop, const Access& own, const Tensor& view) {
-  if (loop.reduces() || has_trivial_reduction(loop) || own.storage != view.storage()) return {};
+  if (loop.reduces() || own.storage != view.storage()) return {};
   // As one more input, `own` follows the loop's axes while they are coalesced.
   Loop source = loop;
   source.inputs.push_back(own);

@@ -90,7 +90,8 @@ struct Loop {
   /// The ops that it came from.
   std::vector<std::string> names;
   Shape shape;
-  /// For each axis. The other axes are its rows. An output has stride 0 on all reduced axes, or on none.
+  /// For each axis; never one of size 1. The other axes are its rows. An output has stride 0 on all reduced
+  /// axes, or on none.
   std::vector<bool> reduced;
   std::vector<Access> inputs;
   std::vector<Access> outputs;

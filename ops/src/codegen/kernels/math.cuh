@@ -1,4 +1,4 @@
-// What the pointwise table's device expressions call, beyond CUDA's own functions.
+// What generated kernels call, beyond the prelude and CUDA's own functions.
 #pragma once
 
 #include "jit/kernels/prelude.cuh"
@@ -116,4 +116,15 @@ DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
     key1 += 0xBB67AE85u;
   }
   return u64(x1) << 32 | x0;
+}
+
+// `index` is from checked_index, and a bad one gives zero.
+template <class T>
+DEVICE T gather(const T* table, i64 index, i64 stride) {
+  return index < 0 ? T{} : table[index * stride];
+}
+
+template <class T>
+DEVICE T at_most(T value, Conditional<true, T, T> limit) {
+  return value < limit ? value : limit;
 }

@@ -1,0 +1,74 @@
+// Reductions, as a state with an identity and a merge, and how the threads of a row combine their states.
+#pragma once
+
+#include "codegen/kernels/math.cuh"
+
+template <class T>
+struct Sum {
+  using State = T;
+  static DEVICE T identity() { return cast<T>(0); }
+  static DEVICE T merge(T a, T b) { return T(wrap(a) + wrap(b)); }
+};
+
+template <class T>
+struct Prod {
+  using State = T;
+  static DEVICE T identity() { return cast<T>(1); }
+  static DEVICE T merge(T a, T b) { return T(wrap(a) * wrap(b)); }
+};
+
+template <class T, bool Largest>
+struct Extreme {
+  using State = T;
+  static DEVICE T identity() { return Largest ? lowest<T>() : highest<T>(); }
+  static DEVICE bool beats(T a, T b) { return (Largest ? a > b : a < b) || a != a; }
+  static DEVICE T merge(T a, T b) { return beats(a, b) ? a : b; }
+};
+
+template <class T, bool Largest>
+struct PositionOfExtreme {
+  struct State {
+    T value;
+    i64 position;
+  };
+  static DEVICE State identity() { return {Extreme<T, Largest>::identity(), highest<i64>()}; }
+  static DEVICE State merge(State a, State b) {
+    const bool a_beats = Extreme<T, Largest>::beats(a.value, b.value);
+    const bool b_beats = Extreme<T, Largest>::beats(b.value, a.value);
+    return (a_beats == b_beats ? a.position < b.position : a_beats) ? a : b;
+  }
+};
+
+template <class T>
+using Max = Extreme<T, true>;
+template <class T>
+using Min = Extreme<T, false>;
+template <class T>
+using ArgMax = PositionOfExtreme<T, true>;
+template <class T>
+using ArgMin = PositionOfExtreme<T, false>;
+
+// Gives each of a row's `Count` threads, which are `Step` apart, the merge of all their states, always in the
+// same order. The whole block must call it. It uses the start of dynamic shared memory: a state for each
+// thread, or for each warp if `Step` is 1.
+template <class Reduction, int Count, int Step>
+DEVICE typename Reduction::State merge_row(typename Reduction::State state) {
+  constexpr int span = Count * Step;
+  UNROLL for (int mask = Step; mask < span && mask < 32; mask *= 2) {
+    state = Reduction::merge(state, shuffle_xor(state, mask));
+  }
+  if constexpr (Count > 1 && span > 32) {
+    constexpr int threads_per_slot = Step == 1 ? 32 : 1;
+    constexpr int gap = Step > 32 ? Step : 32;
+    auto* slots = dynamic_shared<typename Reduction::State>();
+    __syncthreads();  // An earlier merge may still be reading.
+    if (threadIdx.x % threads_per_slot == 0) slots[threadIdx.x / threads_per_slot] = state;
+    __syncthreads();
+    const int first = threadIdx.x / span * span + threadIdx.x % Step;
+    state = slots[first / threads_per_slot];
+    UNROLL for (int next = gap; next < span; next += gap) {
+      state = Reduction::merge(state, slots[(first + next) / threads_per_slot]);
+    }
+  }
+  return state;
+}

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jit/module.h"
+#include "loop/loop.h"
+
+namespace snug::codegen {
+
+/// One 64-bit parameter of a kernel.
+struct Slot {
+  enum class Kind : uint8_t {
+    number,     ///< `value` itself.
+    input,      ///< The address of input number `value`.
+    immediate,  ///< The bits of input number `value`.
+    output,     ///< The address of output number `value`.
+    workspace,  ///< The address of the workspace.
+    fault,      ///< The address of the device's IndexFault.
+  };
+  Kind kind;
+  int64_t value = 0;
+  /// Added to an address.
+  int64_t byte_offset = 0;
+};
+
+/// The work of one loop in one launch. Several parts can share a launch, each with its own range of blocks.
+struct Part {
+  /// Statements in terms of `block`, its number within the part, and `slot(i)`.
+  std::string body;
+  std::vector<Slot> slots;
+  jit::Grid grid;
+};
+
+/// For an elementwise loop: parts that may run side by side.
+std::vector<Part> elementwise_parts(loop::Loop loop);
+
+/// For an elementwise loop whose axes are in the order of its output, if it has a large input in another
+/// order.
+std::optional<Part> transposing_part(const loop::Loop& loop);
+
+/// For a loop that reduces: parts that must run one after the other.
+std::vector<Part> reduction_parts(loop::Loop loop, const GpuInfo& gpu);
+int64_t reduction_workspace(loop::Loop loop);
+
+}  // namespace snug::codegen

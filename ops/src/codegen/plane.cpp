@@ -1,0 +1,106 @@
+#include "codegen/plane.h"
+
+#include <algorithm>
+
+#include "codegen/expression.h"
+
+namespace snug::codegen {
+
+using loop::Access;
+
+namespace {
+
+constexpr int64_t widest_access = 16;
+constexpr int64_t narrow_limit = int64_t{1} << 31;
+
+Direction other(Direction direction) {
+  return direction == Direction::rows ? Direction::columns : Direction::rows;
+}
+
+}  // namespace
+
+Plane::Plane(const loop::Loop& loop, const std::vector<bool>& is_row) : loop_(&loop), is_row_(is_row) {}
+
+std::vector<int64_t> Plane::select(const std::vector<int64_t>& by_axis, Direction direction) const {
+  std::vector<int64_t> selected;
+  for (size_t axis = 0; axis < by_axis.size(); ++axis) {
+    if (is_row_[axis] == (direction == Direction::rows)) selected.push_back(by_axis[axis]);
+  }
+  return selected;
+}
+
+Plane::Run Plane::innermost_run(const Access& access, Direction direction) const {
+  const Shape sizes = shape(direction);
+  Strides strides = select(access.strides, direction);
+  Run run{.stride = strides.empty() ? 0 : strides.back()};
+  for (; !strides.empty() && strides.back() == run.stride * run.size; strides.pop_back())
+    run.size *= sizes[strides.size() - 1];
+  for (const int64_t stride : strides) run.others |= stride;
+  for (const int64_t stride : select(access.strides, other(direction))) run.others |= stride;
+  run.others &= -run.others;
+  return run;
+}
+
+int64_t Plane::run_length(const Access& access, Direction direction) const {
+  const Run run = innermost_run(access, direction);
+  return std::abs(run.stride) == 1 ? run.size : 1;
+}
+
+Walk Plane::walk(const Access& access, Direction direction, int lanes) const {
+  const Run run = innermost_run(access, direction);
+  // A run that is the whole direction may end in a partial vector, which the caller leaves to other threads.
+  if (run.size % lanes != 0 && run.size != size(direction)) return Walk::scattered;
+  if (run.stride == 0 || lanes == 1) return Walk::still;
+  const int64_t item = itemsize(access.dtype);
+  const int64_t address_bits = access.storage->alignment() | access.offset * item | run.others * item;
+  const bool is_aligned = address_bits % std::min(widest_access, lanes * item) == 0;
+  return run.stride == 1 && is_aligned ? Walk::vector : Walk::scattered;
+}
+
+int Plane::best_lanes(const std::vector<const Access*>& operands, Direction direction, bool any_size) const {
+  int64_t total = 0;
+  for (const Access* access : operands) total += access->traffic(loop_->shape);
+  int64_t narrowest = widest_access;
+  int64_t widest = 1;
+  for (const Access* access : operands) {
+    if (access->traffic(loop_->shape) <= total / 32) continue;
+    narrowest = std::min(narrowest, itemsize(access->dtype));
+    widest = std::max(widest, itemsize(access->dtype));
+  }
+  // A thread that moved more than 32 bytes of an operand would leave gaps in the sectors of each access.
+  for (auto lanes = static_cast<int>(std::min(widest_access / narrowest, 2 * widest_access / widest));
+       lanes > 1; lanes /= 2) {
+    int64_t scattered = 0;
+    for (const Access* access : operands) {
+      if (walk(*access, direction, lanes) == Walk::scattered) scattered += access->traffic(loop_->shape);
+    }
+    if ((any_size || size(direction) % lanes == 0) && scattered <= total / 2) return lanes;
+  }
+  return 1;
+}
+
+std::string_view Plane::index_type() const {
+  return std::max(size(Direction::rows), size(Direction::columns)) < narrow_limit ? "u32" : "u64";
+}
+
+std::string Plane::offset(const Access& access, std::string_view row, std::string_view column) const {
+  // 32-bit arithmetic is used only where no partial sum of the offset can leave its range.
+  const Layout reach{loop_->shape, access.strides};
+  const bool wide = reach.highest() - reach.lowest() >= narrow_limit;
+  const std::string of_row =
+      offset_expression(shape(Direction::rows), select(access.strides, Direction::rows), row, wide);
+  const std::string of_column =
+      offset_expression(shape(Direction::columns), select(access.strides, Direction::columns), column, wide);
+  if (of_row == "0" || of_column == "0") return of_row == "0" ? of_column : of_row;
+  return fmt::format("{} + {}", of_row, of_column);
+}
+
+std::vector<const Access*> operands_of(const loop::Loop& loop) {
+  std::vector<const Access*> all;
+  all.reserve(loop.inputs.size() + loop.outputs.size());
+  for (const Access& access : loop.inputs) all.push_back(&access);
+  for (const Access& access : loop.outputs) all.push_back(&access);
+  return all;
+}
+
+}  // namespace snug::codegen

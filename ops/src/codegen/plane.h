@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "loop/loop.h"
+
+namespace snug::codegen {
+
+enum class Direction : uint8_t { rows, columns };
+
+/// How the lanes of a thread's vector meet an operand.
+enum class Walk : uint8_t {
+  still,      ///< All at one element.
+  vector,     ///< At consecutive elements, aligned for one wide access.
+  scattered,  ///< Each needs an address of its own.
+};
+
+/// A loop seen as a matrix: some of its axes are flattened into the row index, and the others into the column
+/// index.
+class Plane {
+ public:
+  /// `is_row` has an entry for each axis. The plane refers to `loop`.
+  Plane(const loop::Loop& loop, const std::vector<bool>& is_row);
+
+  const loop::Loop& loop() const { return *loop_; }
+  int64_t size(Direction direction) const { return element_count(shape(direction)); }
+
+  /// How many consecutive elements the operand has at a time along `direction`.
+  int64_t run_length(const loop::Access& access, Direction direction) const;
+  Walk walk(const loop::Access& access, Direction direction, int lanes) const;
+
+  /// The lanes that give the narrowest of `operands` 16-byte accesses, or fewer if most of their traffic
+  /// could not then move in vectors. Unless `any_size`, it divides the size of `direction`.
+  int best_lanes(const std::vector<const loop::Access*>& operands, Direction direction,
+                 bool any_size = false) const;
+
+  /// "u32" or "u64": a type that holds any row or column index, with room for one block more.
+  std::string_view index_type() const;
+  /// An expression for the operand's offset at a row and a column, which are expressions of the index type.
+  std::string offset(const loop::Access& access, std::string_view row, std::string_view column) const;
+
+ private:
+  struct Run {
+    int64_t size = 1;
+    int64_t stride = 0;
+    /// Every other stride of the operand is a multiple of this power of two, or it is 0 if there are none.
+    int64_t others = 0;
+  };
+
+  Shape shape(Direction direction) const { return select(loop_->shape, direction); }
+  std::vector<int64_t> select(const std::vector<int64_t>& by_axis, Direction direction) const;
+  Run innermost_run(const loop::Access& access, Direction direction) const;
+
+  const loop::Loop* loop_;
+  std::vector<bool> is_row_;
+};
+
+/// All the inputs and outputs.
+std::vector<const loop::Access*> operands_of(const loop::Loop& loop);
+
+}  // namespace snug::codegen

@@ -1,0 +1,351 @@
+// The kernels for a loop that reduces. A row is read once for each stage of reductions, and once more if an
+// output depends on the last of them; the schedule says where it waits in between.
+
+#include <algorithm>
+
+#include "codegen/reduction_schedule.h"
+#include "codegen/writer.h"
+
+namespace snug::codegen {
+namespace {
+
+using loop::Access;
+using loop::Instruction;
+using loop::Loop;
+using Code = Instruction::Code;
+using Keep = ReductionSchedule::Keep;
+
+constexpr int64_t largest_state_bytes = 16;
+
+/// Puts the loop's axes in the order of its largest operand, and gives its plane.
+Plane arrange(Loop& loop) {
+  loop.coalesce(loop.busiest());
+  std::vector<bool> is_row = loop.reduced;
+  is_row.flip();
+  return {loop, is_row};
+}
+
+/// Where each reduction's partial results start in the workspace, by instruction, and then the end of the
+/// last.
+std::vector<int64_t> partial_offsets(const Plane& plane, int64_t splits) {
+  std::vector<int64_t> offsets = {0};
+  for (const Instruction& instruction : plane.loop().program.code) {
+    const int64_t state_bytes =
+        instruction.args.size() > 1 ? largest_state_bytes : std::max<int64_t>(itemsize(instruction.dtype), 4);
+    const bool has_partials = instruction.code == Code::reduce && splits > 1;
+    offsets.push_back(offsets.back() +
+                      (has_partials ? round_up(splits * plane.size(Direction::rows) * state_bytes, 256) : 0));
+  }
+  return offsets;
+}
+
+/// Writes one launch. A value that is the same along a row is an array over the thread's rows, computed once.
+class ReductionWriter {
+ public:
+  ReductionWriter(const Plane& plane, const ReductionSchedule& schedule)
+      : plane_(plane),
+        loop_(plane.loop()),
+        code_(loop_.program.code),
+        schedule_(schedule),
+        passes_(loop_),
+        stage_(loop_.program.stages()),
+        is_in_shared_memory_(loop_.inputs.size(), false),
+        out_(plane) {
+    for (const Instruction& instruction : code_) {
+      bool varies = instruction.input >= 0 && loop_.varies_in_row(loop_.inputs[instruction.input]);
+      for (const int arg : instruction.args) varies |= varies_[arg];
+      varies_.push_back(varies && instruction.code != Code::reduce);
+    }
+  }
+
+  /// For an unsplit schedule.
+  Part all_passes() {
+    write_start(1);
+    if (schedule_.keep == Keep::registers)
+      write_loads([&](int input) { return is_kept(plane_, loop_.inputs[input]); });
+    for (int pass = 1; pass <= passes_.count(); ++pass) {
+      write_pass(pass);
+      write_row_values(pass);
+    }
+    write_row_stores();
+    return finish(1);
+  }
+
+  /// For a split one. The launch after the last reducing pass stores the rows' values, and may have no pass
+  /// to do.
+  Part one_pass(int pass) {
+    const int64_t blocks_per_row = pass <= passes_.count() ? schedule_.splits : 1;
+    write_start(blocks_per_row);
+    for (int stage = 1; stage < pass; ++stage) {
+      write_partials_merge(stage);
+      write_row_values(stage);
+    }
+    if (pass <= passes_.count()) write_pass(pass);
+    if (pass > passes_.reducing) write_row_stores();
+    for (const int id : reductions(pass)) {
+      write_row_merge(id);
+      out_.line(
+          "if (owns_row) UNROLL for (int l = 0; l < {0}; ++l) partial{1}[split * rows + r + l] = "
+          "state{1}[l];",
+          row_lanes().count, id);
+    }
+    return finish(blocks_per_row);
+  }
+
+ private:
+  Lanes point_lanes() const { return {schedule_.direction, schedule_.lanes}; }
+  Lanes row_lanes() const { return {Direction::rows, schedule_.row_lanes()}; }
+  std::string_view row_lane() const { return schedule_.row_lanes() > 1 ? "l" : "0"; }
+  int thread_step() const { return schedule_.direction == Direction::rows ? schedule_.row_threads : 1; }
+  std::string name(int id) const {
+    return varies_[id] ? fmt::format("v{}", id) : fmt::format("v{}[{}]", id, row_lane());
+  }
+
+  std::vector<int> reductions(int stage) const {
+    std::vector<int> ids;
+    for (int id = 0; id < std::ssize(code_); ++id) {
+      if (code_[id].code == Code::reduce && stage_[id] == stage) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  void write_start(int64_t blocks_per_row) {
+    shared_bytes_ = largest_state_bytes * (thread_step() == 1 ? 32 : schedule_.threads());
+    if (schedule_.direction == Direction::rows) {
+      out_.line("const u32 tr = threadIdx.x % {0}, tc = threadIdx.x / {0};", schedule_.row_threads);
+    } else {
+      out_.line("const u32 tr = threadIdx.x / {0}, tc = threadIdx.x % {0};", schedule_.column_threads);
+    }
+    if (blocks_per_row > 1) {
+      out_.line("const u32 row_blocks = {};", out_.slot({Slot::Kind::number, schedule_.row_blocks(plane_)}));
+      out_.line("const u32 row_block = block % row_blocks, split = block / row_blocks;");
+      out_.line("const Index length = {};", out_.slot({Slot::Kind::number, schedule_.split_columns}));
+      out_.line("const Index begin = split * length, end = at_most(begin + length, columns);");
+    } else {
+      out_.line("const u32 row_block = block, split = 0;");
+      // When the threads cover the row exactly, a constant end lets the compiler drop every bounds check.
+      const int64_t columns = plane_.size(Direction::columns);
+      const bool is_exact =
+          schedule_.keep == Keep::registers && columns == schedule_.column_step() * schedule_.vectors;
+      out_.line("const Index begin = 0, end = {};", is_exact ? std::to_string(columns) : "columns");
+    }
+    // Threads past the last row repeat it, since they must reach the barriers.
+    out_.line("const Index own_row = (Index(row_block) * {} + tr) * {};", schedule_.row_threads,
+              row_lanes().count);
+    out_.line("const Index r = at_most(own_row, rows - {}), c = 0, base = begin + tc * {};",
+              row_lanes().count, schedule_.column_lanes());
+    out_.line("const bool active = own_row < rows, owns_row = active && tc == 0;");
+
+    const std::vector<int64_t> partials = partial_offsets(plane_, schedule_.splits);
+    for (int id = 0; id < std::ssize(code_); ++id) {
+      if (code_[id].code != Code::reduce) continue;
+      out_.line("using R{} = {}<Wide<{}>>;", id, reduction_name(code_[id].reduction),
+                code_[code_[id].args[0]].dtype);
+      out_.line("auto state{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
+      if (schedule_.splits == 1) continue;
+      out_.line("auto* partial{0} = global_pointer<R{0}::State>({1});", id,
+                out_.slot({Slot::Kind::workspace, 0, partials[id]}));
+    }
+    for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
+      if (!out_.is_loaded(i) || loop_.varies_in_row(loop_.inputs[i])) continue;
+      out_.line("Vec<{}, {}> x{};", loop_.inputs[i].dtype, row_lanes().count, i);
+      out_.load(i, fmt::format("x{}", i), row_lanes());
+    }
+    write_row_values(0);
+  }
+
+  void write_row_merge(int id) {
+    out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = merge_row<R{1}, {2}, {3}>(state{1}[l]);",
+              row_lanes().count, id, schedule_.column_threads, thread_step());
+  }
+
+  /// Finishes the reductions of a stage, and computes the rows' values that follow from them.
+  void write_row_values(int stage) {
+    for (int id = 0; id < std::ssize(code_); ++id) {
+      if (varies_[id] || stage_[id] != stage) continue;
+      std::string value;
+      if (code_[id].code == Code::reduce) {
+        write_row_merge(id);
+        value = fmt::format("cast<{}>(state{}[l]{})", code_[id].dtype, id,
+                            code_[id].args.size() > 1 ? ".position" : "");
+      } else {
+        value = out_.value(
+            id, row_lanes(), [](int input) { return fmt::format("x{}[l]", input); },
+            [&](int arg) { return name(arg); });
+      }
+      out_.line("Vec<{}, {}> v{};", code_[id].dtype, row_lanes().count, id);
+      out_.line("UNROLL for (int l = 0; l < {}; ++l) v{}[l] = {};", row_lanes().count, id, value);
+    }
+  }
+
+  void write_partials_merge(int stage) {
+    out_.line("_Pragma(\"unroll 4\") for (u32 s = tc; s < u32({}); s += {}) {{",
+              out_.slot({Slot::Kind::number, schedule_.splits}), schedule_.column_threads);
+    for (const int id : reductions(stage)) {
+      out_.line(
+          "UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = R{1}::merge(state{1}[l], partial{1}[s * rows + "
+          "r + l]);",
+          row_lanes().count, id);
+    }
+    out_.close();
+  }
+
+  void open_vectors() {
+    out_.unroll("k", schedule_.vectors);
+    out_.line("const Index own_column = base + k * {}, c = at_most(own_column, end - {});",
+              schedule_.column_step(), schedule_.column_lanes());
+    out_.line("const bool active = own_row < rows && own_column < end;");
+  }
+
+  /// Loads a thread's vectors from `base` on, of the inputs for which `is_wanted`.
+  void write_loads(const std::function<bool(int)>& is_wanted) {
+    std::vector<int> inputs;
+    for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
+      if (!out_.is_loaded(i) || !loop_.varies_in_row(loop_.inputs[i]) || !is_wanted(i)) continue;
+      inputs.push_back(i);
+      out_.line("Vec<{}, {}> x{}[{}];", loop_.inputs[i].dtype, schedule_.lanes, i, schedule_.vectors);
+    }
+    open_vectors();
+    for (const int i : inputs) {
+      if (is_in_shared_memory_[i]) {
+        out_.line("x{0}[k] = load<{1}>(kept{0} + c);", i, schedule_.lanes);
+      } else {
+        out_.load(i, fmt::format("x{}[k]", i), point_lanes());
+      }
+    }
+    out_.close();
+  }
+
+  /// Gives a place in shared memory to each input that is to be kept there and is now read for the first
+  /// time.
+  std::vector<int> place_in_shared_memory(const std::vector<bool>& is_read) {
+    std::vector<int> placed;
+    for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
+      const Access& input = loop_.inputs[i];
+      if (!is_read[i] || !is_kept(plane_, input) || is_in_shared_memory_[i]) continue;
+      out_.line("{0}* kept{1} = dynamic_shared<{0}>({2});", input.dtype, i, shared_bytes_);
+      shared_bytes_ += round_up(plane_.size(Direction::columns) * itemsize(input.dtype), 16);
+      placed.push_back(i);
+    }
+    return placed;
+  }
+
+  void write_pass(int pass) {
+    const std::vector<int> sums = reductions(pass);
+    std::vector<int> outputs;
+    std::vector<int> roots;
+    for (const int id : sums) roots.insert(roots.end(), code_[id].args.begin(), code_[id].args.end());
+    for (int i = 0; pass == passes_.storing && i < std::ssize(loop_.outputs); ++i) {
+      if (!loop_.varies_in_row(loop_.outputs[i])) continue;
+      outputs.push_back(i);
+      roots.push_back(loop_.program.results[i]);
+    }
+    const std::vector<bool> needed = loop_.program.needed_for(roots, false);
+    std::vector<bool> is_read(loop_.inputs.size(), false);
+    for (size_t id = 0; id < code_.size(); ++id) {
+      if (needed[id] && code_[id].input >= 0) is_read[code_[id].input] = true;
+    }
+    const bool in_registers = schedule_.keep == Keep::registers;
+    const bool keeps = schedule_.keep == Keep::shared_memory && pass < passes_.count();
+    const std::vector<int> placed = keeps ? place_in_shared_memory(is_read) : std::vector<int>{};
+
+    if (in_registers) {
+      out_.line("{{");
+    } else {
+      out_.line("for (Index base = begin + tc * {}; base < end; base += {}) {{", schedule_.column_lanes(),
+                schedule_.column_step() * schedule_.vectors);
+    }
+    write_loads([&](int i) { return is_read[i] && !(in_registers && is_kept(plane_, loop_.inputs[i])); });
+    // Summing each batch apart keeps a long row's rounding errors small.
+    for (const int id : sums)
+      out_.line("auto batch{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
+    open_vectors();
+    for (const int i : placed) out_.line("if (active) store(kept{0} + c, x{0}[k]);", i);
+    write_points(needed, sums, outputs);
+    out_.close();
+    for (const int id : sums) {
+      out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = R{1}::merge(state{1}[l], batch{1}[l]);",
+                row_lanes().count, id);
+    }
+    out_.close();
+    for (const int i : placed) is_in_shared_memory_[i] = true;
+  }
+
+  /// The work on one vector.
+  void write_points(const std::vector<bool>& needed, const std::vector<int>& sums,
+                    const std::vector<int>& outputs) {
+    for (const int i : outputs) out_.line("Vec<{}, {}> y{};", loop_.outputs[i].dtype, schedule_.lanes, i);
+    out_.unroll("l", schedule_.lanes);
+    for (int id = 0; id < std::ssize(code_); ++id) {
+      if (!needed[id] || !varies_[id]) continue;
+      out_.line("const {} v{} = {};", code_[id].dtype, id,
+                out_.value(
+                    id, point_lanes(), [](int input) { return fmt::format("x{}[k][l]", input); },
+                    [&](int arg) { return name(arg); }));
+    }
+    for (const int id : sums) {
+      const std::vector<int>& args = code_[id].args;
+      const std::string item = args.size() > 1
+                                   ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
+                                   : fmt::format("widen({})", name(args[0]));
+      out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(),
+                item);
+    }
+    for (const int i : outputs) out_.line("y{}[l] = {};", i, name(loop_.program.results[i]));
+    out_.close();
+    out_.line("if (active) {{");
+    for (const int i : outputs) out_.store(i, point_lanes());
+    out_.close();
+  }
+
+  void write_row_stores() {
+    out_.line("if (owns_row && split == 0) {{");
+    for (int i = 0; i < std::ssize(loop_.outputs); ++i) {
+      if (loop_.varies_in_row(loop_.outputs[i])) continue;
+      out_.line("const auto y{} = v{};", i, loop_.program.results[i]);
+      out_.store(i, row_lanes());
+    }
+    out_.close();
+  }
+
+  Part finish(int64_t blocks_per_row) {
+    return out_.finish(
+        {checked_mul(schedule_.row_blocks(plane_), blocks_per_row), schedule_.threads(), shared_bytes_});
+  }
+
+  const Plane& plane_;
+  const Loop& loop_;
+  const std::vector<Instruction>& code_;
+  ReductionSchedule schedule_;
+  Passes passes_;
+  std::vector<int> stage_;
+  /// For each instruction, whether its value differs along a row.
+  std::vector<bool> varies_;
+  std::vector<bool> is_in_shared_memory_;
+  int64_t shared_bytes_ = 0;
+  Writer out_;
+};
+
+}  // namespace
+
+int64_t reduction_workspace(Loop loop) {
+  const Plane plane = arrange(loop);
+  return partial_offsets(plane, schedule_reduction(plane, {}).splits).back();
+}
+
+std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
+  const Plane plane = arrange(loop);
+  const ReductionSchedule schedule = schedule_reduction(plane, gpu);
+  if (schedule.splits == 1) return {ReductionWriter(plane, schedule).all_passes()};
+
+  const Passes passes(loop);
+  std::vector<Part> parts;
+  for (int pass = 1; pass <= passes.reducing + 1; ++pass) {
+    parts.push_back(
+        ReductionWriter(plane, pass <= passes.count() ? schedule : schedule_merge(plane, schedule))
+            .one_pass(pass));
+  }
+  return parts;
+}
+
+}  // namespace snug::codegen

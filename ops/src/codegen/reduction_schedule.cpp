@@ -1,0 +1,154 @@
+#include "codegen/reduction_schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace snug::codegen {
+namespace {
+
+using loop::Access;
+using Keep = ReductionSchedule::Keep;
+
+constexpr int warp = 32;
+constexpr int usual_threads = 256;
+// Enough blocks of that size to fill the largest cards.
+constexpr int64_t enough_blocks = 1024;
+
+int power_of_two_for(int64_t count, int limit) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, limit)));
+}
+
+std::vector<const Access*> streamed_operands(const Plane& plane) {
+  std::vector<const Access*> operands = operands_of(plane.loop());
+  std::erase_if(operands, [&](const Access* access) {
+    return access->indexed || !plane.loop().varies_in_row(*access);
+  });
+  return operands;
+}
+
+Direction contiguous_direction(const Plane& plane) {
+  const loop::Loop& loop = plane.loop();
+  int64_t along_rows_less_columns = 0;
+  for (const Access* access : streamed_operands(plane)) {
+    const int64_t traffic = access->traffic(loop.shape);
+    along_rows_less_columns += loop.reduced[access->fastest_axis().value()] ? -traffic : traffic;
+  }
+  return along_rows_less_columns > 0 ? Direction::rows : Direction::columns;
+}
+
+/// The bytes of the kept inputs at one point.
+int64_t kept_bytes(const Plane& plane) {
+  int64_t bytes = 0;
+  for (const Access& input : plane.loop().inputs) bytes += is_kept(plane, input) ? itemsize(input.dtype) : 0;
+  return std::max<int64_t>(bytes, 1);
+}
+
+/// As many vectors as `bytes` of registers hold, but no more than `points` in all.
+int64_t vectors_within(const Plane& plane, int lanes, int64_t bytes, int64_t points) {
+  return std::max<int64_t>(std::min(bytes / (kept_bytes(plane) * lanes), points / lanes), 1);
+}
+
+void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
+  const int64_t columns = plane.size(Direction::columns);
+  const int64_t batch = schedule.column_step() * schedule.vectors;
+  const int64_t batches = ceil_div(columns, batch);
+  const int64_t row_blocks = schedule.row_blocks(plane);
+  // A second launch costs about as much as a few batches.
+  if (row_blocks >= enough_blocks / 2 || batches <= 4) return;
+  // With much work, several waves of blocks even out the last one.
+  const int64_t blocks = std::clamp(batches * row_blocks / 32, enough_blocks, 8 * enough_blocks);
+  schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, blocks / row_blocks), 2);
+  schedule.splits = ceil_div(columns, schedule.split_columns);
+}
+
+/// The threads for a row that stays in their registers, or 0 if it is too long for that.
+int threads_to_hold_row(const Plane& plane, int lanes) {
+  constexpr int most_threads = 512;
+  const int64_t row_vectors = plane.size(Direction::columns) / lanes;
+  int64_t wanted = ceil_div(row_vectors, vectors_within(plane, lanes, 160, lanes == 1 ? 16 : 32));
+  if (wanted > most_threads) return 0;
+  // At least 128 bytes at a time, and more threads for a row while there are too few rows to fill a GPU.
+  wanted = std::max<int64_t>(wanted, warp / std::min(lanes, 4));
+  while (wanted * 2 <= most_threads &&
+         wanted * plane.size(Direction::rows) < enough_blocks * usual_threads / 4)
+    wanted *= 2;
+  wanted = std::min(wanted, row_vectors);
+  if (wanted <= warp) return power_of_two_for(wanted, warp);
+  return static_cast<int>(round_up(ceil_div(row_vectors, ceil_div(row_vectors, wanted)), warp));
+}
+
+ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gpu) {
+  ReductionSchedule schedule{.direction = Direction::columns, .lanes = lanes};
+  const int64_t columns = plane.size(Direction::columns);
+  if (const int threads = threads_to_hold_row(plane, lanes); threads > 0) {
+    schedule.keep = Keep::registers;
+    schedule.column_threads = threads;
+    schedule.row_threads = std::max(usual_threads / threads, 1);
+    schedule.vectors = ceil_div(columns, schedule.column_step());
+    return schedule;
+  }
+
+  schedule.column_threads = usual_threads;
+  schedule.vectors = vectors_within(plane, lanes, 64, int64_t{8} * lanes);
+  split_if_few_rows(plane, schedule);
+  constexpr int64_t other_shared_bytes = 2_KiB;
+  const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
+  if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
+      shared_bytes <= gpu.shared_memory_per_block) {
+    schedule.keep = Keep::shared_memory;
+    // One or two such rows fit on a multiprocessor, and they must still keep 1,024 threads loading.
+    schedule.column_threads = 2 * shared_bytes <= gpu.shared_memory_per_block ? 512 : 1024;
+  }
+  return schedule;
+}
+
+ReductionSchedule along_rows(const Plane& plane, int lanes) {
+  ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
+  const int64_t columns = plane.size(Direction::columns);
+  const int64_t row_vectors = plane.size(Direction::rows) / lanes;
+  schedule.vectors = std::min(vectors_within(plane, lanes, 128, std::min(8 * lanes, 64)), columns);
+
+  // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
+  const int64_t wanted =
+      std::min(ceil_div(enough_blocks * usual_threads, row_vectors), ceil_div(columns, schedule.vectors));
+  const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : warp);
+  schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
+  schedule.row_threads = usual_threads / schedule.column_threads;
+  split_if_few_rows(plane, schedule);
+  return schedule;
+}
+
+}  // namespace
+
+Passes::Passes(const loop::Loop& loop) {
+  const std::vector<int> stages = loop.program.stages();
+  reducing = *std::max_element(stages.begin(), stages.end());
+  for (size_t i = 0; i < loop.outputs.size(); ++i) {
+    if (loop.varies_in_row(loop.outputs[i]))
+      storing = std::max({storing, reducing, stages[loop.program.results[i]] + 1});
+  }
+}
+
+bool is_kept(const Plane& plane, const Access& input) {
+  const loop::Loop& loop = plane.loop();
+  return !input.indexed && loop.varies_in_row(input) &&
+         (input.traffic(loop.shape) > plane.size(Direction::columns) * itemsize(input.dtype) ||
+          (plane.size(Direction::rows) == 1 && input.storage->is_addressed()));
+}
+
+ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu) {
+  const Direction direction = contiguous_direction(plane);
+  const int lanes = plane.best_lanes(streamed_operands(plane), direction);
+  return direction == Direction::columns ? along_columns(plane, lanes, gpu) : along_rows(plane, lanes);
+}
+
+ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split) {
+  ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits};
+  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows), warp / 4);
+  schedule.column_threads = power_of_two_for(split.splits, usual_threads / fewest_row_threads);
+  schedule.row_threads = usual_threads / schedule.column_threads;
+  return schedule;
+}
+
+}  // namespace snug::codegen

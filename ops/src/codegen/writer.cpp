@@ -1,0 +1,115 @@
+#include "codegen/writer.h"
+
+#include "backend/index_fault.h"
+#include "codegen/expression.h"
+
+namespace snug::codegen {
+
+using loop::Access;
+
+Writer::Writer(const Plane& plane) : plane_(plane), loop_(plane.loop()) {
+  line("using Index = {};", plane.index_type());
+  line("const Index rows = {};", slot({Slot::Kind::number, plane.size(Direction::rows)}));
+  line("const Index columns = {};", slot({Slot::Kind::number, plane.size(Direction::columns)}));
+  bool gathers = false;
+  for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
+    const Access& input = loop_.inputs[i];
+    if (input.storage->kind() == Storage::Kind::immediate) {
+      line("const {0} in{1} = bit_cast<{0}>({2});", input.dtype, i, slot({Slot::Kind::immediate, i}));
+    } else if (input.storage->kind() == Storage::Kind::counting) {
+      line("const i64 in{} = {};", i, slot({Slot::Kind::number, input.offset}));
+    } else {
+      line("const {0}* in{1} = global_pointer<{0}>({2});", input.dtype, i, slot({Slot::Kind::input, i}));
+    }
+    if (input.indexed) line("const i64 bound{} = {};", i, slot({Slot::Kind::number, input.indexed->size}));
+    gathers |= input.indexed.has_value();
+  }
+  for (int i = 0; i < std::ssize(loop_.outputs); ++i) {
+    line("{0}* out{1} = global_pointer<{0}>({2});", loop_.outputs[i].dtype, i, slot({Slot::Kind::output, i}));
+  }
+  if (gathers) line("IndexFault* fault = global_pointer<IndexFault>({});", slot({Slot::Kind::fault}));
+}
+
+void Writer::append(std::string_view text) {
+  if (text.starts_with('}')) --depth_;
+  part_.body.append(2 * depth_, ' ').append(text).append("\n");
+  if (text.ends_with('{')) ++depth_;
+}
+
+void Writer::unroll(std::string_view counter, int64_t count) {
+  line("UNROLL for (int {0} = 0; {0} < {1}; ++{0}) {{", counter, count);
+}
+
+std::string Writer::slot(Slot slot) {
+  part_.slots.push_back(slot);
+  return fmt::format("slot({})", part_.slots.size() - 1);
+}
+
+bool Writer::is_loaded(int input) const {
+  return loop_.inputs[input].storage->is_addressed() && !loop_.inputs[input].indexed;
+}
+
+std::string Writer::lane_offset(const Access& access, Lanes lanes) const {
+  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::still)
+    return plane_.offset(access, "r", "c");
+  return lanes.direction == Direction::rows ? plane_.offset(access, "r + l", "c")
+                                            : plane_.offset(access, "r", "c + l");
+}
+
+void Writer::load(int input, std::string_view vector, Lanes lanes) {
+  const Access& access = loop_.inputs[input];
+  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::vector) {
+    line("{} = load<{}>(in{} + ({}));", vector, lanes.count, input, plane_.offset(access, "r", "c"));
+  } else {
+    line("UNROLL for (int l = 0; l < {}; ++l) {}[l] = in{}[{}];", lanes.count, vector, input,
+         lane_offset(access, lanes));
+  }
+}
+
+void Writer::store(int output, Lanes lanes) {
+  const Access& access = loop_.outputs[output];
+  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::vector) {
+    line("store(out{0} + ({1}), y{0});", output, plane_.offset(access, "r", "c"));
+  } else {
+    line("UNROLL for (int l = 0; l < {0}; ++l) out{1}[{2}] = y{1}[l];", lanes.count, output,
+         lane_offset(access, lanes));
+  }
+}
+
+std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names& values) const {
+  const loop::Instruction& instruction = loop_.program.code[id];
+  if (instruction.input < 0) return value_expression(loop_.program, id, values);
+
+  const Access& access = loop_.inputs[instruction.input];
+  if (access.indexed) {
+    return fmt::format(
+        "gather(in{0} + ({1}), checked_index({2}, bound{0}, {3}, active ? fault : nullptr), {4})",
+        instruction.input, lane_offset(access, lanes), values(instruction.args[0]),
+        detail::index_fault_id(loop_.name()), access.indexed->stride);
+  }
+  if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
+  if (access.storage->kind() == Storage::Kind::counting)
+    return fmt::format("in{} + ({})", instruction.input, lane_offset(access, lanes));
+  return loaded(instruction.input);
+}
+
+void Writer::compute_and_store(Lanes lanes, const Names& loaded) {
+  const loop::Program& program = loop_.program;
+  const auto outputs = static_cast<int>(loop_.outputs.size());
+  for (int i = 0; i < outputs; ++i) line("Vec<{}, {}> y{};", loop_.outputs[i].dtype, lanes.count, i);
+  unroll("l", lanes.count);
+  for (int id = 0; id < std::ssize(program.code); ++id) {
+    line("const {} v{} = {};", program.code[id].dtype, id,
+         value(id, lanes, loaded, [](int arg) { return fmt::format("v{}", arg); }));
+  }
+  for (int i = 0; i < outputs; ++i) line("y{}[l] = v{};", i, program.results[i]);
+  close();
+  for (int i = 0; i < outputs; ++i) store(i, lanes);
+}
+
+Part Writer::finish(const jit::Grid& grid) {
+  part_.grid = grid;
+  return std::move(part_);
+}
+
+}  // namespace snug::codegen
