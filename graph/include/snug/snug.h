@@ -13,8 +13,10 @@
 #include <snug/loss.h>
 #include <snug/matmul.h>
 #include <snug/memory.h>
+#include <snug/nn.h>
 #include <snug/normalize.h>
 #include <snug/op.h>
+#include <snug/optim.h>
 #include <snug/pointwise.h>
 #include <snug/pool.h>
 #include <snug/random.h>

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <snug/io.h>
+
+#include <string>
+#include <vector>
+
+// Layers, with the names, layouts and initial values that PyTorch gives them. A layer is a plain struct of
+// tensors, made on the default device, which it also adds to a model's Parameters:
+//
+//   struct Mlp {
+//     nn::Parameters parameters;
+//     nn::Linear up{parameters, "up", 784, 256}, down{parameters, "down", 256, 10};
+//     Tensor operator()(const Tensor& x) const { return down(relu(up(x))); }
+//   };
+//
+// A layer's result has the dtype of its input, whatever that of its weights. So a bf16 input is all that it
+// takes to compute in bf16 over f32 weights.
+
+namespace snug::nn {
+
+/// The tensors that a model learns, by name. Copies share the tensors.
+class Parameters {
+ public:
+  Parameters() = default;
+  explicit Parameters(const TensorMap& named);
+
+  /// Returns `tensor`. Throws TypeError unless it is of floats, and Error if the name is taken or it overlaps
+  /// another: a weight that layers share is added once.
+  Tensor add(const std::string& name, const Tensor& tensor);
+
+  const TensorMap& named() const { return named_; }
+  /// In the order of their names, which is also the order in which an optimiser takes gradients.
+  std::vector<Tensor> tensors() const;
+  /// The number of elements in all of them.
+  int64_t size() const;
+
+  void save(const std::string& path) const;
+  /// Overwrites the values from what `load_safetensors` reads, so captured steps see them too. Throws
+  /// FormatError, and changes nothing, if the names or the shapes differ.
+  void load(const std::string& path) const;
+
+ private:
+  TensorMap named_;
+};
+
+/// `x * transpose(weight) + bias`, for a weight of (outputs, inputs). An i8 weight is read as it is.
+Tensor linear(const Arg& x, const Tensor& weight, const Tensor& bias = {});
+
+/// Sets each element to zero with a probability, and scales the others so that the mean stays.
+Tensor dropout(const Arg& x, double probability);
+
+/// The `size / 2` angles, in f32, by which a rotary embedding turns from one position to the next.
+Tensor rotary_frequencies(int64_t size, double base = 10'000, Device device = default_device());
+/// Turns each pair of elements (i, i + size / 2) of the last axis by `position * frequencies[i]`, as Llama
+/// does. `positions` is broadcast to the other axes of `x`.
+Tensor rotary_embedding(const Arg& x, const Tensor& positions, const Tensor& frequencies);
+
+struct LinearOptions {
+  bool bias = true;
+  DType dtype = f32;
+};
+
+struct Linear {
+  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+         const LinearOptions& options = {});
+  Tensor operator()(const Arg& x) const { return linear(x, weight, bias); }
+
+  Tensor weight;
+  Tensor bias;
+};
+
+struct Embedding {
+  Embedding(Parameters& parameters, const std::string& name, int64_t count, int64_t width, DType dtype = f32);
+  /// A row of the weight for each id.
+  Tensor operator()(const Arg& ids) const;
+
+  Tensor weight;
+};
+
+struct NormOptions {
+  double eps = 1e-5;
+  DType dtype = f32;
+};
+
+struct LayerNorm {
+  LayerNorm(Parameters& parameters, const std::string& name, int64_t width, const NormOptions& options = {});
+  Tensor operator()(const Arg& x) const;
+
+  Tensor weight;
+  Tensor bias;
+  double eps;
+};
+
+struct RMSNorm {
+  RMSNorm(Parameters& parameters, const std::string& name, int64_t width, const NormOptions& options = {});
+  Tensor operator()(const Arg& x) const;
+
+  Tensor weight;
+  double eps;
+};
+
+}  // namespace snug::nn

@@ -1,0 +1,47 @@
+#include <snug/create.h>
+#include <snug/index.h>
+#include <snug/nn.h>
+#include <snug/normalize.h>
+#include <snug/pointwise.h>
+#include <snug/random.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace snug::nn {
+namespace {
+
+/// Uniform within one over the square root of the layer's inputs.
+Tensor initial_weights(const Shape& shape, int64_t inputs, DType dtype) {
+  const double bound = 1 / std::sqrt(std::max<int64_t>(inputs, 1));
+  return ((rand(shape) * 2 - 1) * bound).to(dtype);
+}
+
+}  // namespace
+
+Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+               const LinearOptions& options)
+    : weight(parameters.add(name + ".weight", initial_weights({outputs, inputs}, inputs, options.dtype))) {
+  if (options.bias) bias = parameters.add(name + ".bias", initial_weights({outputs}, inputs, options.dtype));
+}
+
+Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t count, int64_t width,
+                     DType dtype)
+    : weight(parameters.add(name + ".weight", randn({count, width}, dtype))) {}
+
+Tensor Embedding::operator()(const Arg& ids) const { return take(weight, ids); }
+
+LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, int64_t width,
+                     const NormOptions& options)
+    : weight(parameters.add(name + ".weight", ones({width}, options.dtype))),
+      bias(parameters.add(name + ".bias", zeros({width}, options.dtype))),
+      eps(options.eps) {}
+
+Tensor LayerNorm::operator()(const Arg& x) const { return layer_norm(x, weight, bias, eps); }
+
+RMSNorm::RMSNorm(Parameters& parameters, const std::string& name, int64_t width, const NormOptions& options)
+    : weight(parameters.add(name + ".weight", ones({width}, options.dtype))), eps(options.eps) {}
+
+Tensor RMSNorm::operator()(const Arg& x) const { return rms_norm(x, weight, eps); }
+
+}  // namespace snug::nn

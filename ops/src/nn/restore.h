@@ -1,0 +1,11 @@
+#pragma once
+
+#include <snug/io.h>
+
+namespace snug::nn {
+
+/// Overwrites `tensors` with those of the same names in a safetensors file. Floats may differ in dtype.
+/// Throws FormatError, before it changes any, if the names or the shapes differ.
+void restore(const TensorMap& tensors, const std::string& path);
+
+}  // namespace snug::nn
