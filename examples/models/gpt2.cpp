@@ -2,6 +2,8 @@
 
 #include <snug/snug.h>
 
+#include <cmath>
+
 namespace example {
 
 using namespace snug;
@@ -12,14 +14,17 @@ namespace {
 struct Layers {
   const Gpt2Config& config;
   const TensorMap& weights;
+  DType product_dtype;
 
   /// GPT-2 stores a weight as (inputs, outputs).
   Tensor dense(const std::string& name, const Tensor& x) const {
-    return matmul(x, weights.at(name + ".weight")) + weights.at(name + ".bias");
+    return matmul(x, weights.at(name + ".weight").to(product_dtype)) +
+           weights.at(name + ".bias").to(product_dtype);
   }
 
   Tensor norm(const std::string& name, const Tensor& x) const {
-    return layer_norm(x, weights.at(name + ".weight"), weights.at(name + ".bias"), config.epsilon);
+    return layer_norm(x, weights.at(name + ".weight"), weights.at(name + ".bias"), config.epsilon)
+        .to(product_dtype);
   }
 
   Tensor self_attention(const std::string& name, const Tensor& x) const {
@@ -41,14 +46,40 @@ struct Layers {
   }
 };
 
+Tensor initial_weight(const std::string& name, const Shape& shape, const Gpt2Config& config) {
+  if (name.ends_with(".bias")) return zeros(shape);
+  if (shape.size() == 1) return ones(shape);
+  // Each block adds twice to the residual stream, whose spread should not grow with the depth.
+  const double terms = name.ends_with("c_proj.weight") ? 2.0 * static_cast<double>(config.layers) : 1;
+  return randn(shape) * (0.02 / std::sqrt(terms));
+}
+
 }  // namespace
+
+Gpt2 Gpt2::random(const Gpt2Config& config) {
+  if (config.width % config.heads != 0) {
+    throw ShapeError(
+        fmt::format("GPT-2 cannot split a width of {} into {} heads", config.width, config.heads));
+  }
+  Gpt2 model{config};
+  for (const auto& [name, shape] : weight_shapes(config))
+    model.weights[name] = initial_weight(name, shape, config);
+  return model;
+}
+
+void Gpt2::pad_vocabulary() {
+  for (auto& [name, weight] : weights) {
+    if (name != "wte.weight" && name != "lm_head.weight") continue;
+    weight = pad(weight, {{0, round_up(config.vocabulary, 64) - weight.shape(0)}, {0, 0}});
+  }
+}
 
 Tensor Gpt2::features(const Tensor& ids) const {
   if (ids.ndim() != 2 || ids.shape(1) > config.positions) {
     throw ShapeError(fmt::format("GPT-2 takes ids of (batch, at most {} tokens), not {}", config.positions,
                                  format_shape(ids.shape())));
   }
-  const Layers layers{config, weights};
+  const Layers layers{config, weights, product_dtype.value_or(output_weight().dtype())};
   Tensor x = take(weights.at("wte.weight"), ids) + slice(weights.at("wpe.weight"), 0, 0, ids.shape(1));
   for (int64_t i = 0; i < config.layers; ++i) x = layers.block(fmt::format("h.{}", i), x);
   return layers.norm("ln_f", x);
@@ -58,6 +89,12 @@ const Tensor& Gpt2::output_weight() const {
   return weights.at(config.tied ? "wte.weight" : "lm_head.weight");
 }
 
-Tensor Gpt2::logits(const Tensor& ids) const { return matmul(features(ids), transpose(output_weight())); }
+Tensor Gpt2::logits(const Tensor& ids) const {
+  return slice(nn::linear(features(ids), output_weight()), -1, 0, config.vocabulary);
+}
+
+Tensor Gpt2::loss(const Tensor& ids, const Tensor& targets) const {
+  return linear_cross_entropy(features(ids), output_weight(), targets, {.classes = config.vocabulary});
+}
 
 }  // namespace example

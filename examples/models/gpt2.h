@@ -2,6 +2,7 @@
 
 #include <snug/io.h>
 
+#include <optional>
 #include <string>
 
 namespace example {
@@ -21,24 +22,38 @@ struct Gpt2Config {
 
   /// Reads a Hugging Face config.json. Throws FormatError, naming the setting, if it asks for another model.
   static Gpt2Config read(const std::string& path);
+  void write(const std::string& path) const;
 };
 
 struct Gpt2 {
   Gpt2Config config;
   /// By their names in Hugging Face checkpoints, without the prefix `transformer.`.
   snug::TensorMap weights;
+  /// For mixed precision: the dtype of the products and of attention. The norms and the residual stream keep
+  /// that of the weights.
+  std::optional<snug::DType> product_dtype;
 
   /// From a Hugging Face folder to the default device. Throws FormatError if the weights are not those that
   /// its config describes.
   static Gpt2 load(const std::string& folder, snug::DType dtype = snug::f32);
+  /// With the initial f32 weights of the published recipe, on the default device.
+  static Gpt2 random(const Gpt2Config& config);
   static std::map<std::string, snug::Shape> weight_shapes(const Gpt2Config& config);
+
+  /// Writes a Hugging Face folder.
+  void save(const std::string& folder) const;
+  /// Adds rows of zeros to the token embeddings, up to a multiple of 64, for which products are much faster.
+  /// No result changes, and `save` leaves them out.
+  void pad_vocabulary();
 
   /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised.
   snug::Tensor features(const snug::Tensor& ids) const;
-  /// (vocabulary, width).
+  /// (vocabulary and its padding, width).
   const snug::Tensor& output_weight() const;
   /// (batch, tokens, vocabulary): at each position, the scores of the next token.
   snug::Tensor logits(const snug::Tensor& ids) const;
+  /// The mean cross entropy of `targets`, which has the shape of `ids`.
+  snug::Tensor loss(const snug::Tensor& ids, const snug::Tensor& targets) const;
 };
 
 }  // namespace example

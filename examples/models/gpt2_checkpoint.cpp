@@ -1,6 +1,9 @@
-// Reads GPT-2 from a Hugging Face folder.
+// Reads and writes GPT-2 as a Hugging Face folder.
+
+#include <snug/views.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -99,6 +102,35 @@ Gpt2Config Gpt2Config::read(const std::string& path) {
   return config;
 }
 
+void Gpt2Config::write(const std::string& path) const {
+  // The last token ends a text, as in the published models. This model has no dropout.
+  const json root = {{"model_type", "gpt2"},
+                     {"architectures", {"GPT2LMHeadModel"}},
+                     {"vocab_size", vocabulary},
+                     {"n_positions", positions},
+                     {"n_embd", width},
+                     {"n_layer", layers},
+                     {"n_head", heads},
+                     {"n_inner", hidden},
+                     {"layer_norm_epsilon", epsilon},
+                     {"activation_function", exact_gelu ? "gelu" : "gelu_new"},
+                     {"tie_word_embeddings", tied},
+                     {"bos_token_id", vocabulary - 1},
+                     {"eos_token_id", vocabulary - 1},
+                     {"attn_pdrop", 0.0},
+                     {"embd_pdrop", 0.0},
+                     {"resid_pdrop", 0.0}};
+  // Renamed into place, so that a failure leaves the old file whole.
+  const std::string partial = path + ".partial";
+  std::ofstream file(partial);
+  file << root.dump(2) << '\n';
+  file.close();
+  if (!file || std::rename(partial.c_str(), path.c_str()) != 0) {
+    std::remove(partial.c_str());
+    throw FormatError(path + ": cannot be written");
+  }
+}
+
 std::map<std::string, Shape> Gpt2::weight_shapes(const Gpt2Config& config) {
   const int64_t width = config.width;
   std::map<std::string, Shape> shapes = {{"wte.weight", {config.vocabulary, width}},
@@ -140,6 +172,16 @@ Gpt2 Gpt2::load(const std::string& folder, DType dtype) {
   }
   if (!missing.empty()) throw FormatError(fmt::format("{}: it lacks '{}'", folder, missing.begin()->first));
   return model;
+}
+
+void Gpt2::save(const std::string& folder) const {
+  TensorMap stored;
+  for (const auto& [name, shape] : weight_shapes(config)) {
+    stored[name == "lm_head.weight" ? name : "transformer." + name] = slice(weights.at(name), 0, 0, shape[0]);
+  }
+  std::filesystem::create_directories(folder);
+  save_safetensors(std::filesystem::path(folder) / "model.safetensors", stored, {{"format", "pt"}});
+  config.write(std::filesystem::path(folder) / "config.json");
 }
 
 }  // namespace example
