@@ -70,8 +70,8 @@ namespace detail {
 Plan plan_step(const PoolOptions& options, const FlatStep& step, const std::vector<StepInput>& inputs);
 }
 
-/// What a capture of `step` would plan, with no GPU and no memory: its state may be meta tensors. Only the
-/// workspace limits and `optimize` of the options matter.
+/// What a capture of `step` would plan, with no GPU and no memory: its state may be meta tensors. It may
+/// exceed the budget, which only makes workspaces smaller.
 template <class Step, std::convertible_to<StepInput>... Inputs>
 Plan plan(const PoolOptions& options, Step&& step, const Inputs&... inputs) {
   return detail::plan_step(options, detail::flatten_step(step, std::index_sequence_for<Inputs...>{}),

@@ -59,15 +59,17 @@ class Graph : public AnyGraph {
 
 /// In bytes, except for `graphs`.
 struct PoolStats {
-  /// The arena: the largest need of any live graph, rounded up to a page (2 MiB on a GPU).
+  /// The memory behind the arena: `arena`, rounded up to a page (2 MiB on a GPU).
   int64_t reserved = 0;
+  /// The largest arena of any live graph.
+  int64_t arena = 0;
   /// The tensors that its graphs close over, each counted once.
   int64_t state = 0;
   /// The inputs of the graph whose inputs are largest.
   int64_t inputs = 0;
   /// Outputs that the caller holds, and those kept ready for the next replay.
   int64_t outputs = 0;
-  /// The sum of those four, which the budget limits.
+  /// arena + state + inputs + outputs, which the budget limits.
   int64_t total = 0;
   int64_t budget = unlimited;
   /// By the driver's count, what it and its libraries took for themselves during captures: modules, plans,

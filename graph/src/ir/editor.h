@@ -1,0 +1,78 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/ir.h"
+#include "loop/loop.h"
+
+namespace snug::detail {
+
+/// An Ir while a pass changes it. Nodes keep their positions, and it knows at all times who touches each
+/// storage.
+class Editor {
+ public:
+  using Positions = std::set<size_t>;
+
+  explicit Editor(Ir ir);
+  Ir finish() &&;
+
+  size_t size() const { return entries_.size(); }
+  bool has_node(size_t position) const { return entries_[position].node.op != nullptr; }
+  const Node& node(size_t position) const { return entries_[position].node; }
+  /// Null unless there is a loop at that position.
+  const loop::Loop* loop(size_t position) const;
+  /// The same, and only if it does not reduce.
+  const loop::Loop* elementwise(size_t position) const;
+
+  void replace(size_t position, Node node);
+  void erase(size_t position) { replace(position, {}); }
+  /// If the node is a loop with some needed output, removes the others.
+  void drop_unneeded_outputs(size_t position);
+
+  /// Whether nothing outside the step sees it.
+  bool is_temporary(const Storage& storage) const {
+    return storage.trace() != 0 && !boundary_.contains(&storage);
+  }
+  /// Whether it is state or an input.
+  bool has_values_at_start(const Storage& storage) const;
+  const Positions& readers(const Storage& storage) const;
+  const Positions& writers(const Storage& storage) const;
+  /// The nearest node after, or before, `position` that touches the storage.
+  std::optional<size_t> next_use(const Storage& storage, size_t position) const;
+  std::optional<size_t> previous_use(const Storage& storage, size_t position) const;
+  /// Whether a later node, or the caller, may see what the storage holds after `position`.
+  bool is_needed_after(const Storage& storage, size_t position) const {
+    return !is_temporary(storage) || next_use(storage, position).has_value();
+  }
+
+  /// Whether a node strictly between the two positions writes to part of `t`.
+  bool is_written_between(const Tensor& t, size_t a, size_t b) const;
+  /// Whether the node at `from` does not depend on those between it and `to`, nor they on it.
+  bool can_move(size_t from, size_t to) const;
+  /// Whether there was, at the start, an op other than a loop between the two. Such ops do a step's heavy
+  /// work, so moving a node across one keeps its tensors alive for long.
+  bool is_far(size_t a, size_t b) const;
+
+ private:
+  struct Entry {
+    Node node;
+    std::optional<loop::Loop> loop;
+  };
+  struct Uses {
+    Positions readers;
+    Positions writers;
+  };
+
+  const Uses& uses(const Storage& storage) const;
+  bool overlaps_between(const Tensor& t, bool among_outputs, size_t a, size_t b) const;
+
+  Ir ir_;
+  std::vector<Entry> entries_;
+  std::vector<size_t> heavy_ops_before_;
+  std::unordered_set<const Storage*> boundary_;
+  std::unordered_map<const Storage*, Uses> uses_;
+};
+
+}  // namespace snug::detail

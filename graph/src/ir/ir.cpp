@@ -1,0 +1,34 @@
+#include "ir/ir.h"
+
+#include "loop/fuse.h"
+#include "loop/pack.h"
+
+namespace snug::detail {
+
+std::unordered_map<const Storage*, Lifetime> lifetimes(const std::vector<Node>& nodes) {
+  std::unordered_map<const Storage*, Lifetime> result;
+  for (size_t position = 0; position < nodes.size(); ++position) {
+    for_each_addressed(nodes[position], [&](const Tensor& t, bool /*is_output*/) {
+      result.try_emplace(t.storage().get(), Lifetime{position, position}).first->second.last = position;
+    });
+  }
+  return result;
+}
+
+void check_ir(const Ir& ir) {
+  for (const Node& packed : ir.nodes) {
+    for (const Node& node : loop::unpack(packed)) {
+      const auto fail = [&](std::string_view why) {
+        throw Error(fmt::format("{} at {} {}", node.op->name(), node.line.str(), why));
+      };
+      for (const Tensor& t : node.outputs) {
+        if (!t.storage()->is_addressed() || unbroadcast(t).layout().overlaps_itself())
+          fail("writes to what it cannot");
+      }
+      const std::optional<loop::Loop> loop = loop::Loop::of(node);
+      if (loop && !loop::is_safe(*loop)) fail("reads what another of its points writes");
+    }
+  }
+}
+
+}  // namespace snug::detail

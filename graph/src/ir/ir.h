@@ -1,0 +1,61 @@
+#pragma once
+
+#include <snug/op.h>
+
+#include <unordered_map>
+#include <vector>
+
+#include "core/storage.h"
+
+namespace snug::detail {
+
+/// A step as a list of nodes, in an order in which they can run. Nodes read and write views of storages. A
+/// storage has a new version after each write, and a node sees the last one before it, so a pass may move a
+/// node anywhere that crosses no overlapping write, or no read of what it writes.
+struct Ir {
+  /// Each is all of a symbolic storage. Any other storage that belongs to the trace is a temporary.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Node> nodes;
+};
+
+/// Whether the step closes over it.
+inline bool is_state(const Storage& storage) { return storage.is_addressed() && storage.trace() == 0; }
+
+/// Calls `function(tensor, is_output)` for each operand that stands for memory.
+template <class Function>
+void for_each_addressed(const Operands& operands, Function function) {
+  for (const Tensor& t : operands.inputs) {
+    if (t.storage()->is_addressed()) function(t, false);
+  }
+  for (const Tensor& t : operands.outputs) function(t, true);
+}
+
+/// Replaces each operand `t` by `function(t)`.
+template <class Function>
+void transform_operands(Operands& operands, Function function) {
+  for (Tensor& t : operands.inputs) t = function(t);
+  for (Tensor& t : operands.outputs) t = function(t);
+}
+
+/// The same view of another storage.
+inline Tensor with_storage(const Tensor& t, std::shared_ptr<Storage> storage) {
+  return {std::move(storage), t.dtype(), t.layout()};
+}
+
+/// All of a storage, as u8.
+inline Tensor bytes_of(const std::shared_ptr<Storage>& storage) {
+  return {storage, u8, Layout::contiguous({storage->bytes()})};
+}
+
+/// The positions of the first and the last node that touch a storage.
+struct Lifetime {
+  size_t first;
+  size_t last;
+};
+std::unordered_map<const Storage*, Lifetime> lifetimes(const std::vector<Node>& nodes);
+
+/// Throws Error if a node could race with itself, or writes to what is not memory. For tests of the passes.
+void check_ir(const Ir& ir);
+
+}  // namespace snug::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "ir/ir.h"
+
+// Each pass keeps what a step computes, bit for bit, except that an op may round less often once it has
+// absorbed a neighbour.
+
+namespace snug::detail {
+
+/// Drops the nodes, and the outputs of loops, that nothing reads.
+Ir remove_dead_code(Ir ir);
+/// Reads the source of a plain copy in place of the copy, where neither changes afterwards.
+Ir forward_copies(Ir ir);
+/// Lets ops such as matmul absorb the elementwise ops next to them.
+Ir fold_neighbours(Ir ir);
+/// Computes elementwise values in the loops that read them, through any views, in place of storing them.
+Ir inline_elementwise(Ir ir);
+/// Joins loops that share an operand, reductions included.
+Ir merge_loops(Ir ir);
+/// Lets a loop write over an input that nothing needs afterwards.
+Ir write_in_place(Ir ir);
+/// Puts independent loops in one launch.
+Ir pack_loops(Ir ir);
+
+/// All of them, in order. `after_each` is for tests.
+Ir optimize(Ir ir, const std::function<void(std::string_view pass, const Ir&)>& after_each = {});
+
+}  // namespace snug::detail

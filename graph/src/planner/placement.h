@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace snug::detail {
+
+/// Bytes that are needed from kernel `first` to kernel `last`, both included.
+struct Block {
+  int64_t bytes;
+  int64_t first;
+  int64_t last;
+};
+
+struct Placement {
+  /// For each block. Blocks that are needed at the same time do not overlap.
+  std::vector<int64_t> offsets;
+  int64_t size = 0;
+  /// The most bytes that are needed at one time, which no placement can beat.
+  int64_t lower_bound = 0;
+};
+
+/// Places the largest block first, each in the tightest gap among those that are alive with it.
+Placement place(const std::vector<Block>& blocks);
+
+}  // namespace snug::detail

@@ -1,0 +1,45 @@
+#include <snug/pool.h>
+
+#include "ir/trace.h"
+#include "report/dot.h"
+#include "report/profiler_range.h"
+#include "runtime/executable.h"
+
+namespace snug {
+
+detail::Executable& AnyGraph::executable() const {
+  if (!executable_) throw Error("this Graph holds no captured step");
+  return *executable_;
+}
+
+std::vector<Tensor> AnyGraph::replay(const std::vector<Tensor>& inputs) const {
+  detail::Executable& step = executable();
+  return step.run(inputs,
+                  [&](const detail::Bases& bases, NativeStream stream) { step.replay(bases, stream); });
+}
+
+const Plan& AnyGraph::plan() const { return executable().planned().plan; }
+
+std::string AnyGraph::dot() const { return detail::to_dot(executable().planned()); }
+
+Pool::Pool(Device device, const PoolOptions& options) {
+  if (device.is_meta())
+    throw Error("a Pool needs a device with memory; use plan() to size a step without one");
+  detail::check_options(options);
+  memory_ = std::make_shared<detail::PoolMemory>(device, options);
+}
+
+AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<StepInput>& inputs) {
+  const detail::ProfilerRange range("snug capture");
+  return AnyGraph(
+      std::make_shared<detail::Executable>(memory_, detail::trace(step, inputs, device()), inputs));
+}
+
+PoolStats Pool::stats() const {
+  const std::lock_guard lock(memory_->mutex());
+  return memory_->stats();
+}
+
+Device Pool::device() const { return memory_->device(); }
+
+}  // namespace snug

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/api.h"
+
+namespace snug::cuda {
+
+/// Turns the work queued on a stream into a graph, from construction until `end`.
+class Capture {
+ public:
+  explicit Capture(cudaStream_t stream);
+  /// Abandons a capture that was not ended, so that the stream can be used again.
+  ~Capture();
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+
+  /// The nodes so far, in the order in which they were made.
+  std::vector<cudaGraphNode_t> nodes() const;
+  Owned<cudaGraph_t> end();
+
+ private:
+  cudaStream_t stream_;
+  bool is_open_ = true;
+};
+
+}  // namespace snug::cuda

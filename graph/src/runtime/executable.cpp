@@ -1,0 +1,194 @@
+#include "runtime/executable.h"
+
+#include <snug/settings.h>
+#include <snug/views.h>
+
+#include "backend/backend.h"
+#include "core/tracer.h"
+#include "ir/trace.h"
+#include "pointwise/write.h"
+#include "report/profiler_range.h"
+#include "runtime/tuning.h"
+
+namespace snug::detail {
+namespace {
+
+/// What the driver counts as used beyond our own memory.
+int64_t driver_overhead(Device device) {
+  const MemoryStats stats = memory_stats(device);
+  return device.is_cuda() ? stats.driver_used - stats.reserved : 0;
+}
+
+}  // namespace
+
+Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs)
+    : pool_(std::move(pool)), traced_(std::move(traced)) {
+  const std::lock_guard lock(pool_->mutex());
+  const PoolOptions& options = pool_->options();
+  planned_ = plan_ir(traced_, options,
+                     [&](const PlannedStep& step) { return pool_->need_with(step) <= options.budget; });
+
+  const std::vector<PlannedBuffer>& buffers = planned_.plan.buffers;
+  is_written_.resize(buffers.size());
+  for (const Node& node : planned_.ir.nodes) {
+    for (const Tensor& t : node.outputs) is_written_[planned_.buffer_of.at(t.storage().get())] = true;
+  }
+  bases_.resize(buffers.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i].offset >= 0) bases_[i] = pool_->arena().base() + buffers[i].offset;
+    if (buffers[i].role != PlannedBuffer::Role::state) continue;
+    bases_[i] = planned_.storages[i]->data();
+    state_buffers_.push_back(i);
+  }
+
+  pool_->add(planned_);
+  try {
+    const int64_t overhead_before = driver_overhead(device());
+    kernels_ = prepare_kernels(planned_, device());
+    record(inputs);
+    pool_->count_driver_overhead(std::max<int64_t>(driver_overhead(device()) - overhead_before, 0));
+  } catch (...) {
+    pool_->remove(planned_);
+    throw;
+  }
+}
+
+Executable::~Executable() {
+  const std::lock_guard lock(pool_->mutex());
+  try {
+    // A replay in flight still needs the kernels' modules and plans.
+    if (last_stream_) backend(device()).wait_on_host(backend(device()).record(last_stream_->native()));
+  } catch (const CudaError&) {
+    // The context is lost, or the process is ending, so nothing is in flight.
+  }
+  pool_->remove(planned_);
+}
+
+void Executable::record(const std::vector<StepInput>& inputs) {
+  if (!device().is_cuda()) {
+    replayer_ = host_replayer(planned_, kernels_);
+    return;
+  }
+  // The graph is recorded with the example inputs. Any real address stands in for the others until the first
+  // replay.
+  Buffer placeholder(device(), 1, "a placeholder");
+  std::vector<Tensor> examples(inputs.size());
+  std::vector<bool> has_memory(bases_.size(), true);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& example = inputs[i].example;
+    has_memory[i] = example.defined() && example.device() == device() &&
+                    example.storage()->kind() == Storage::Kind::memory && has_captured_layout(i, example);
+    if (has_memory[i]) examples[i] = example;
+    bases_[i] = placeholder.data();
+  }
+
+  last_stream_ = Stream::current(device());
+  StreamUse use(*last_stream_);
+  const std::vector<OutputCache::BufferPtr> outputs = pool_->take_outputs(planned_, {});
+  bind(examples, outputs, use);
+  if (pool_->options().tune && !is_deterministic()) {
+    const PoolStats stats = pool_->stats();
+    tune(planned_, kernels_, bases_, has_memory, stats.budget - stats.total, *last_stream_);
+  }
+  use.commit();
+  replayer_ = cuda_replayer(planned_, kernels_, bases_, device());
+}
+
+void Executable::check_inputs(const std::vector<Tensor>& inputs) const {
+  if (&Tracer::current() != &Tracer::eager()) {
+    throw CaptureError(
+        "a graph cannot be replayed inside a step or value_and_grad; call its function there instead");
+  }
+  if (inputs.size() != traced_.inputs.size()) {
+    throw CaptureError(
+        fmt::format("replay: the graph takes {} inputs, not {}", traced_.inputs.size(), inputs.size()));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& given = inputs[i];
+    const Tensor& expected = traced_.inputs[i];
+    require_not_escaped(given, 0, "replay");
+    if (given.shape() == expected.shape() && given.dtype() == expected.dtype() && given.device() == device())
+      continue;
+    const std::string message =
+        fmt::format("replay: input {} is {} on {}, but the graph was captured for {} on {}", i, given.spec(),
+                    given.device(), expected.spec(), device());
+    if (given.shape() != expected.shape()) throw ShapeError(message);
+    if (given.dtype() != expected.dtype()) throw TypeError(message);
+    throw CaptureError(message);
+  }
+}
+
+bool Executable::has_captured_layout(size_t input, const Tensor& given) const {
+  const Layout& captured = traced_.inputs[input].layout();
+  return given.size() == 0 ||
+         (given.layout() == Layout{captured.shape, captured.strides, given.layout().offset} &&
+          given.alignment() >= input_alignment);
+}
+
+std::vector<Tensor> Executable::bindable(const std::vector<Tensor>& inputs) const {
+  std::vector<Tensor> bound = inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // The passes took each input to be memory of its own.
+    const auto state = planned_.buffer_of.find(inputs[i].storage().get());
+    const bool is_in_state = state != planned_.buffer_of.end();
+    bool is_overwritten = is_in_state && is_written_[state->second];
+    for (size_t j = 0; j < inputs.size(); ++j)
+      is_overwritten |= j != i && is_written_[j] && may_overlap(inputs[i], inputs[j]);
+    if (is_written_[i] && (is_overwritten || is_in_state)) {
+      throw CaptureError(
+          fmt::format("replay: the step writes to input {}, which shares memory with its state or with "
+                      "another input that it writes",
+                      i));
+    }
+    if (is_written_[i]) pointwise::require_writable(inputs[i], "replay");
+    if (!is_overwritten && has_captured_layout(i, inputs[i])) continue;
+    bound[i] =
+        with_storage(traced_.inputs[i], Storage::allocate(device(), inputs[i].nbytes())).assign(inputs[i]);
+  }
+  return bound;
+}
+
+void Executable::bind(const std::vector<Tensor>& inputs, const std::vector<OutputCache::BufferPtr>& outputs,
+                      StreamUse& use) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) continue;
+    bases_[i] = static_cast<std::byte*>(address_in(inputs[i].storage()->data(), inputs[i]));
+    declare(use, *inputs[i].storage(), is_written_[i]);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    bases_[inputs.size() + i] = outputs[i]->data();
+    use.write(outputs[i]->hazards());
+  }
+  for (const size_t i : state_buffers_) declare(use, *planned_.storages[i], is_written_[i]);
+  use.write(pool_->arena().hazards());
+}
+
+std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Work& work) {
+  const ProfilerRange range("snug replay");
+  check_inputs(inputs);
+  const std::vector<Tensor> bound = bindable(inputs);
+
+  const std::lock_guard lock(pool_->mutex());
+  pool_->arena().grow(planned_.plan.arena);
+  const std::vector<OutputCache::BufferPtr> buffers = pool_->take_outputs(planned_, inputs);
+  last_stream_ = Stream::current(device());
+  StreamUse use(*last_stream_);
+  bind(bound, buffers, use);
+  work(bases_, last_stream_->native());
+  use.commit();
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (is_written_[i] && bound[i].storage() != inputs[i].storage()) inputs[i].assign(bound[i]);
+  }
+  std::vector<std::shared_ptr<Storage>> storages(buffers.size());
+  std::vector<Tensor> outputs;
+  outputs.reserve(traced_.outputs.size());
+  for (const Tensor& t : traced_.outputs) {
+    const size_t i = planned_.buffer_of.at(t.storage().get()) - inputs.size();
+    if (!storages[i]) storages[i] = Storage::of_buffer(device(), buffers[i], t.storage()->bytes());
+    outputs.push_back(with_storage(t, storages[i]));
+  }
+  return outputs;
+}
+
+}  // namespace snug::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <snug/step.h>
+
+#include <functional>
+
+#include "runtime/pool_memory.h"
+#include "runtime/replayer.h"
+
+namespace snug::detail {
+
+/// A captured step: what was traced, its plan, its kernels, and its claim on a pool.
+class Executable {
+ public:
+  /// Throws as Pool::capture does, and then leaves the pool as it was.
+  Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs);
+  ~Executable();
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+
+  /// Queues some work on the step's buffers.
+  using Work = std::function<void(const Bases&, NativeStream)>;
+
+  /// Binds `inputs` and new outputs, orders `work` after everything else that touches them or the pool, and
+  /// returns the outputs.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Work& work);
+  /// The work that is a replay.
+  void replay(const Bases& bases, NativeStream stream) { replayer_->replay(bases, stream); }
+
+  /// Throws unless a replay can take these.
+  void check_inputs(const std::vector<Tensor>& inputs) const;
+
+  Device device() const { return pool_->device(); }
+  const Ir& traced() const { return traced_; }
+  const PlannedStep& planned() const { return planned_; }
+  const std::vector<PreparedKernel>& kernels() const { return kernels_; }
+  /// For each buffer of the plan.
+  const std::vector<bool>& is_written() const { return is_written_; }
+
+ private:
+  void record(const std::vector<StepInput>& inputs);
+  bool has_captured_layout(size_t input, const Tensor& given) const;
+  /// The tensors themselves, or copies of those that cannot be bound.
+  std::vector<Tensor> bindable(const std::vector<Tensor>& inputs) const;
+  /// Points `bases_` at these, and declares everything that the step touches to `use`. Undefined inputs are
+  /// skipped.
+  void bind(const std::vector<Tensor>& inputs, const std::vector<OutputCache::BufferPtr>& outputs,
+            StreamUse& use);
+
+  std::shared_ptr<PoolMemory> pool_;
+  Ir traced_;
+  PlannedStep planned_;
+  std::vector<bool> is_written_;
+  std::vector<size_t> state_buffers_;
+  Bases bases_;
+  std::vector<PreparedKernel> kernels_;
+  std::unique_ptr<Replayer> replayer_;
+  std::optional<Stream> last_stream_;
+};
+
+}  // namespace snug::detail

@@ -1,0 +1,86 @@
+#include "runtime/kernels.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+namespace snug::detail {
+namespace {
+
+/// How a node runs on the CPU.
+class ReferenceLaunch final : public Launch {
+ public:
+  explicit ReferenceLaunch(const Node& node) : node_(node) {}
+  void enqueue(const Addresses& at) const override {
+    node_.op->reference(with_addresses(node_, at, Device::cpu()));
+  }
+
+ private:
+  const Node& node_;
+};
+
+Tensor placed_at(const Tensor& t, void* first_element, Device device) {
+  if (!t.storage()->is_addressed()) return t;
+  std::byte* base = first_element == nullptr
+                        ? nullptr
+                        : static_cast<std::byte*>(first_element) - t.layout().offset * itemsize(t.dtype());
+  return with_storage(t, Storage::borrow(device, base, t.storage()->bytes()));
+}
+
+}  // namespace
+
+PreparedKernel::PreparedKernel(const PlannedStep& step, size_t position, Device device)
+    : node_(&step.ir.nodes[position]), workspace_(step.workspace_of[position]) {
+  for_each_addressed(*node_, [&](const Tensor& t, bool /*is_output*/) {
+    buffers_.push_back(step.buffer_of.at(t.storage().get()));
+  });
+  if (device.is_cuda()) {
+    launch_ = node_->op->prepare(
+        *node_, {device, gpu_info(device), workspace_ ? step.plan.buffers[*workspace_].bytes : 0});
+  } else {
+    launch_ = std::make_unique<ReferenceLaunch>(*node_);
+  }
+}
+
+Addresses PreparedKernel::addresses(const Bases& bases, NativeStream stream) const {
+  auto buffer = buffers_.begin();
+  const auto address = [&](const Tensor& t) {
+    return address_in(t.storage()->is_addressed() ? bases[*buffer++] : t.storage()->data(), t);
+  };
+  Addresses at{.workspace = workspace_ ? bases[*workspace_] : nullptr, .stream = stream};
+  for (const Tensor& t : node_->inputs) at.inputs.push_back(address(t));
+  for (const Tensor& t : node_->outputs) at.outputs.push_back(address(t));
+  return at;
+}
+
+std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device device) {
+  const size_t count = step.ir.nodes.size();
+  std::vector<std::optional<PreparedKernel>> prepared(count);
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t position = next++; position < count; position = next++)
+      prepared[position].emplace(step, position, device);
+  };
+  const size_t threads =
+      device.is_cuda() ? std::min<size_t>({count, std::thread::hardware_concurrency(), 16}) : 1;
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  std::vector<PreparedKernel> kernels;
+  kernels.reserve(count);
+  for (std::optional<PreparedKernel>& kernel : prepared) kernels.push_back(std::move(kernel.value()));
+  return kernels;
+}
+
+Node with_addresses(Node node, const Addresses& at, Device device) {
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    node.inputs[i] = placed_at(node.inputs[i], at.inputs[i], device);
+  for (size_t i = 0; i < node.outputs.size(); ++i)
+    node.outputs[i] = placed_at(node.outputs[i], at.outputs[i], device);
+  return node;
+}
+
+}  // namespace snug::detail

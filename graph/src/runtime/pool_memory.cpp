@@ -1,0 +1,125 @@
+#include "runtime/pool_memory.h"
+
+#include <algorithm>
+
+#include "report/memory_map.h"
+
+namespace snug::detail {
+namespace {
+
+using Role = PlannedBuffer::Role;
+
+void append_output_sizes(const PlannedStep& step, std::vector<int64_t>& sizes) {
+  // A plan lists its inputs first, and then its outputs.
+  for (size_t i = step.ir.inputs.size();
+       i < step.plan.buffers.size() && step.plan.buffers[i].role == Role::output; ++i) {
+    sizes.push_back(step.plan.buffers[i].bytes);
+  }
+}
+
+}  // namespace
+
+int64_t PoolMemory::largest(int64_t Plan::*bytes) const {
+  int64_t most = 0;
+  for (const PlannedStep* step : steps_) most = std::max(most, step->plan.*bytes);
+  return most;
+}
+
+int64_t PoolMemory::need_with(const PlannedStep& step) const {
+  int64_t need = state_bytes_ + outputs_.held_bytes();
+  for (size_t i = 0; i < step.storages.size(); ++i) {
+    const PlannedBuffer& buffer = step.plan.buffers[i];
+    if (buffer.role == Role::state && !state_.contains(step.storages[i].get())) need += buffer.bytes;
+  }
+  for (const auto bytes : {&Plan::arena, &Plan::inputs, &Plan::outputs})
+    need = checked_add(need, std::max(largest(bytes), step.plan.*bytes));
+  return need;
+}
+
+void PoolMemory::add(const PlannedStep& step) {
+  const Plan& plan = step.plan;
+  const auto details = [&] {
+    return fmt::format(
+        "The step needs state {} + inputs {} + outputs {} + arena {}. The largest at its peak:{}",
+        format_bytes(plan.state), format_bytes(plan.inputs), format_bytes(plan.outputs),
+        format_bytes(plan.arena), buffers_at_peak(plan));
+  };
+  if (const int64_t need = need_with(step); need > options_.budget) {
+    throw OutOfMemory(
+        fmt::format("capture: with this step the pool needs {} ({} bytes), and its budget is {}. {}",
+                    format_bytes(need), need, format_bytes(options_.budget), details()),
+        need, options_.budget);
+  }
+  steps_.push_back(&step);
+  try {
+    recount();
+    arena_.grow(arena_bytes_);
+    take_outputs(step, {});
+  } catch (const OutOfMemory& error) {
+    remove(step);
+    throw OutOfMemory(fmt::format("capture: {}. {}", error.what(), details()), error.needed(), error.limit());
+  } catch (...) {
+    remove(step);
+    throw;
+  }
+}
+
+void PoolMemory::remove(const PlannedStep& step) noexcept {
+  std::erase(steps_, &step);
+  try {
+    recount();
+    // The arena shrinks only by the steps in which it grew. It holds nothing between replays, so it can start
+    // anew.
+    arena_.shrink(arena_bytes_);
+    if (arena_.size() - arena_bytes_ >= 2_MiB) arena_.shrink(0);
+    arena_.grow(arena_bytes_);
+  } catch (const std::exception& error) {
+    fmt::print(stderr,
+               "snug: a pool could not take its memory back, and will try again at its next replay: {}\n",
+               error.what());
+  }
+}
+
+void PoolMemory::recount() {
+  state_.clear();
+  state_bytes_ = 0;
+  std::vector<int64_t> output_sizes;
+  for (const PlannedStep* step : steps_) {
+    append_output_sizes(*step, output_sizes);
+    for (size_t i = 0; i < step->storages.size(); ++i) {
+      const PlannedBuffer& buffer = step->plan.buffers[i];
+      if (buffer.role == Role::state && state_.insert(step->storages[i].get()).second)
+        state_bytes_ += buffer.bytes;
+    }
+  }
+  arena_bytes_ = largest(&Plan::arena);
+  outputs_.keep_for(output_sizes);
+  outputs_.shrink_to(options_.budget - arena_bytes_ - state_bytes_ - largest(&Plan::inputs));
+}
+
+std::vector<OutputCache::BufferPtr> PoolMemory::take_outputs(const PlannedStep& step,
+                                                             const std::vector<Tensor>& inputs) {
+  int64_t limit = options_.budget - arena_bytes_ - state_bytes_ - largest(&Plan::inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // An output that comes back as an input must not count twice.
+    if (outputs_.owns(inputs[i].storage()->buffer())) limit += step.plan.buffers[i].bytes;
+  }
+  std::vector<int64_t> sizes;
+  append_output_sizes(step, sizes);
+  return outputs_.take(sizes, limit);
+}
+
+PoolStats PoolMemory::stats() const {
+  PoolStats stats{.reserved = arena_.size(),
+                  .arena = arena_bytes_,
+                  .state = state_bytes_,
+                  .inputs = largest(&Plan::inputs),
+                  .outputs = outputs_.bytes(),
+                  .budget = options_.budget,
+                  .driver_overhead = driver_overhead_,
+                  .graphs = std::ssize(steps_)};
+  stats.total = stats.arena + stats.state + stats.inputs + stats.outputs;
+  return stats;
+}
+
+}  // namespace snug::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <snug/pool.h>
+
+#include <mutex>
+#include <unordered_set>
+#include <vector>
+
+#include "memory/arena.h"
+#include "planner/planner.h"
+#include "runtime/output_cache.h"
+
+namespace snug::detail {
+
+/// What a pool's graphs share, and the account of it. The caller holds `mutex()` for everything but
+/// `options()` and `device()`.
+class PoolMemory {
+ public:
+  PoolMemory(Device device, const PoolOptions& options)
+      : device_(device), options_(options), arena_(device), outputs_(device) {}
+
+  Device device() const { return device_; }
+  const PoolOptions& options() const { return options_; }
+  /// Recursive, since the last copy of a graph may be dropped at any point.
+  std::recursive_mutex& mutex() { return mutex_; }
+  Arena& arena() { return arena_; }
+
+  /// The least budget with which the pool could take `step` too.
+  int64_t need_with(const PlannedStep& step) const;
+  /// Makes room for a step, which must stay where it is until `remove`. Throws OutOfMemory, and is then
+  /// unchanged.
+  void add(const PlannedStep& step);
+  void remove(const PlannedStep& step) noexcept;
+
+  /// Buffers for the outputs of a replay of `step` on `inputs`, in the order of its plan.
+  std::vector<OutputCache::BufferPtr> take_outputs(const PlannedStep& step,
+                                                   const std::vector<Tensor>& inputs);
+
+  PoolStats stats() const;
+  void count_driver_overhead(int64_t bytes) { driver_overhead_ += bytes; }
+
+ private:
+  /// The largest value of a member of Plan among the steps.
+  int64_t largest(int64_t Plan::*bytes) const;
+  void recount();
+
+  Device device_;
+  PoolOptions options_;
+  std::recursive_mutex mutex_;
+  Arena arena_;
+  OutputCache outputs_;
+  std::vector<const PlannedStep*> steps_;
+  std::unordered_set<const Storage*> state_;
+  int64_t state_bytes_ = 0;
+  int64_t arena_bytes_ = 0;
+  int64_t driver_overhead_ = 0;
+};
+
+}  // namespace snug::detail
