@@ -83,9 +83,9 @@ std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names&
   const Access& access = loop_.inputs[instruction.input];
   if (access.indexed) {
     return fmt::format(
-        "gather(in{0} + ({1}), checked_index({2}, bound{0}, {3}, active ? fault : nullptr), {4})",
+        "gather(in{0} + ({1}), checked_index<{5}>({2}, bound{0}, {3}, active ? fault : nullptr), {4})",
         instruction.input, lane_offset(access, lanes), values(instruction.args[0]),
-        detail::index_fault_id(loop_.name()), access.indexed->stride);
+        detail::index_fault_id(loop_.name()), access.indexed->stride, instruction.wraps);
   }
   if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
   if (access.storage->kind() == Storage::Kind::counting)

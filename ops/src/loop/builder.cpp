@@ -71,7 +71,7 @@ Value Builder::position(const std::vector<int64_t>& axes) {
   return load(Storage::counting(counted, device_));
 }
 
-Value Builder::gather(const Tensor& table, Value index) {
+Value Builder::gather(const Tensor& table, Value index, bool wraps) {
   Access access = Access::of_table(table);
   const Shape others(table.shape().begin(), table.shape().end() - 1);
   if (broadcast_shapes(loop_.shape, others, loop_.names[0]) != loop_.shape) {
@@ -82,7 +82,8 @@ Value Builder::gather(const Tensor& table, Value index) {
   return add({.code = Code::gather,
               .dtype = table.dtype(),
               .args = {index.to(i64).id},
-              .input = loop_.add_input(access)});
+              .input = loop_.add_input(access),
+              .wraps = wraps});
 }
 
 void Builder::store(const Tensor& t, Value value) {

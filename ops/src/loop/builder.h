@@ -52,7 +52,7 @@ class Builder {
   /// The row-major position of the point among the given axes.
   Value position(const std::vector<int64_t>& axes);
   /// The element of `table` at `index` of its last axis. Its other axes are broadcast to the loop's shape.
-  Value gather(const Tensor& table, Value index);
+  Value gather(const Tensor& table, Value index, bool wraps = true);
   /// Casts to the dtype of `t`, which has the loop's shape, or that with 1 on the reduced axes. It may
   /// overlap an input only by being the same view.
   void store(const Tensor& t, Value value);

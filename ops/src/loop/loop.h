@@ -34,6 +34,8 @@ struct Instruction {
   int input = -1;
   const pointwise::Row* op = nullptr;
   Reduction reduction = Reduction::sum;
+  /// Whether a gather's negative index counts from the end, instead of being out of range.
+  bool wraps = true;
 
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };

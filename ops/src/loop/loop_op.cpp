@@ -42,6 +42,7 @@ std::string LoopOp::cache_key() const {
     append(instruction.dtype);
     append(instruction.reduction);
     append(instruction.input);
+    append(instruction.wraps);
     append(reinterpret_cast<uintptr_t>(instruction.op));
     for (const int arg : instruction.args) append(arg);
     if (instruction.code == Instruction::Code::gather)

@@ -61,7 +61,8 @@ Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const s
   table.push_back(classes);
   const Value label = loop.load(column).to(i64);
   const Value index = choose(labels.counts(loop), label, label.constant(0));
-  const Value checked = loop.gather(broadcast_to(expand_dims(column, -1), table), index).to(i64);
+  const Value checked =
+      loop.gather(broadcast_to(expand_dims(column, -1), table), index, /*wraps=*/false).to(i64);
 
   const Value count =
       reduce(Reduction::sum, apply("not_equal", {checked, label.constant(labels.ignored)}).to(i64));

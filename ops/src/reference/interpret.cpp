@@ -163,7 +163,7 @@ class Interpreter {
       case Code::load: return load(loop_.inputs[instruction.input], values_[id].resized<T>(count_).data());
       case Code::gather:
         return gather(loop_.inputs[instruction.input], values_[instruction.args[0]].as<int64_t>(),
-                      values_[id].resized<T>(count_).data());
+                      instruction.wraps, values_[id].resized<T>(count_).data());
       case Code::cast: return set(id, values_[instruction.args[0]].as<T>());
       case Code::apply: {
         std::array<const T*, 3> operands{};
@@ -196,12 +196,12 @@ class Interpreter {
   }
 
   template <class T>
-  void gather(const Access& table, const Array<int64_t>& indices, T* to) {
+  void gather(const Access& table, const Array<int64_t>& indices, bool wraps, T* to) {
     const Access::Indexed axis = table.indexed.value();
     for_each_run(table, [&](int64_t at, int64_t offset, int64_t stride, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         const int64_t index = indices[at + i];
-        if (index < -axis.size || index >= axis.size)
+        if (index < (wraps ? -axis.size : 0) || index >= axis.size)
           detail::throw_index_error(loop_.name(), index, axis.size);
         const int64_t element = offset + i * stride + (index < 0 ? index + axis.size : index) * axis.stride;
         load_elements(address(table, element), table.dtype, 1, 1, to + at + i);

@@ -106,8 +106,9 @@ struct IndexFault {
 };
 
 // `index` counted from the front, or -1 if it is out of range. It is then reported, unless `fault` is null.
+template <bool Wraps = true>
 DEVICE i64 checked_index(i64 index, i64 bound, i32 op, IndexFault* fault) {
-  const i64 from_front = index < 0 ? index + bound : index;
+  const i64 from_front = Wraps && index < 0 ? index + bound : index;
   if (u64(from_front) < u64(bound)) return from_front;
   // The fault is in host memory, which is slow and may lack atomics, so one thread of the GPU is elected to
   // write.
