@@ -3,19 +3,28 @@
 #include <snug/views.h>
 
 #include "core/tracer.h"
-#include "loss/softmax_loss.h"
+#include "loss/labels.h"
 #include "reference/cross_entropy.h"
 
 namespace snug {
 namespace {
 
+using loop::apply;
+using loop::Reduction;
 using loop::Value;
+using loss::choose;
 using loss::Labels;
-using loss::RowSoftmax;
 
 constexpr const char* op = "cross_entropy";
 
-/// The loss, and for its gradient a label's share of it and each row's peak and total.
+/// Whether the loop is at the class of its row's label.
+Value is_label(loop::Builder& loop, const Labels& labels) {
+  const Value label = loop.load(labels.column).to(i64);
+  return apply("equal", {label, loop.position({-1})});
+}
+
+/// The loss, and what its gradient needs: a label's share of it, and each row's peak and total. The softmax
+/// is `exp(logit - peak) / total`.
 std::vector<Tensor> forward(const Tensor& logits, const Labels& labels) {
   const DType wide = compute_dtype(logits.dtype());
   const Tensor share = loss::share_of_mean(labels, logits.shape(-1), wide, op);
@@ -26,11 +35,14 @@ std::vector<Tensor> forward(const Tensor& logits, const Labels& labels) {
 
   loop::Builder loop(op, logits.shape(), logits.device(), {-1});
   const Value logit = loop.load(logits).widened();
-  const RowSoftmax softmax = RowSoftmax::of(logit);
-  loop.store(losses, softmax.loss(logit, labels.is_here(loop)));
-  loop.store(peaks, softmax.peak);
-  loop.store(totals, softmax.total);
-  loop.set_plain_reference(reference::cross_entropy_with_statistics);
+  const Value peak = reduce(Reduction::max, logit);
+  const Value total = reduce(Reduction::sum, apply("exp", {logit - peak}));
+  // A sum and not a gather, so that each logit is read only at its own point, and may be overwritten there.
+  const Value chosen = reduce(Reduction::sum, choose(is_label(loop, labels), logit, logit.constant(0)));
+  loop.store(losses, (peak - chosen) + apply("log", {total}));
+  loop.store(peaks, peak);
+  loop.store(totals, total);
+  loop.set_plain_reference(reference::cross_entropy);
   loop.run();
   return {loss::mean_loss(losses, labels, share, op), share, peaks, totals};
 }
@@ -42,8 +54,8 @@ Tensor gradient(const Backward& b, const Labels& labels) {
   const Value logit = loop.load(logits).widened();
   const Value weight = loop.load(b.grads[0]).to(logit.dtype()) * loop.load(b.outputs[1]) *
                        labels.counts(loop).to(logit.dtype());
-  const RowSoftmax softmax{loop.load(b.outputs[2]), loop.load(b.outputs[3])};
-  loop.store(d_logits, softmax.gradient(logit, labels.is_here(loop), weight));
+  const Value weighted = apply("exp", {logit - loop.load(b.outputs[2])}) * (weight / loop.load(b.outputs[3]));
+  loop.store(d_logits, choose(is_label(loop, labels), weighted - weight, weighted));
   loop.run();
   return d_logits;
 }

@@ -6,12 +6,9 @@
 #include <snug/loss.h>
 #include <snug/views.h>
 
-#include <limits>
-
 #include "core/tracer.h"
 #include "gemm/multiply.h"
-#include "loss/softmax_loss.h"
-#include "reference/cross_entropy.h"
+#include "loss/row_loss.h"
 
 namespace snug {
 namespace {
@@ -40,30 +37,6 @@ void check_operands(const Tensor& x, const Tensor& weight, const LinearCrossEntr
   }
 }
 
-Tensor logits_of(const Tensor& x, const Tensor& weight, int64_t classes) {
-  // Tensor cores want rows that start at multiples of 16 bytes.
-  const int64_t columns = weight.shape(0);
-  Tensor logits = slice(empty({x.shape(0), round_up(columns, 8)}, x.dtype(), x.device()), 1, 0, columns);
-  gemm::multiply_into(logits, x, transpose(weight));
-  // Hiding the padding, instead of slicing it off, keeps that alignment for all that follows.
-  slice(logits, 1, classes, {}).assign(-std::numeric_limits<double>::infinity());
-  return logits;
-}
-
-/// Also overwrites the logits with the gradient of the sum of the losses, if asked. That of their mean could
-/// underflow in f16.
-void find_losses(const Tensor& losses, const Tensor& logits, const Labels& labels, bool leave_gradient) {
-  loop::Builder loop(op, logits.shape(), logits.device(), {-1});
-  const Value logit = loop.load(logits).widened();
-  const Value is_label = labels.is_here(loop);
-  const Value weight = labels.counts(loop).to(logit.dtype());
-  const auto softmax = loss::RowSoftmax::of(logit);
-  loop.store(losses, softmax.loss(logit, is_label));
-  if (leave_gradient) loop.store(logits, softmax.gradient(logit, is_label, weight));
-  loop.set_plain_reference(reference::cross_entropy_with_gradient);
-  loop.run();
-}
-
 /// The loss, a label's share of it, and if asked the gradients of the summed losses for `x` and the weight.
 std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const Labels& labels,
                             const LinearCrossEntropyOptions& options, bool with_gradients) {
@@ -84,8 +57,12 @@ std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const L
   const int64_t tile_rows = std::min(round_up(ceil_div(rows, tiles), 128), options.tile_rows);
   for (int64_t first = 0; first < rows; first += tile_rows) {
     const auto tile = [&](const Tensor& t) { return slice(t, 0, first, first + tile_rows); };
-    const Tensor logits = logits_of(tile(x), weight, classes);
-    find_losses(tile(losses), logits, {tile(labels.column), labels.ignored}, with_gradients);
+    const Tensor padded =
+        empty({tile(x).shape(0), round_up(weight.shape(0), loss::row_multiple)}, x.dtype(), x.device());
+    const Tensor logits = slice(padded, 1, 0, weight.shape(0));
+    gemm::multiply_into(logits, tile(x), transpose(weight));
+    loss::find_row_losses(tile(losses), padded, {tile(labels.column), labels.ignored}, classes,
+                          with_gradients);
     if (!with_gradients) continue;
     gemm::multiply_into(tile(d_x), logits, weight);
     gemm::multiply_into(d_weight, transpose(logits), tile(x), {.accumulate = first > 0});

@@ -61,7 +61,7 @@ int64_t row_count(const Operands& host) { return host.inputs[0].size() / host.in
 
 }  // namespace
 
-void cross_entropy_with_statistics(const Operands& host) {
+void cross_entropy(const Operands& host) {
   for (int64_t i = 0; i < row_count(host); ++i) {
     const Row row(host, i);
     row.put(host.outputs[0], row.loss());
@@ -70,13 +70,15 @@ void cross_entropy_with_statistics(const Operands& host) {
   }
 }
 
-void cross_entropy_with_gradient(const Operands& host) {
+void row_loss(const Operands& host, int64_t classes, int64_t ignored) {
+  const Operands unpadded{{slice(host.inputs[0], 1, 0, classes), host.inputs[1]}, {}};
   for (int64_t i = 0; i < row_count(host); ++i) {
-    const Row row(host, i);
+    const Row row(unpadded, i);
     row.put(host.outputs[0], row.loss());
     if (host.outputs.size() == 1) continue;
-    const bool counts = row.label() != row.integer_in(host.inputs[3]);
-    store_matrix(row.of(host.outputs[1]), row.gradient() * (counts ? 1.0 : 0.0));
+    Matrix gradient = Matrix::Zero(1, host.outputs[1].shape(1));
+    if (row.label() != ignored) gradient.leftCols(classes) = row.gradient();
+    store_matrix(row.of(host.outputs[1]), gradient);
   }
 }
 

@@ -2,15 +2,15 @@
 
 #include <snug/op.h>
 
-// The loss of each row of logits, along the last axis of operands of one shape. The first two inputs are the
-// logits and the labels, and the first output is the loss.
+// The loss of each row of logits, along the last axis. The first two inputs are the logits and the labels,
+// and the first output is the loss.
 
 namespace snug::reference {
 
 /// The other outputs are the row's largest logit, and the sum of the exponentials of the distances from it.
-void cross_entropy_with_statistics(const Operands& host);
-/// A second output, if there is one, is the gradient. The fourth input is then the label whose rows get
-/// zeros.
-void cross_entropy_with_gradient(const Operands& host);
+void cross_entropy(const Operands& host);
+/// The labels and the losses have one column. A second output, if there is one, is the gradient of the losses
+/// whose label is not `ignored`. Columns from `classes` on are padding.
+void row_loss(const Operands& host, int64_t classes, int64_t ignored);
 
 }  // namespace snug::reference

@@ -1,9 +1,8 @@
-#include "loss/softmax_loss.h"
+#include "loss/labels.h"
 
 #include <snug/views.h>
 
 namespace snug::loss {
-namespace {
 
 using loop::apply;
 using loop::Reduction;
@@ -12,8 +11,6 @@ using loop::Value;
 Value choose(Value condition, Value if_true, Value if_false) {
   return apply("where", {condition.to(if_true.dtype()), if_true, if_false});
 }
-
-}  // namespace
 
 void Labels::check(const Tensor& labels, const Tensor& rows, std::string_view op) {
   if (!is_integer(labels.dtype())) {
@@ -28,27 +25,6 @@ void Labels::check(const Tensor& labels, const Tensor& rows, std::string_view op
 Value Labels::counts(loop::Builder& loop) const {
   const Value label = loop.load(column).to(i64);
   return apply("not_equal", {label, label.constant(ignored)});
-}
-
-Value Labels::is_here(loop::Builder& loop) const {
-  const Value label = loop.load(column).to(i64);
-  return apply("equal", {label, loop.position({-1})});
-}
-
-RowSoftmax RowSoftmax::of(Value logit) {
-  const Value peak = reduce(Reduction::max, logit);
-  return {peak, reduce(Reduction::sum, apply("exp", {logit - peak}))};
-}
-
-Value RowSoftmax::loss(Value logit, Value is_label) const {
-  // A sum and not a gather, so that each logit is read only at its own point, and may be overwritten there.
-  const Value chosen = reduce(Reduction::sum, choose(is_label, logit, logit.constant(0)));
-  return (peak - chosen) + apply("log", {total});
-}
-
-Value RowSoftmax::gradient(Value logit, Value is_label, Value weight) const {
-  const Value share = apply("exp", {logit - peak}) * (weight / total);
-  return choose(is_label, share - weight, share);
 }
 
 Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const std::string& op) {

@@ -8,6 +8,9 @@
 
 namespace snug::loss {
 
+/// `where` in a loop, for a boolean condition.
+loop::Value choose(loop::Value condition, loop::Value if_true, loop::Value if_false);
+
 /// The labels of some rows of logits.
 struct Labels {
   /// Throws TypeError or ShapeError, naming `op`, unless there is an integer for each row of `rows`.
@@ -15,25 +18,10 @@ struct Labels {
 
   /// In a loop over those rows: whether the row's label is not ignored.
   loop::Value counts(loop::Builder& loop) const;
-  /// In a loop whose last axis is the classes: whether this is the row's own.
-  loop::Value is_here(loop::Builder& loop) const;
 
   /// With a last axis of size 1.
   Tensor column;
   int64_t ignored;
-};
-
-/// A row's softmax is `exp(logit - peak) / total`.
-struct RowSoftmax {
-  /// Reduces the loop's last axis.
-  static RowSoftmax of(loop::Value logit);
-
-  loop::Value loss(loop::Value logit, loop::Value is_label) const;
-  /// The derivative of the loss by the logit, times `weight`.
-  loop::Value gradient(loop::Value logit, loop::Value is_label, loop::Value weight) const;
-
-  loop::Value peak;
-  loop::Value total;
 };
 
 /// Each label's share of the mean, as a 0-d tensor. This is also where a label outside the classes is caught.
