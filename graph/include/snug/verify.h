@@ -11,10 +11,10 @@ struct VerifyOptions {
   /// Also checks each kernel, on the inputs that it really saw. That is done anyway when an output is wrong,
   /// so as to name the op, and when the step is too large for the reference to run whole.
   bool each_kernel = false;
-  /// The multiply-adds, or elements, past which the reference runs on samples of a kernel instead of all of
-  /// it. The samples are slices at both ends, in the middle, and where an operand passes 2^31 and 2^32
-  /// elements or bytes.
-  double largest_whole = 0x1p28;
+  /// The work (as Op::reference_cost counts it) past which the reference runs on samples of a kernel instead
+  /// of all of it. The samples are slices at both ends, in the middle, and where an operand passes 2^31 and
+  /// 2^32 elements or bytes.
+  double largest_whole = 0x1p32;
 };
 
 /// One tensor against the reference.
@@ -40,6 +40,9 @@ struct Verification {
   std::vector<Check> results;
   /// In the order in which they run.
   std::vector<Check> kernels;
+  /// Whether the step was too large for the reference. Samples of the results were then compared with what
+  /// the checked kernels gave.
+  bool is_sampled = false;
 
   bool ok() const;
   /// The largest Check::error of the results, or of the kernels if the results were only sampled.

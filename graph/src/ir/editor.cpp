@@ -61,6 +61,7 @@ void Editor::drop_unneeded_outputs(size_t position) {
     kept.outputs.erase(kept.outputs.begin() + i);
     kept.program.results.erase(kept.program.results.begin() + i);
   }
+  kept.plain_reference = nullptr;
   kept.prune();
   replace(position, kept.to_node(node(position).line));
 }

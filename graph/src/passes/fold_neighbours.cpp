@@ -27,12 +27,23 @@ bool consumes(const Editor& editor, size_t position, const Tensor& value) {
   return same_view(*read, node.outputs[0]) || !editor.is_needed_after(*value.storage(), position);
 }
 
+/// Such a cast is free inside the loops that read it, and absorbing it would store twice the bytes.
+bool widens_for_loops(const Editor& editor, size_t position) {
+  const loop::Loop& cast = *editor.loop(position);
+  const Storage& wide = *cast.outputs[0].storage;
+  const Editor::Positions& readers = editor.readers(wide);
+  return cast.is_copy() && itemsize(cast.outputs[0].dtype) > itemsize(cast.inputs[0].dtype) &&
+         editor.is_temporary(wide) && editor.writers(wide).size() == 1 &&
+         std::all_of(readers.begin(), readers.end(),
+                     [&](size_t reader) { return editor.loop(reader) != nullptr; });
+}
+
 /// Returns the position of the node, if it has absorbed a consumer.
 std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position) {
   const Node& node = editor.node(position);
   for (size_t output = 0; output < node.outputs.size(); ++output) {
     const std::optional<size_t> next = editor.next_use(*node.outputs[output].storage(), position);
-    if (!next || !consumes(editor, *next, node.outputs[output])) continue;
+    if (!next || !consumes(editor, *next, node.outputs[output]) || widens_for_loops(editor, *next)) continue;
     const bool consumer_moves = editor.can_move(*next, position);
     if (!consumer_moves && !editor.can_move(position, *next)) continue;
     if (std::optional<Node> joined = node.op->absorb_consumer(node, output, editor.node(*next))) {

@@ -88,4 +88,12 @@ double LoopOp::relative_error(const Operands& operands) const {
   return std::sqrt(squares);
 }
 
+double LoopOp::reference_cost(const Operands& operands) const {
+  // An interpreted instruction takes about as long as this many multiply-adds of a matrix product.
+  constexpr double per_instruction = 16;
+  const Program& program = unbound_.program;
+  return static_cast<double>(operands.outputs.front().size()) * per_instruction *
+         static_cast<double>(std::ssize(program.code) + program.cost() / 8);
+}
+
 }  // namespace snug::loop

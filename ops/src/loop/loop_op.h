@@ -22,6 +22,7 @@ class LoopOp final : public Op {
   std::string cache_key() const override;
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
+  double reference_cost(const Operands& operands) const override;
 
  private:
   Loop unbound_;

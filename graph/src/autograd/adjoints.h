@@ -1,0 +1,39 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace snug::detail {
+
+/// The gradient of the loss with respect to each storage, as it builds up. Since it is kept by storage, views
+/// need no rules: what is added through one view is seen through any other.
+class Adjoints {
+ public:
+  /// `grad` has any dtype, and a shape to which `view` broadcasts.
+  void add(const Tensor& view, const Tensor& grad);
+
+  /// The gradient of `view`, or an undefined tensor if it is zero.
+  Tensor get(const Tensor& view);
+  /// The same, for the call that wrote `view`: what it held before has no part in that gradient, which is
+  /// cleared.
+  Tensor take(const Tensor& view);
+
+ private:
+  /// Contributions stay apart for as long as possible, so that the usual ones cost no copy.
+  struct Piece {
+    Tensor view;
+    Tensor grad;
+    /// Whether `grad` is a flat tensor of the whole storage that nothing else sees, so that it may be
+    /// written.
+    bool is_own = false;
+  };
+  using Pieces = std::vector<Piece>;
+
+  static void join(Pieces& pieces);
+
+  std::unordered_map<const Storage*, Pieces> pieces_;
+};
+
+}  // namespace snug::detail

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <snug/tensor.h>
+
+namespace snug::detail {
+
+/// The same values on the CPU, in memory of their own, with the same strides wherever that costs little. An
+/// immediate or a counting tensor is returned as it is.
+Tensor host_copy(const Tensor& t);
+
+}  // namespace snug::detail

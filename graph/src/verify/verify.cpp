@@ -1,0 +1,206 @@
+#include <snug/verify.h>
+#include <snug/views.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/transfer.h"
+#include "passes/passes.h"
+#include "verify/compare.h"
+#include "verify/host_copy.h"
+#include "verify/kernel_check.h"
+#include "verify/reference_run.h"
+#include "verify/sampling.h"
+
+namespace snug {
+namespace detail {
+namespace {
+
+/// For each storage that is written: the error that may have built up on the worst path to it, adding in
+/// squares.
+std::unordered_map<const Storage*, double> relative_errors(const Ir& ir) {
+  std::unordered_map<const Storage*, double> errors;
+  for (const Node& node : ir.nodes) {
+    double inherited = 0;
+    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+      const auto found = errors.find(t.storage().get());
+      if (found != errors.end())
+        inherited = std::max(inherited, std::hypot(found->second, epsilon(t.dtype())));
+    });
+    const double error = std::hypot(inherited, node.op->relative_error(node));
+    for (const Tensor& t : node.outputs) errors[t.storage().get()] = error;
+  }
+  return errors;
+}
+
+class Verifier {
+ public:
+  Verifier(Executable& step, const std::vector<Tensor>& inputs, const VerifyOptions& options)
+      : step_(step), inputs_(inputs), options_(options), traced_(remove_dead_code(step.traced())) {
+    step_.check_inputs(inputs);
+    for (size_t i = 0; i < traced_.outputs.size(); ++i)
+      results_.push_back({fmt::format("output {}", i), traced_.outputs[i]});
+    const PlannedStep& planned = step.planned();
+    for (size_t i = 0; i < planned.storages.size(); ++i) {
+      const PlannedBuffer& buffer = planned.plan.buffers[i];
+      if (!step.is_written()[i]) continue;
+      if (buffer.role == PlannedBuffer::Role::input) {
+        results_.push_back({buffer.name, traced_.inputs[i], inputs[i], host_copy(inputs[i])});
+      } else if (buffer.role == PlannedBuffer::Role::state) {
+        const Tensor whole(planned.storages[i], buffer.spec.dtype, Layout::contiguous(buffer.spec.shape));
+        results_.push_back({buffer.name.empty() ? fmt::format("state {}", buffer.spec)
+                                                : fmt::format("state '{}'", buffer.name),
+                            whole, whole, host_copy(whole)});
+      }
+    }
+  }
+
+  Verification run() {
+    try {
+      Verification verification = fits_the_reference() ? check_whole() : check_samples();
+      restore();
+      return verification;
+    } catch (...) {
+      restore();
+      throw;
+    }
+  }
+
+ private:
+  /// An output, or state or an input that the step writes.
+  struct Result {
+    std::string what;
+    Tensor traced;
+    /// The caller's tensor and a copy of its first values, except for an output.
+    Tensor real;
+    Tensor saved;
+  };
+
+  bool fits_the_reference() const {
+    constexpr double most_large_kernels = 32;
+    double total = 0;
+    for (const Node& node : traced_.nodes) {
+      const double cost = node.op->reference_cost(node);
+      if (cost > options_.largest_whole) return false;
+      total += cost;
+    }
+    return total <= most_large_kernels * options_.largest_whole;
+  }
+
+  void restore() const {
+    for (const Result& result : results_) {
+      if (result.real.defined()) result.real.assign(result.saved);
+    }
+  }
+
+  /// Runs `work` from the first state, and returns the results on the device.
+  std::vector<Tensor> results_of(const Executable::Work& work) const {
+    restore();
+    std::vector<Tensor> results = step_.run(inputs_, [&](const Bases& bases, NativeStream stream) {
+      // The outputs' memory may still hold the right values from an earlier replay.
+      const std::vector<PlannedBuffer>& buffers = step_.planned().plan.buffers;
+      for (size_t i = 0; i < buffers.size(); ++i) {
+        if (buffers[i].role == PlannedBuffer::Role::output)
+          bytes_of(Storage::borrow(step_.device(), bases[i], buffers[i].bytes)).assign(0xff);
+      }
+      work(bases, stream);
+    });
+    for (size_t i = results.size(); i < results_.size(); ++i) results.push_back(results_[i].real);
+    return results;
+  }
+
+  std::vector<Tensor> replayed() const {
+    return results_of([&](const Bases& bases, NativeStream stream) { step_.replay(bases, stream); });
+  }
+
+  std::vector<Tensor> stepped(std::vector<Check>& kernels) const {
+    return results_of([&](const Bases& bases, NativeStream stream) {
+      kernels = check_kernels(step_, bases, stream, options_);
+    });
+  }
+
+  std::vector<Tensor> reference_results(std::optional<uint64_t> nudge) const {
+    restore();
+    ReferenceRun reference(nudge);
+    for (size_t i = 0; i < inputs_.size(); ++i)
+      reference.get(traced_.inputs[i]).assign(host_copy(inputs_[i]));
+    std::unordered_set<const Storage*> copied;
+    for (const Node& node : traced_.nodes) {
+      for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+        if (is_state(*t.storage()) && copied.insert(t.storage().get()).second)
+          reference.set(*t.storage(), bytes_of(t.storage()));
+      });
+    }
+    std::vector<Tensor> results;
+    for (const Result& result : results_) results.push_back(result.traced);
+    reference.run(traced_.nodes, results);
+    for (Tensor& t : results) t = reference.get(t);
+    return results;
+  }
+
+  std::vector<double> result_errors() const {
+    std::unordered_map<const Storage*, double> errors = relative_errors(traced_);
+    std::vector<double> of_results;
+    for (const Result& result : results_) of_results.push_back(errors[result.traced.storage().get()]);
+    return of_results;
+  }
+
+  Check named(Check check, size_t result) const {
+    check.what = results_[result].what;
+    check.line = results_[result].traced.storage()->line();
+    check.elements = results_[result].traced.size();
+    check.compared = std::min(check.compared, check.elements);
+    return check;
+  }
+
+  Verification check_whole() const {
+    std::vector<Tensor> got = replayed();
+    for (Tensor& t : got) t = host_copy(t);
+    Verification verification;
+    for (const Check& check : compare(
+             got, [&](auto nudge) { return reference_results(nudge); }, result_errors())) {
+      verification.results.push_back(named(check, verification.results.size()));
+    }
+    if (options_.each_kernel || !verification.ok()) stepped(verification.kernels);
+    return verification;
+  }
+
+  /// The kernels are checked one at a time, and then the replay must give what they gave.
+  Verification check_samples() const {
+    const auto samples_of = [](const std::vector<Tensor>& results) {
+      std::vector<std::vector<Tensor>> samples;
+      for (const Tensor& result : results) {
+        for (Tensor& window : samples.emplace_back(sample(result))) window = host_copy(window);
+      }
+      return samples;
+    };
+    Verification verification;
+    const auto expected = samples_of(stepped(verification.kernels));
+    const auto got = samples_of(replayed());
+    const std::vector<double> errors = result_errors();
+    for (size_t i = 0; i < got.size(); ++i) {
+      Check whole;
+      const auto reference = [&](std::optional<uint64_t> /*nudge*/) { return expected[i]; };
+      for (const Check& part : compare(got[i], reference, std::vector(got[i].size(), errors[i])))
+        absorb(whole, part);
+      verification.results.push_back(named(whole, i));
+    }
+    verification.is_sampled = true;
+    return verification;
+  }
+
+  Executable& step_;
+  const std::vector<Tensor>& inputs_;
+  VerifyOptions options_;
+  Ir traced_;
+  std::vector<Result> results_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Verification verify(const AnyGraph& graph, const std::vector<Tensor>& inputs, const VerifyOptions& options) {
+  return detail::Verifier(graph.executable(), inputs, options).run();
+}
+
+}  // namespace snug
