@@ -82,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention_d_queries(const 
     scale_and_mask<true>(scores, a, share.batch, share.head, share.first, first_key);
     scores.for_each([&](int block, int half, int i) {
       W& d_score = d_scores.at[block][half][i];
-      d_score = exponential(scores.at[block][half][i] - log_total[half]) * (d_score - baseline[half]);
+      d_score = exponential<T>(scores.at[block][half][i] - log_total[half]) * (d_score - baseline[half]);
       const i64 query = share.first + scores.row(half);
       const i64 key = first_key + scores.column(block, i);
       if (wants_d_mask && share.slice == 0 && query < a.queries && key < a.keys) {
@@ -117,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention_d_keys(const Arg
         const int column = weights.column(block, i);
         const i64 query = first_query + (column < last_column ? column : last_column);
         W& weight = weights.at[block][half][i];
-        weight = exponential(weight - log_total(query));
+        weight = exponential<T>(weight - log_total(query));
         d_scores.at[block][half][i] = weight * (d_scores.at[block][half][i] - baseline(query));
       });
       add_product(d_v, weights, staged.for_values);

@@ -8,11 +8,6 @@ struct Staged {
   StepTile k, v;
 };
 
-DEVICE W larger(W a, W b) { return a > b ? a : b; }
-
-// What to subtract from a row's scores. Until it has seen a key, its peak would make them NaN.
-DEVICE W shift_for(W peak) { return peak == minus_infinity() ? 0 : peak; }
-
 extern "C" __global__ void __launch_bounds__(threads) attention(const Arguments a) {
   await_inputs();
   Staged& staged = *dynamic_shared<Staged>();
@@ -23,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const Arguments 
   const Matrix<T> v(a.v, share.batch, key_head);
 
   Result out;
-  auto peak = splat<2>(minus_infinity());
+  auto peak = splat<2>(W(minus_infinity()));
   auto total = splat<2>(W(0));
   const i64 end = end_of_keys(a, share.first);
   for (i64 first_key = 0; first_key < end; first_key += step) {
@@ -41,19 +36,19 @@ extern "C" __global__ void __launch_bounds__(threads) attention(const Arguments 
 
     const auto old_peak = peak;
     scores.for_each(
-        [&](int block, int half, int i) { peak[half] = larger(peak[half], scores.at[block][half][i]); });
+        [&](int block, int half, int i) { peak[half] = fmax(peak[half], scores.at[block][half][i]); });
     Vec<W, 2> shift, decay;
     UNROLL for (int half = 0; half < 2; ++half) {
-      peak[half] = larger(peak[half], shuffle_xor(peak[half], 1));
-      peak[half] = larger(peak[half], shuffle_xor(peak[half], 2));
+      peak[half] = fmax(peak[half], shuffle_xor(peak[half], 1));
+      peak[half] = fmax(peak[half], shuffle_xor(peak[half], 2));
       shift[half] = shift_for(peak[half]);
-      decay[half] = exponential(old_peak[half] - shift[half]);
+      decay[half] = exponential<T>(old_peak[half] - shift[half]);
       total[half] *= decay[half];
     }
     out.for_each([&](int block, int half, int i) { out.at[block][half][i] *= decay[half]; });
     scores.for_each([&](int block, int half, int i) {
       W& weight = scores.at[block][half][i];
-      weight = exponential(weight - shift[half]);
+      weight = exponential<T>(weight - shift[half]);
       total[half] += weight;
     });
     add_product(out, scores, staged.v);

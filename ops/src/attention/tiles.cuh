@@ -12,6 +12,7 @@
 #pragma once
 
 #include "attention/arguments.cuh"
+#include "jit/kernels/softmax_math.cuh"
 #include "jit/kernels/warp_product.cuh"
 
 using snug::attend::Arguments;
@@ -24,16 +25,6 @@ using Result = Fragment<T, width>;
 
 constexpr int threads = owned / warp_rows * 32;
 constexpr int slices = ((key_size > value_size ? key_size : value_size) + width - 1) / width;
-
-DEVICE W minus_infinity() { return -bit_cast<f32>(0x7f800000u); }
-
-DEVICE W exponential(W x) {
-  if constexpr (is_half<T>) {
-    return exp2f(x * 1.44269504f);  // One instruction, with an error far below a rounding to T.
-  } else {
-    return exp(x);
-  }
-}
 
 DEVICE W sum_over_quad(W x) {
   x += shuffle_xor(x, 1);

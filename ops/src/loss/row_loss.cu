@@ -8,35 +8,34 @@
 //   classes                the columns from here on are padding
 //   leaves_gradient
 
+#include "jit/kernels/softmax_math.cuh"
+
 using W = Wide<T>;
 constexpr int lanes = 16 / sizeof(T);
 // Enough loads in flight that one block on a multiprocessor can use its share of the bandwidth.
 constexpr int batch = 4;
 using Stored = Vec<T, lanes>;
 
-DEVICE W minus_infinity() { return -bit_cast<f32>(0x7f800000u); }
-DEVICE W larger(W a, W b) { return fmax(a, b); }
-
-DEVICE W exponential(W x) {
-  if constexpr (is_half<T>) {
-    return exp2f(x * 1.44269504f);  // A third of the instructions, with an error far below a rounding to T.
-  } else {
-    return exp(x);
-  }
-}
-
 // Of some logits: the largest, and the sum of exp(logit - peak).
 struct Softmax {
   W peak = minus_infinity();
   W total = 0;
 
-  // While all logits are minus infinity, subtracting the peak would make them NaN.
-  DEVICE W power(W logit) const { return exponential(logit - (peak == minus_infinity() ? 0 : peak)); }
+  DEVICE W power(W logit) const { return exponential<T>(logit - shift_for(peak)); }
 
   DEVICE void raise_peak(W logit) {
     const W old = peak;
-    peak = larger(peak, logit);
+    peak = fmax(peak, logit);
     total *= power(old);
+  }
+
+  DEVICE void add(const Stored& logits) {
+    W largest = widen(logits[0]);
+    UNROLL for (int i = 1; i < lanes; ++i) largest = fmax(largest, widen(logits[i]));
+    raise_peak(largest);
+    W sum = 0;
+    UNROLL for (int i = 0; i < lanes; ++i) sum += power(widen(logits[i]));
+    total += sum;
   }
 
   DEVICE void merge_over_warp() {
@@ -59,17 +58,16 @@ DEVICE Softmax merge_over_block(Softmax own) {
   return all;
 }
 
-// Vector `v` of a row, with minus infinity for padding.
-DEVICE Stored read(const T* row, i64 v) {
-  if (v < classes / lanes) return load<lanes>(row + v * lanes);
-  auto logits = splat<lanes>(cast<T>(minus_infinity()));
-  if (v == classes / lanes) {
-    UNROLL for (int i = 0; i < classes % lanes; ++i) logits[i] = row[v * lanes + i];
+// For vector `v` of a row.
+DEVICE Stored hide_padding(Stored logits, i64 v) {
+  if (v < classes / lanes) return logits;
+  UNROLL for (int i = 0; i < lanes; ++i) {
+    if (v > classes / lanes || i >= classes % lanes) logits[i] = cast<T>(minus_infinity());
   }
   return logits;
 }
 
-extern "C" __global__ void __launch_bounds__(threads)
+extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 / threads)
     row_loss(const T* logits, T* gradients, const Label* labels, i64 label_stride, i64 ignored, W* losses) {
   await_inputs();
   const T* row = logits + blockIdx.x * vectors * lanes;
@@ -79,17 +77,16 @@ extern "C" __global__ void __launch_bounds__(threads)
 
   Softmax softmax;
   for (i64 first = threadIdx.x; first < vectors; first += batch * threads) {
-    Stored values[batch];
-    UNROLL for (int b = 0; b < batch; ++b) values[b] = read(row, first + b * threads);
-    W peak = minus_infinity();
-    UNROLL for (int e = 0; e < batch * lanes; ++e) peak = larger(peak, widen(values[e / lanes][e % lanes]));
-    softmax.raise_peak(peak);
+    Stored loaded[batch];
     UNROLL for (int b = 0; b < batch; ++b) {
       const i64 v = first + b * threads;
-      if (v < kept) store(cache + v * lanes, values[b]);
-      W sum = 0;
-      UNROLL for (int i = 0; i < lanes; ++i) sum += softmax.power(widen(values[b][i]));
-      softmax.total += sum;
+      if (v < vectors) loaded[b] = load<lanes>(row + v * lanes);
+    }
+    UNROLL for (int b = 0; b < batch; ++b) {
+      const i64 v = first + b * threads;
+      if (v >= vectors) break;
+      if (v < kept) store(cache + v * lanes, loaded[b]);
+      softmax.add(hide_padding(loaded[b], v));
     }
   }
   softmax = merge_over_block(softmax);
@@ -100,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(threads)
   const W weight = label != ignored;
   const W scale = weight / softmax.total;
   _Pragma("unroll 2") for (i64 v = threadIdx.x; v < vectors; v += threads) {
-    Stored values = v < kept ? load<lanes>(cache + v * lanes) : read(row, v);
+    Stored values = hide_padding(v < kept ? load<lanes>(cache + v * lanes) : load<lanes>(row + v * lanes), v);
     UNROLL for (int i = 0; i < lanes; ++i) values[i] = cast<T>(softmax.power(widen(values[i])) * scale);
     store(gradient + v * lanes, values);
   }

@@ -10,7 +10,7 @@ inline constexpr int64_t row_multiple = 8;
 /// Writes each row's loss to `losses` (rows, 1). With `leave_gradient`, also overwrites the logits with the
 /// gradient of the sum of the losses that count; that of their mean could underflow in f16.
 ///
-/// Both tensors are contiguous. Columns from `classes` on are not read, and get a gradient of zero. As a loop
+/// Both tensors are contiguous. Columns from `classes` on are ignored, and get a gradient of zero. As a loop
 /// this would read a row that is too long for shared memory three times.
 void find_row_losses(const Tensor& losses, const Tensor& logits, const Labels& labels, int64_t classes,
                      bool leave_gradient);

@@ -57,6 +57,13 @@ DEVICE u32 pack_halves(f32 low, f32 high) {
 #endif
 }
 
+// One instruction, good to 2 roundings. Subnormal results are 0.
+DEVICE f32 rough_exp2(f32 x) {
+  f32 result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // Tells the compiler that the address is global memory, which it cannot see in an integer.
 template <class T>
 DEVICE T* global_pointer(u64 address) {

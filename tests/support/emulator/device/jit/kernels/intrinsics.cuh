@@ -42,6 +42,8 @@ DEVICE T* global_pointer(u64 address) {
   return reinterpret_cast<T*>(address);
 }
 
+DEVICE f32 rough_exp2(f32 x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+
 DEVICE void prefetch_to_l2(const void*) {}
 
 template <class T>

@@ -1,0 +1,22 @@
+// What the kernels with a running softmax share.
+#pragma once
+
+#include "jit/kernels/prelude.cuh"
+
+DEVICE f32 minus_infinity() { return -bit_cast<f32>(0x7f800000u); }
+
+// exp(x), for a result that is rounded to T.
+template <class T>
+DEVICE Wide<T> exponential(Wide<T> x) {
+  if constexpr (is_half<T>) {
+    return rough_exp2(x * 1.44269504f);
+  } else {
+    return exp(x);
+  }
+}
+
+// What to subtract from the terms of a softmax whose largest is `peak`. If all are hidden, that would be NaN.
+template <class W>
+DEVICE W shift_for(W peak) {
+  return peak == minus_infinity() ? 0 : peak;
+}
