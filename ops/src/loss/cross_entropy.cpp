@@ -35,10 +35,11 @@ std::vector<Tensor> forward(const Tensor& logits, const Labels& labels) {
 
   loop::Builder loop(op, logits.shape(), logits.device(), {-1});
   const Value logit = loop.load(logits).widened();
+  const Value is_chosen = is_label(loop, labels);  // The plain reference expects these two inputs first.
   const Value peak = reduce(Reduction::max, logit);
   const Value total = reduce(Reduction::sum, apply("exp", {logit - peak}));
   // A sum and not a gather, so that each logit is read only at its own point, and may be overwritten there.
-  const Value chosen = reduce(Reduction::sum, choose(is_label(loop, labels), logit, logit.constant(0)));
+  const Value chosen = reduce(Reduction::sum, choose(is_chosen, logit, logit.constant(0)));
   loop.store(losses, (peak - chosen) + apply("log", {total}));
   loop.store(peaks, peak);
   loop.store(totals, total);
