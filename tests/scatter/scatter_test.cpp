@@ -1,5 +1,6 @@
 #include <snug/snug.h>
 
+#include "support/deterministic.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -21,13 +22,6 @@ auto add_along(int64_t axis) {
     scatter_add(t, indices, values, axis);
   };
 }
-
-struct Deterministic {
-  Deterministic() { set_deterministic(true); }
-  ~Deterministic() { set_deterministic(false); }
-  Deterministic(const Deterministic&) = delete;
-  Deterministic& operator=(const Deterministic&) = delete;
-};
 
 SNUG_SUITE(Scatter, every_mode);
 
