@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp workloads/*.cpp)
+add_executable(snug-bench ${sources})
+snug_set_warnings(snug-bench)
+target_include_directories(snug-bench PRIVATE .)
+target_link_libraries(snug-bench PRIVATE snug_example_common snug_example_models nlohmann_json::nlohmann_json)

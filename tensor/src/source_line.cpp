@@ -5,12 +5,23 @@
 
 namespace snug {
 namespace {
+
 thread_local SourceLine last;
+
+/// The build marks the root of the library's own file names. A compiler cache may make them relative instead,
+/// so the root is taken from this file's name.
+bool is_in_library(std::string_view file) {
+  constexpr std::string_view own = __FILE__;
+  constexpr std::string_view root = own.substr(0, own.rfind("tensor/src/"));
+  if (!file.starts_with(root)) return false;
+  file.remove_prefix(root.size());
+  return file.starts_with("tensor/") || file.starts_with("ops/") || file.starts_with("graph/");
 }
 
+}  // namespace
+
 CallSite::CallSite(const char* file, int line) {
-  // The build gives the library's own files this prefix.
-  if (!std::string_view(file).starts_with("@snug")) last = {file, line};
+  if (!is_in_library(file)) last = {file, line};
 }
 
 SourceLine SourceLine::last_call() { return last; }

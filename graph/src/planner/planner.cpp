@@ -16,11 +16,8 @@ PlannedBuffer& buffer_for(PlannedStep& step, const Tensor& t, Role role,
   const Storage& storage = *t.storage();
   const auto [entry, is_new] = step.buffer_of.try_emplace(&storage, step.plan.buffers.size());
   if (is_new) {
-    const Spec spec{covers_storage(t) ? unbroadcast(t).shape() : Shape{storage.bytes() / itemsize(t.dtype())},
-                    t.dtype()};
     step.plan.buffers.push_back({.role = role,
                                  .name = storage.name().empty() ? name() : storage.name(),
-                                 .spec = spec,
                                  .line = storage.line(),
                                  .bytes = round_up(storage.bytes(), allocation_alignment),
                                  .first = first,
@@ -86,6 +83,21 @@ void place_buffers(Plan& plan) {
   plan.lower_bound = fixed + placement.lower_bound;
 }
 
+/// Each storage as the step first saw it. The passes merge and reorder axes, which would make it hard to
+/// recognise.
+std::unordered_map<const Storage*, Spec> specs_of(const Ir& traced) {
+  std::unordered_map<const Storage*, Spec> specs;
+  const auto note = [&](const Tensor& t, bool /*is_output*/) {
+    const Storage& storage = *t.storage();
+    if (specs.contains(&storage)) return;
+    const Shape flat = {storage.bytes() / itemsize(t.dtype())};
+    specs[&storage] = {covers_storage(t) ? unbroadcast(t).shape() : flat, t.dtype()};
+  };
+  for_each_addressed({traced.inputs, traced.outputs}, note);
+  for (const Node& node : traced.nodes) for_each_addressed(node, note);
+  return specs;
+}
+
 PlannedStep plan_within(const Ir& ir, const WorkspaceLimits& limits) {
   PlannedStep step{.ir = ir};
   list_buffers(step, limits);
@@ -101,10 +113,10 @@ void check_options(const PoolOptions& options) {
   }
 }
 
-PlannedStep plan_ir(Ir traced, const PoolOptions& options,
+PlannedStep plan_ir(const Ir& traced, const PoolOptions& options,
                     const std::function<bool(const PlannedStep&)>& fits) {
   WorkspaceLimits limits{options.gemm_workspace, options.fft_workspace, options.conv_workspace};
-  const Ir ir = options.optimize ? optimize(std::move(traced)) : std::move(traced);
+  const Ir ir = options.optimize ? optimize(traced) : traced;
 
   PlannedStep smallest = plan_within(ir, limits);
   while (!fits(smallest) && std::max({limits.gemm, limits.fft, limits.conv}) > 0) {
@@ -114,6 +126,9 @@ PlannedStep plan_ir(Ir traced, const PoolOptions& options,
     PlannedStep leaner = plan_within(ir, limits);
     if (leaner.plan.peak < smallest.plan.peak) smallest = std::move(leaner);
   }
+  const std::unordered_map<const Storage*, Spec> specs = specs_of(traced);
+  for (const auto& [storage, buffer] : smallest.buffer_of)
+    smallest.plan.buffers[buffer].spec = specs.at(storage);
   return smallest;
 }
 

@@ -25,7 +25,7 @@ void check_options(const PoolOptions& options);
 
 /// Runs the passes and places the buffers. While `fits` says no, it asks the ops to do with less workspace.
 /// The result is the first that fits, or else the smallest.
-PlannedStep plan_ir(Ir traced, const PoolOptions& options,
+PlannedStep plan_ir(const Ir& traced, const PoolOptions& options,
                     const std::function<bool(const PlannedStep&)>& fits);
 
 }  // namespace snug::detail

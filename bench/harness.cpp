@@ -1,0 +1,88 @@
+#include "harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+namespace bench {
+namespace {
+
+using namespace snug;
+
+double rounded(double value, double steps_per_unit) {
+  return std::round(value * steps_per_unit) / steps_per_unit;
+}
+
+void print_line(const nlohmann::ordered_json& line) {
+  fmt::print("{}\n", line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  std::fflush(stdout);
+}
+
+double median_ms(const std::function<void()>& step, Timing timing) {
+  const auto repeat = [&](int count) {
+    for (int i = 0; i < count; ++i) step();
+  };
+  repeat(3);
+  std::vector<double> times(timing.runs);
+  for (double& time : times) time = time_ms([&] { repeat(timing.inner); }) / timing.inner;
+  std::sort(times.begin(), times.end());
+  return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+Measurement::Measurement(std::string workload, std::string variant)
+    : workload_(std::move(workload)), variant_(std::move(variant)) {
+  release_cached_memory();
+  reset_peak_memory();
+  began_ = std::chrono::steady_clock::now();
+}
+
+void Measurement::of_graph(const AnyGraph& graph, const std::vector<Tensor>& inputs, Timing timing) {
+  set("kernels", static_cast<double>(graph.plan().kernels.size()));
+  of_step([&] { graph.replay(inputs); }, [&] { require(verify(graph, inputs)); }, timing);
+}
+
+void Measurement::of_step(const std::function<void()>& step, const std::function<void()>& check,
+                          Timing timing) {
+  step();
+  synchronize();
+  set("first_s",
+      rounded(std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count(), 100));
+  const int64_t peak_before_check = memory_stats().peak;
+  check();
+  release_cached_memory();
+  reset_peak_memory();
+
+  set("ms", rounded(median_ms(step, timing), 10'000));
+  set("peak_MiB", to_mib(std::max(peak_before_check, memory_stats().peak)));
+  set("reserved_MiB", to_mib(memory_stats().reserved));
+  print();
+}
+
+void Measurement::print() const {
+  nlohmann::ordered_json line = {{"workload", workload_}, {"variant", variant_}};
+  for (const auto& [field, value] : fields_) {
+    line[field] =
+        value == std::round(value) ? nlohmann::json(static_cast<int64_t>(value)) : nlohmann::json(value);
+  }
+  print_line(line);
+}
+
+void require(const Verification& verification) {
+  if (!verification.ok()) throw Error(to_string(verification));
+}
+
+double to_mib(int64_t bytes) { return std::round(static_cast<double>(bytes) / 1_MiB); }
+
+void print_error(const std::string& workload, const std::string& message) {
+  print_line({{"workload", workload}, {"variant", "snug"}, {"error", message}});
+}
+
+std::map<std::string, std::function<void()>>& workloads() {
+  static std::map<std::string, std::function<void()>> all;
+  return all;
+}
+
+}  // namespace bench

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <snug/snug.h>
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace bench {
+
+/// As in torch_peers.py: the median of `runs` timings, each of `inner` calls, after three calls to warm up.
+struct Timing {
+  int runs = 20;
+  int inner = 1;
+};
+
+/// One line of results. Make it when the inputs exist and before the capture: its peak memory and its time to
+/// the first result count from then, so both include compiling and tuning.
+class Measurement {
+ public:
+  /// `workload` is the name of the peer's line.
+  explicit Measurement(std::string workload, std::string variant = "snug");
+
+  /// Replays the graph, verifies it, times it and prints the line. Throws if it is wrong.
+  void of_graph(const snug::AnyGraph& graph, const std::vector<snug::Tensor>& inputs, Timing timing = {});
+
+  /// The same for any `step`. `check` runs after its first call, and throws if the result is wrong.
+  void of_step(const std::function<void()>& step, const std::function<void()>& check, Timing timing = {});
+
+  /// Adds a field to the line.
+  void set(const std::string& field, double value) { fields_[field] = value; }
+  /// Prints the fields so far, for a workload that is not timed.
+  void print() const;
+
+ private:
+  std::string workload_;
+  std::string variant_;
+  std::chrono::steady_clock::time_point began_;
+  std::map<std::string, double> fields_;
+};
+
+/// Throws snug::Error with the report unless it is ok.
+void require(const snug::Verification& verification);
+
+double to_mib(int64_t bytes);
+
+/// Prints the line of a workload that failed.
+void print_error(const std::string& workload, const std::string& message);
+
+/// By name, which is that of the function in torch_peers.py.
+std::map<std::string, std::function<void()>>& workloads();
+
+}  // namespace bench
+
+/// Defines and registers a workload: `SNUG_WORKLOAD(permute_copy) { ... }`.
+#define SNUG_WORKLOAD(name)                                      \
+  static void name##_workload();                                 \
+  [[maybe_unused]] static const bool name##_is_registered =      \
+      bench::workloads().emplace(#name, name##_workload).second; \
+  static void name##_workload()

@@ -1,0 +1,38 @@
+#include "common/command_line.h"
+#include "harness.h"
+
+int main(int argc, char** argv) {
+  std::vector<std::string> chosen;
+  bool list = false;
+  return example::CommandLine(
+             "Runs workloads on a GPU, checks them, and prints a JSON object a line, as torch_peers.py does.")
+      .option("workloads", chosen, "Which to run; all by default")
+      .flag("--list", list, "Print their names and stop")
+      .run(argc, argv, [&] {
+        for (const std::string& name : chosen) {
+          if (!bench::workloads().contains(name))
+            throw snug::Error(fmt::format("there is no workload '{}'; --list names them", name));
+        }
+        if (chosen.empty()) {
+          for (const auto& [name, workload] : bench::workloads()) chosen.push_back(name);
+        }
+        if (list) {
+          for (const std::string& name : chosen) fmt::print("{}\n", name);
+          return true;
+        }
+        if (!snug::default_device().is_cuda())
+          throw snug::Error("the workloads are sized for a GPU, and there is none in use");
+
+        bool all_ran = true;
+        for (const std::string& name : chosen) {
+          try {
+            snug::seed(0);
+            bench::workloads().at(name)();
+          } catch (const snug::Error& error) {
+            bench::print_error(name, error.what());
+            all_ran = false;
+          }
+        }
+        return all_ran;
+      });
+}
