@@ -26,10 +26,7 @@ class EpilogueMatcher {
       return loop_.inputs[instruction.input].storage == product().storage() ? std::optional(gemm_)
                                                                             : std::nullopt;
     }
-    if (instruction.code == Code::cast) {
-      const int from = instruction.args[0];
-      return instruction.dtype == compute_dtype(loop_.program.code[from].dtype) ? match(from) : std::nullopt;
-    }
+    if (is_harmless_cast(id)) return match(instruction.args[0]);
     if (instruction.code != Code::apply) return {};
 
     const std::string_view name = instruction.op->name;
@@ -44,6 +41,14 @@ class EpilogueMatcher {
  private:
   const Tensor& product() const { return gemm_.operands.outputs[0]; }
 
+  /// Ops on 16-bit floats widen their operands and round their results. The epilogue stays wide until its
+  /// end.
+  bool is_harmless_cast(int id) const {
+    const loop::Instruction& instruction = loop_.program.code[id];
+    return instruction.code == Code::cast &&
+           (instruction.dtype == product().dtype() || instruction.dtype == compute_dtype(product().dtype()));
+  }
+
   /// An activation comes last.
   std::optional<Gemm> match_linear(int id) const {
     const std::optional<Gemm> gemm = match(id);
@@ -57,6 +62,7 @@ class EpilogueMatcher {
   }
 
   std::optional<Gemm> match_sum(int id, int addend_id) const {
+    if (is_harmless_cast(addend_id)) addend_id = loop_.program.code[addend_id].args[0];
     const loop::Instruction& instruction = loop_.program.code[addend_id];
     if (instruction.code != Code::load) return {};
     const loop::Access& addend = loop_.inputs[instruction.input];
