@@ -1,0 +1,231 @@
+#include "ops/cases.h"
+
+#include <snug/snug.h>
+
+#include <cmath>
+
+namespace snug::test {
+namespace {
+
+using X = const Tensors&;
+using DTypes = std::vector<DType>;
+using Values = std::vector<double>;
+using Unary = Tensor (*)(const Arg&);
+using Binary = Tensor (*)(const Operand&, const Operand&);
+
+const DTypes floats = {f32, f64, f16, bf16};
+const DTypes inexact = {f32, f64, f16, bf16, c64};
+const DTypes integers = {i32, i64, i8, u8};
+const DTypes bits = {i32, i64, i8, u8, boolean};
+const DTypes reals = {f32, f64, f16, bf16, i64, i32, i8, u8};
+const DTypes ordered = {f32, f64, f16, bf16, i64, i32, i8, u8, boolean};
+const DTypes numbers = {f32, f64, f16, bf16, i64, i32, i8, u8, c64};
+const DTypes every = {f32, f64, f16, bf16, i64, i32, i8, u8, c64, boolean};
+
+constexpr Range wide{-4, 4};
+constexpr Range unit{-0.9, 0.9};
+constexpr Range positive{0.25, 4};
+constexpr double inf = INFINITY;
+
+/// No function in CUDA's maths library is off by more than 4 units in the last place, nor the reference by 1.
+constexpr Tolerance of_a_function{.roundings = 5, .scale = 0};
+/// An exponential magnifies the rounding of its argument, so a vanishing tail has only absolute accuracy.
+constexpr Tolerance of_an_activation{.roundings = 5, .scale = 1};
+/// A sum of random terms may cancel, but its error does not.
+Tolerance of_a_sum(double terms, double divisor = 1) { return {.scale = std::sqrt(terms) / divisor}; }
+
+Case elementwise(std::string name, decltype(Case::op) op, DTypes dtypes, const std::vector<Range>& ranges,
+                 Example example, Tolerance tolerance = of_a_function) {
+  Case row{std::move(name), std::move(op), std::move(dtypes), {}, std::move(example), tolerance, false, true};
+  // Room for each pair of special values, and a tail after the last whole vector.
+  for (const Range& range : ranges) row.inputs.push_back({{17, 19}, range});
+  return row;
+}
+
+Case unary(std::string name, Unary op, DTypes dtypes, Range range, Values in, Values out,
+           Tolerance tolerance = of_a_function) {
+  const auto on_list = [op](X x) { return op(x[0]); };
+  return elementwise(std::move(name), on_list, std::move(dtypes), {range}, {{std::move(in)}, std::move(out)},
+                     tolerance);
+}
+
+Case binary(std::string name, Binary op, DTypes dtypes, const std::vector<Range>& ranges, Example example) {
+  const auto on_list = [op](X x) { return op(x[0], x[1]); };
+  return elementwise(std::move(name), on_list, std::move(dtypes), ranges, std::move(example));
+}
+
+Case comparison(std::string name, Binary op, DTypes dtypes, Values out) {
+  return binary(std::move(name), op, std::move(dtypes), {wide, wide},
+                {{{1, 2, 3, NAN}, {2, 2, 2, NAN}}, std::move(out)});
+}
+
+Case in_each_layout(Case row) {
+  row.tries_layouts = true;
+  return row;
+}
+
+/// For a result that is complex, or a step function, or reached through a narrower dtype.
+Case without_gradient(Case row) {
+  row.has_gradient = false;
+  return row;
+}
+
+Example on_2x3(Values out) { return {{{1, 5, 3, 4, 2, 6}}, std::move(out), {{2, 3}}}; }
+
+// A row is easiest to read on a line or two, which the formatter would spread out.
+// clang-format off
+std::vector<Case> elementwise_cases() { return {
+  in_each_layout(binary("add", operator+, numbers, {wide, wide}, {{{1, -2}, {3, 0.5}}, {4, -1.5}})),
+  binary("subtract", operator-, numbers, {wide, wide}, {{{1, inf}, {3, inf}}, {-2, NAN}}),
+  binary("multiply", operator*, numbers, {wide, wide}, {{{3, 0}, {-2, inf}}, {-6, NAN}}),
+  binary("divide", operator/, numbers, {wide, positive}, {{{1, -1, 0}, {4, 0, 0}}, {0.25, -inf, NAN}}),
+  binary("floor_divide", floor_divide, reals, {wide, positive}, {{{-7, 7, 7, 1}, {2, -2, 2, 0.1}}, {-4, -4, 3, 9}}),
+  binary("remainder", operator%, reals, {wide, positive}, {{{-7, 7, 7.5, 1}, {2, -2, 2, 0}}, {1, -1, 1.5, NAN}}),
+  binary("pow", pow, reals, {positive, wide}, {{{2, -2, 0, -8, 4}, {10, 3, 0, 0.5, -0.5}}, {1024, -8, 1, NAN, 0.5}}),
+  binary("atan2", atan2, floats, {wide, positive}, {{{1, 0, -1}, {1, -1, 0}}, {0.78539816, 3.14159265, -1.57079633}}),
+  binary("maximum", maximum, ordered, {wide, wide}, {{{1, NAN, 1}, {2, 1, NAN}}, {2, NAN, NAN}}),
+  binary("minimum", minimum, ordered, {wide, wide}, {{{1, NAN, 1}, {2, 1, NAN}}, {1, NAN, NAN}}),
+  elementwise("clip", [](X x) { return clip(x[0], 1, 3); }, reals, {wide}, {{{0, 2, 9, NAN}}, {1, 2, 3, NAN}}),
+  in_each_layout(elementwise("where", [](X x) { return where(x[0] > 1, x[1], x[2]); }, reals, {wide, wide, wide},
+                             {{{2, 0}, {5, NAN}, {NAN, 6}}, {5, 6}})),
+
+  comparison("equal", operator==, every, {0, 1, 0, 0}),
+  comparison("not_equal", operator!=, every, {1, 0, 1, 1}),
+  comparison("less", operator<, ordered, {1, 0, 0, 0}),
+  comparison("less_equal", operator<=, ordered, {1, 1, 0, 0}),
+  comparison("greater", operator>, ordered, {0, 0, 1, 0}),
+  comparison("greater_equal", operator>=, ordered, {0, 1, 1, 0}),
+  unary("isnan", isnan, reals, wide, {1, inf, NAN}, {0, 0, 1}),
+  unary("isinf", isinf, reals, wide, {1, -inf, NAN}, {0, 1, 0}),
+  unary("isfinite", isfinite, reals, wide, {1, inf, NAN}, {1, 0, 0}),
+
+  binary("bitwise_and", operator&, bits, {wide, wide}, {{{12, -1}, {10, 5}}, {8, 5}}),
+  binary("bitwise_or", operator|, bits, {wide, wide}, {{{12, -8}, {10, 5}}, {14, -3}}),
+  binary("bitwise_xor", operator^, bits, {wide, wide}, {{{12, -1}, {10, 5}}, {6, -6}}),
+  unary("bitwise_invert", operator~, bits, wide, {0, 5}, {-1, -6}),
+  elementwise("left_shift", [](X x) { return x[0] << x[1]; }, integers, {wide, {-2, 70}},
+              {{{3, 1, 1, 1}, {2, 31, 32, -1}}, {12, INT32_MIN, 0, 0}}),
+  elementwise("right_shift", [](X x) { return x[0] >> x[1]; }, integers, {{-100, 100}, {-2, 70}},
+              {{{-7, 7, -7, 7}, {1, 32, 99, -1}}, {-4, 0, -1, 0}}),
+  elementwise("logical_and", [](X x) { return logical_and(x[0], x[1]); }, every, {wide, wide},
+              {{{2, NAN, 0}, {1, 0.5, 1}}, {1, 1, 0}}),
+  elementwise("logical_or", [](X x) { return logical_or(x[0], x[1]); }, every, {wide, wide},
+              {{{0, 0.5, 0}, {-2, 0, 0}}, {1, 1, 0}}),
+  unary("logical_not", logical_not, every, wide, {0, 0.5, NAN}, {1, 0, 0}),
+
+  unary("negative", operator-, numbers, wide, {2, -inf}, {-2, inf}),
+  unary("abs", abs, numbers, wide, {-2, 3, -inf}, {2, 3, inf}),
+  unary("sign", sign, reals, wide, {-2, 0, 0.1, NAN}, {-1, 0, 1, NAN}),
+  unary("square", square, numbers, wide, {-3}, {9}),
+  unary("floor", floor, reals, wide, {-1.5, 1.5}, {-2, 1}),
+  unary("ceil", ceil, reals, wide, {-1.5, 1.5}, {-1, 2}),
+  unary("trunc", trunc, reals, wide, {-1.5, 1.5}, {-1, 1}),
+  unary("round", round, reals, wide, {0.5, 1.5, -2.5, 2.6}, {0, 2, -2, 3}),
+
+  unary("reciprocal", reciprocal, inexact, positive, {4, -0.0}, {0.25, -inf}),
+  unary("sqrt", sqrt, reals, positive, {2, -1}, {1.41421356, NAN}),
+  unary("rsqrt", rsqrt, floats, positive, {4, 0}, {0.5, inf}),
+  in_each_layout(unary("exp", exp, inexact, wide, {1, -inf, 89}, {2.71828183, 0, inf})),
+  unary("expm1", expm1, floats, wide, {1e-20, 1}, {1e-20, 1.71828183}),
+  unary("log", log, floats, positive, {2, 0, -1}, {0.69314718, -inf, NAN}),
+  unary("log1p", log1p, floats, positive, {1e-20, 1, -1}, {1e-20, 0.69314718, -inf}),
+  unary("log2", log2, floats, positive, {0.125}, {-3}),
+  unary("log10", log10, floats, positive, {1000}, {3}),
+  unary("sin", sin, floats, wide, {1, inf}, {0.84147098, NAN}),
+  unary("cos", cos, floats, wide, {1}, {0.54030231}),
+  unary("tan", tan, floats, unit, {1}, {1.55740772}),
+  unary("asin", asin, floats, unit, {0.5, 2}, {0.52359878, NAN}),
+  unary("acos", acos, floats, unit, {0.5}, {1.04719755}),
+  unary("atan", atan, floats, wide, {1, -inf}, {0.78539816, -1.57079633}),
+  unary("sinh", sinh, floats, wide, {1}, {1.17520119}),
+  unary("cosh", cosh, floats, wide, {1}, {1.54308063}),
+  unary("tanh", tanh, floats, wide, {1, -1000}, {0.76159416, -1}),
+  unary("erf", erf, floats, wide, {1}, {0.84270079}),
+
+  unary("relu", relu, reals, wide, {-1, 2, NAN}, {0, 2, NAN}),
+  elementwise("leaky_relu", [](X x) { return leaky_relu(x[0], 0.25); }, floats, {wide}, {{{-2, 3}}, {-0.5, 3}}),
+  unary("sigmoid", sigmoid, floats, wide, {1, -1000, 1000}, {0.73105858, 0, 1}, of_an_activation),
+  unary("silu", silu, floats, wide, {-1, -1000, 1000}, {-0.26894142, 0, 1000}, of_an_activation),
+  unary("softplus", softplus, floats, wide, {0, -1000, 1000}, {0.69314718, 0, 1000}),
+  unary("gelu", gelu, floats, wide, {1, -2}, {0.84134475, -0.04550026}, of_an_activation),
+  unary("gelu_tanh", gelu_tanh, floats, wide, {1, -2}, {0.84119199, -0.04540231}, of_an_activation),
+
+  binary("complex", complex, {f32}, {wide, wide}, {{{1, inf}, {2, 0}}, {1, 2, inf, 0}}),
+  elementwise("real", [](X x) { return real(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {6}}, {}),
+  elementwise("imag", [](X x) { return imag(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {8}}, {}),
+  elementwise("conj", [](X x) { return conj(x[0] + std::complex(0.0, 4.0)); }, {c64}, {wide}, {{{2}}, {2, -4}}),
+
+  in_each_layout(unary("clone", clone, every, wide, {1, NAN}, {1, NAN})),
+  without_gradient(elementwise("to_f16", [](X x) { return x[0].to(f16); }, every, {wide}, {{{0.5, 1e5}}, {0.5, inf}})),
+  without_gradient(elementwise("to_bf16", [](X x) { return x[0].to(bf16); }, every, {wide}, {{{-3}}, {-3}})),
+  elementwise("to_f64", [](X x) { return x[0].to(f64); }, every, {wide}, {{{-3.5}}, {-3.5}}),
+  elementwise("to_i64", [](X x) { return x[0].to(i64); }, every, {wide}, {{{-3.5, NAN}}, {-3, 0}}),
+  elementwise("to_u8", [](X x) { return x[0].to(u8); }, every, {wide}, {{{3.5, 257}}, {3, 1}}),
+  elementwise("to_boolean", [](X x) { return x[0].to(boolean); }, every, {wide}, {{{0.1, 0}}, {1, 0}}),
+}; }
+
+std::vector<Case> structural_cases() { return {
+  {"broadcast", [](X x) { return x[0] * x[1]; }, {f32, f64, i8}, {{{3, 1, 20}, wide}, {{5, 1}, wide}},
+   {{{1, 2}, {10, 20}}, {10, 20, 20, 40}, {{2}, {2, 1}}}, of_a_function},
+  {"permuted_copy", [](X x) { return contiguous(transpose(x[0])); }, every, {{{2, 33, 40}, wide}},
+   on_2x3({1, 4, 5, 2, 3, 6}), of_a_function},
+
+  {"sum_rows", [](X x) { return sum(x[0], -1); }, every, {{{5, 70}}}, on_2x3({9, 12}), of_a_sum(70)},
+  {"sum_columns", [](X x) { return sum(x[0], 0, true); }, every, {{{70, 6}}}, on_2x3({5, 7, 9}), of_a_sum(70)},
+  {"sum_all", [](X x) { return sum(x[0]); }, numbers, {{{9, 40}}}, on_2x3({21}), of_a_sum(360), true, true},
+  {"sum_outer_axes", [](X x) { return sum(x[0], {0, -1}); }, floats, {{{4, 5, 12}}}, on_2x3({21}), of_a_sum(48)},
+  {"prod", [](X x) { return prod(x[0], -1); }, every, {{{5, 9}, {-2, 2}}}, on_2x3({15, 48})},
+  {"mean", [](X x) { return mean(x[0], -1); }, every, {{{5, 70}}}, on_2x3({3, 4}), of_a_sum(70, 70)},
+  {"var", [](X x) { return var(x[0], -1, false, 1); }, reals, {{{5, 70}}}, on_2x3({4, 4})},
+  {"logsumexp", [](X x) { return logsumexp(x[0], -1); }, floats, {{{5, 70}, wide}},
+   {{{1000, 1000, -inf, -inf, inf, 0}}, {1000.69314718, -inf, inf}, {{3, 2}}}},
+  {"max", [](X x) { return max(x[0], -1); }, ordered, {{{5, 70}, {-100, 0}}}, on_2x3({5, 6}), of_a_function},
+  {"min", [](X x) { return min(x[0], 0); }, ordered, {{{70, 6}, {1, 100}}}, on_2x3({1, 2, 3}), of_a_function},
+  {"argmax", [](X x) { return argmax(x[0], -1); }, ordered, {{{5, 70}, wide}},
+   {{{1, 7, 7, 9, NAN, NAN, -inf, -inf, -inf}}, {1, 1, 0}, {{3, 3}}}},
+  {"argmin", [](X x) { return argmin(x[0]); }, ordered, {{{9, 40}, wide}}, {{{3, 2, 1, 1}}, {2}, {{2, 2}}}},
+  {"any", [](X x) { return any(x[0], 0); }, {boolean, f32, i8}, {{{2, 40}}}, {{{0, 0, 1, 0}}, {1, 0}, {{2, 2}}}},
+  {"all", [](X x) { return all(x[0], -1); }, {boolean, f32, i8}, {{{40, 2}}}, {{{1, 0, 1, 1}}, {0, 1}, {{2, 2}}}},
+
+  {"softmax_rows", [](X x) { return softmax(x[0]); }, floats, {{{5, 70}, wide}},
+   {{{1000, 1001, -inf}}, {0.26894142, 0.73105858, 0}}},
+  {"softmax_columns", [](X x) { return softmax(x[0], 0); }, floats, {{{40, 6}, wide}},
+   {{{0, 5, 1, 5}}, {0.26894142, 0.5, 0.73105858, 0.5}, {{2, 2}}}},
+  {"log_softmax", [](X x) { return log_softmax(x[0]); }, floats, {{{5, 70}, wide}},
+   {{{0, 1, -1000}}, {-1.31326169, -0.31326169, -1001.31326169}}},
+  {"layer_norm", [](X x) { return layer_norm(x[0], x[1], x[2], 3); }, floats, {{{5, 40}, wide}, {{40}}, {{40}}},
+   {{{1, 3}, {2, 4}, {10, 20}}, {9, 22}}},
+  {"layer_norm_two_axes", [](X x) { return layer_norm(x[0], x[1]); }, {f32, f64}, {{{3, 4, 10}, wide}, {{4, 10}}},
+   {{{0, 0, 2000, 2000}, {1, 2, 3, 4}}, {-1, -2, 3, 4}, {{2, 2}, {2, 2}}}},
+  {"rms_norm", [](X x) { return rms_norm(x[0], x[1], 11); }, floats, {{{5, 40}, wide}, {{40}}},
+   {{{1, 7}, {6, 12}}, {1, 14}}},
+
+  {"take_rows", [](X x) { return take(x[0], x[1]); }, every, {{{7, 24}, wide}, {{3, 4}, {-7, 7}, i64}},
+   {{{1, 2, 3, 4}, {-1, 0, 1}}, {3, 4, 1, 2, 3, 4}, {{2, 2}}}, of_a_function},
+  {"take_columns", [](X x) { return take(x[0], x[1], -1); }, floats, {{{7, 24}}, {{30}, {0, 24}, u8}},
+   {{{1, 2, 3, 4}, {1, 1, 0}}, {2, 2, 1, 4, 4, 3}, {{2, 2}}}, of_a_function},
+  {"take_along_axis", [](X x) { return take_along_axis(x[0], x[1]); }, floats, {{{7, 24}}, {{7, 5}, {-24, 24}, i32}},
+   {{{1, 2, 3, 4}, {1, -2}}, {2, 3}, {{2, 2}, {2, 1}}}, of_a_function},
+  {"concat", [](X x) { return concat({x[0], x[1], x[0]}, -1); }, every, {{{5, 16}, wide}, {{5, 3}, wide}},
+   {{{1, 2}, {3, 4, 5, 6}}, {1, 3, 4, 1, 2, 5, 6, 2}, {{2, 1}, {2, 2}}}, of_a_function},
+  {"stack", [](X x) { return stack(x, -1); }, {f32, f64}, {{{5, 16}}, {{5, 16}}},
+   {{{1, 2}, {3, 4}}, {1, 3, 2, 4}}, of_a_function, true, true},
+  {"pad", [](X x) { return pad(x[0], {{1, 0}, {0, 2}}, 9); }, numbers, {{{2, 5, 14}, wide}},
+   {{{1, 2}}, {9, 9, 9, 9, 1, 2, 9, 9}, {{1, 2}}}, of_a_function},
+  {"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function},
+  {"triu", [](X x) { return triu(x[0], 1); }, {f32, f64}, {{{12, 7}}}, on_2x3({0, 5, 3, 0, 0, 6}), of_a_function},
+}; }
+// clang-format on
+
+}  // namespace
+
+const std::vector<Case>& cases() {
+  static const std::vector<Case> rows = [] {
+    std::vector<Case> both = elementwise_cases();
+    for (Case& row : structural_cases()) both.push_back(std::move(row));
+    return both;
+  }();
+  return rows;
+}
+
+}  // namespace snug::test
