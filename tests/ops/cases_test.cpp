@@ -202,7 +202,6 @@ TEST_P(OpLayouts, DoNotChangeTheResult) {
 
 RUN_CASES(OpLayouts, every_mode, [](const Case& row) { return row.tries_layouts; });
 
-#ifdef SNUG_HAS_AUTOGRAD
 class OpGradients : public CaseTest {
  protected:
   /// The gradient of `sum(op(inputs) * weights)` with respect to `x`, which is one of the inputs.
@@ -253,7 +252,6 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
 RUN_CASES(OpGradients, eager_and_captured, [](const Case& row) {
   return row.has_gradient && std::count(row.dtypes.begin(), row.dtypes.end(), f64) == 1;
 });
-#endif
 
 }  // namespace
 }  // namespace snug::test

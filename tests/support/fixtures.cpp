@@ -1,15 +1,32 @@
 #include "support/fixtures.h"
 
+#include <fcntl.h>
 #include <snug/memory.h>
 #include <snug/pool.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <filesystem>
 
 #include "backend/backend.h"
+#include "io/file.h"
 #include "support/emulator.h"
 
 namespace snug::test {
 namespace {
 
 bool needs_gpu(Mode mode) { return mode == Mode::gpu || mode == Mode::gpu_captured; }
+
+/// Held by a large test, so that those of other processes wait instead of finding the GPU full.
+io::Descriptor turn_on_gpu;
+
+void wait_for_turn_on_gpu() {
+  if (turn_on_gpu.is_open()) return;
+  const auto path = std::filesystem::temp_directory_path() / fmt::format("snug-large-tests-{}", getuid());
+  turn_on_gpu = io::Descriptor(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (flock(turn_on_gpu.number(), LOCK_EX) != 0)
+    throw std::system_error(errno, std::generic_category(), path);
+}
 
 /// Within its scope, ops run on the CPU reference.
 class ReferenceScope {
@@ -43,9 +60,6 @@ void PrintTo(Mode mode, std::ostream* out) {
 
 void InMode::SetUp() {
   if (needs_gpu(mode()) && gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
-#ifndef SNUG_HAS_POOL
-  if (captured()) GTEST_SKIP() << "it needs Pool";
-#endif
   set_default_device(device());
   if (mode() == Mode::emulated) emulator_ = std::make_shared<EmulatedGpu>();
 }
@@ -54,7 +68,8 @@ void InMode::TearDown() {
   emulator_.reset();
   const Device used = default_device();
   set_default_device(Device::cpu());
-  set_memory_budget(unlimited, used);
+  set_memory_budget(unlimited, used);  // It also gives cached memory back.
+  turn_on_gpu = io::Descriptor();
   // A fault that is still on its way belongs to this test, not to the next.
   synchronize(used);
 }
@@ -64,9 +79,7 @@ Device InMode::device() { return needs_gpu(mode()) ? Device::cuda() : Device::cp
 bool InMode::captured() { return mode() == Mode::cpu_captured || mode() == Mode::gpu_captured; }
 
 std::vector<Tensor> InMode::call_list(const ListStep& step, std::vector<Tensor> inputs) {
-#ifdef SNUG_HAS_POOL
   if (captured()) return Pool(device()).capture_list(step, {inputs.begin(), inputs.end()}).replay(inputs);
-#endif
   return step(inputs);
 }
 
@@ -93,6 +106,8 @@ void on_reference(const std::function<void()>& work) {
 }
 
 int64_t free_gpu_bytes() {
+  if (!default_device().is_cuda()) return 0;
+  wait_for_turn_on_gpu();
   release_cached_memory();
   const detail::Backend::Usage usage = detail::backend(default_device()).usage();
   return usage.total - usage.used;
