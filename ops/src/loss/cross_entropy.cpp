@@ -1,5 +1,6 @@
 #include <snug/create.h>
 #include <snug/loss.h>
+#include <snug/reduce.h>
 #include <snug/views.h>
 
 #include "core/tracer.h"
@@ -35,17 +36,22 @@ std::vector<Tensor> forward(const Tensor& logits, const Labels& labels) {
 
   loop::Builder loop(op, logits.shape(), logits.device(), {-1});
   const Value logit = loop.load(logits).widened();
-  const Value is_chosen = is_label(loop, labels);  // The plain reference expects these two inputs first.
+  // The plain reference finds its inputs by the order of these loads.
+  const Value is_chosen = is_label(loop, labels);
+  const Value counts = labels.counts(loop);
+  const Value weight = loop.load(share);
   const Value peak = reduce(Reduction::max, logit);
   const Value total = reduce(Reduction::sum, apply("exp", {logit - peak}));
   // A sum and not a gather, so that each logit is read only at its own point, and may be overwritten there.
   const Value chosen = reduce(Reduction::sum, choose(is_chosen, logit, logit.constant(0)));
-  loop.store(losses, (peak - chosen) + apply("log", {total}));
+  // Weighted here, so that the share is found before this loop, and the gradient's can then be merged into
+  // it.
+  loop.store(losses, choose(counts, ((peak - chosen) + apply("log", {total})) * weight, logit.constant(0)));
   loop.store(peaks, peak);
   loop.store(totals, total);
   loop.set_plain_reference(reference::cross_entropy);
   loop.run();
-  return {loss::mean_loss(losses, labels, share, op), share, peaks, totals};
+  return {sum(losses), share, peaks, totals};
 }
 
 Tensor gradient(const Backward& b, const Labels& labels) {

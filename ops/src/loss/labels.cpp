@@ -47,14 +47,4 @@ Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const s
   return reshape(share, {});
 }
 
-Tensor mean_loss(const Tensor& losses, const Labels& labels, const Tensor& share, const std::string& op) {
-  const Tensor mean = empty(Shape(losses.ndim(), 1), losses.dtype(), losses.device());
-  loop::Builder loop(op, losses.shape(), losses.device(), Axes().resolve(losses.ndim(), op));
-  const Value loss = loop.load(losses);
-  loop.store(mean,
-             reduce(Reduction::sum, choose(labels.counts(loop), loss, loss.constant(0))) * loop.load(share));
-  loop.run();
-  return reshape(mean, {});
-}
-
 }  // namespace snug::loss

@@ -28,7 +28,4 @@ struct Labels {
 /// It depends on no logit, so that a row's loss and its gradient can be one kernel.
 Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const std::string& op);
 
-/// The 0-d mean of the `losses` whose labels count.
-Tensor mean_loss(const Tensor& losses, const Labels& labels, const Tensor& share, const std::string& op);
-
 }  // namespace snug::loss

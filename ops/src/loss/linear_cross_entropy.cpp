@@ -4,6 +4,8 @@
 
 #include <snug/create.h>
 #include <snug/loss.h>
+#include <snug/pointwise.h>
+#include <snug/reduce.h>
 #include <snug/views.h>
 
 #include "core/tracer.h"
@@ -67,7 +69,7 @@ std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const L
     gemm::multiply_into(tile(d_x), logits, weight);
     gemm::multiply_into(d_weight, transpose(logits), tile(x), {.accumulate = first > 0});
   }
-  const Tensor loss = loss::mean_loss(losses, labels, share, op);
+  const Tensor loss = sum(where(labels.column.to(i64) != labels.ignored, losses, 0)) * share;
   return with_gradients ? std::vector{loss, share, d_x, d_weight} : std::vector{loss};
 }
 

@@ -14,7 +14,7 @@ namespace {
 class Row {
  public:
   Row(const Operands& host, int64_t index)
-      : index_(index), logits_(load_matrix(of(host.inputs[0]))), label_(integer_in(host.inputs[1])) {
+      : index_(index), logits_(load_matrix(of(host.inputs[0]))), label_(first_in(host.inputs[1]).integer()) {
     peak_ = logits_.maxCoeff();
     probabilities_ = logits_.unaryExpr([&](double logit) { return std::exp(logit - peak_); });
     total_ = probabilities_.sum();
@@ -43,7 +43,7 @@ class Row {
     return expand_dims(t, 0);
   }
 
-  int64_t integer_in(const Tensor& t) const { return detail::load_scalar(of(t).data(), t.dtype()).integer(); }
+  Scalar first_in(const Tensor& t) const { return detail::load_scalar(of(t).data(), t.dtype()); }
   void put(const Tensor& t, double value) const { detail::store_scalar(of(t).data(), t.dtype(), value); }
 
  private:
@@ -64,7 +64,8 @@ int64_t row_count(const Operands& host) { return host.inputs[0].size() / host.in
 void cross_entropy(const Operands& host) {
   for (int64_t i = 0; i < row_count(host); ++i) {
     const Row row(host, i);
-    row.put(host.outputs[0], row.loss());
+    const bool counts = row.label() != row.first_in(host.inputs[3]).integer();
+    row.put(host.outputs[0], counts ? row.loss() * row.first_in(host.inputs[4]).real() : 0);
     row.put(host.outputs[1], row.peak());
     row.put(host.outputs[2], row.total());
   }

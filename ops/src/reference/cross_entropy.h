@@ -7,6 +7,7 @@
 
 namespace snug::reference {
 
+/// The other inputs are the classes, the label whose rows have no loss, and a factor for the loss.
 /// The other outputs are the row's largest logit, and the sum of the exponentials of the distances from it.
 void cross_entropy(const Operands& host);
 /// The labels and the losses have one column. A second output, if there is one, is the gradient of the losses
