@@ -1,0 +1,123 @@
+#include <snug/snug.h>
+
+#include <cmath>
+#include <limits>
+
+#include "finite_differences.h"
+
+namespace snug::test {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// (batch, length, heads * size) as (batch, heads, length, size).
+Tensor split_heads(const Tensor& t, int64_t heads) { return transpose(unflatten(t, -1, {heads, -1}), 1, 2); }
+
+/// Self-attention as GPT-2 has it, from one product of (batch, length, 3 * width).
+Tensor mix(const Tensor& qkv, int64_t heads) {
+  const std::vector<Tensor> parts = chunk(split_heads(qkv, 3 * heads), 3, 1);
+  return flatten(transpose(attention(parts[0], parts[1], parts[2], {.causal = true}), 1, 2), 2);
+}
+
+struct Attention : GradientTest {};
+SNUG_RUN_IN(Attention, eager_and_captured);
+
+TEST_P(Attention, WeighsValuesByTheSoftmaxOfScores) {
+  // The scores are 0 and log 3, so the weights are 1/4 and 3/4.
+  const auto step = [](const Tensor& q, const Tensor& k, const Tensor& v) {
+    return attention(q, k, v, {.scale = std::log(3.0) / 2});
+  };
+  const Tensor out = call(step, tensor_of({2}, {1, 1, 1, 1}), tensor_of({0, 1}, {1, 1, 2, 1}),
+                          tensor_of({4, 8, 0, 16}, {1, 1, 2, 2}));
+  EXPECT_TRUE(has_values(out, {1, 14}));
+}
+
+TEST_P(Attention, EqualsItsDefinition) {
+  const std::vector<Tensor> in = mirror({sample({2, 6, 140, 4}, f64), sample({2, 2, 150, 4}, f64),
+                                         sample({2, 2, 150, 3}, f64), sample({6, 1, 150}, f64)},
+                                        device());
+  const auto step = [](const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& bias) {
+    const auto repeated = [](const Tensor& t) { return take(t, floor_divide(arange(6), 3), 1); };
+    const Tensor scores = matmul(q, transpose(repeated(k))) / 2 + bias;
+    const Tensor visible = tril(ones({140, 150}, boolean), 10);
+    return std::tuple(attention(q, k, v, {.causal = true, .mask = bias}),
+                      matmul(softmax(where(visible, scores, -infinity)), repeated(v)));
+  };
+  const auto [got, expected] = call(step, in[0], in[1], in[2], in[3]);
+  EXPECT_TRUE(close(got, expected, {.scale = 1}));
+}
+
+TEST_P(Attention, GivesZerosToAQueryThatSeesNoKey) {
+  const auto step = [](const Tensor& x, const Tensor& mask) {
+    Tensor out;
+    const Tensor d_x =
+        value_and_grad([&] { return sum(out = attention(x, x, x, {.mask = mask})); }, {x}).grads[0];
+    return std::tuple(out, d_x);
+  };
+  for (const Tensor& mask :
+       {tensor_of({0, 0, 0, 1}, {2, 2}, boolean), tensor_of({-infinity, -infinity, -infinity, 0}, {2, 2})}) {
+    const auto [out, d_x] = call(step, tensor_of({3, 5}, {1, 1, 2, 1}), mask);
+    EXPECT_TRUE(has_values(out, {0, 5}));
+    EXPECT_TRUE(has_values(d_x, {0, 1}));
+  }
+}
+
+TEST_P(Attention, SurvivesScoresWhoseExponentialsOverflow) {
+  const auto step = [](const Tensor& x) { return attention(x, x, x); };
+  EXPECT_TRUE(has_values(call(step, tensor_of({100, -90, 80}, {1, 1, 3, 1})), {100, -90, 100}));
+}
+
+TEST_P(Attention, GradientsMatchFiniteDifferences) {
+  const auto grouped = [](const std::vector<Tensor>& in) {
+    return attention(in[0], in[1], in[2], {.causal = true, .mask = in[3], .scale = 0.7});
+  };
+  EXPECT_TRUE(gradients_match(grouped, {sample({2, 4, 3, 2}, f64), sample({2, 2, 4, 2}, f64),
+                                        sample({2, 2, 4, 3}, f64), sample({4, 1, 4}, f64)}));
+  const auto packed = [](const std::vector<Tensor>& in) { return mix(in[0], 2); };
+  EXPECT_TRUE(gradients_match(packed, {sample({2, 3, 12}, f64)}));
+}
+
+TEST(AttentionPlan, HasNoCopyAroundItAndNoMatrixOfScores) {
+  const auto step = [](const Tensor& x, const Tensor& w, const Tensor& w_out) {
+    return value_and_grad([&] { return sum(square(matmul(mix(matmul(x, w), 4), w_out))); }, {x}).grads[0];
+  };
+  const Plan planned = plan(step, Spec{{2, 8192, 256}, bf16}, Spec{{256, 768}, bf16}, Spec{{256, 256}, bf16});
+  std::string kernels;
+  for (const PlannedKernel& kernel : planned.kernels) kernels += kernel.name + ' ';
+  EXPECT_NE(kernels.find("matmul attention matmul"), std::string::npos) << kernels;
+  EXPECT_NE(kernels.find("matmul attention_backward matmul"), std::string::npos) << kernels;
+  EXPECT_LT(planned.peak, 8192 * 8192 * itemsize(bf16));
+}
+
+TEST(AttentionErrors, NameTheCause) {
+  const Tensor x = empty({2, 4, 5, 8});
+  const auto with_keys = [&](const Shape& shape) {
+    return [=] { attention(x, empty(shape), empty(shape)); };
+  };
+  EXPECT_TRUE(throws<ShapeError>(with_keys({4, 5, 8}), {"(batch, heads, length, head size)"}));
+  EXPECT_TRUE(throws<ShapeError>(with_keys({1, 4, 5, 8}), {"batches"}));
+  EXPECT_TRUE(throws<ShapeError>(with_keys({2, 3, 5, 8}), {"multiple", "(2, 3, 5, 8)"}));
+  EXPECT_TRUE(throws<ShapeError>(with_keys({2, 4, 5, 7}), {"head sizes"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { attention(x, x, empty({2, 4, 6, 8})); }, {"k and v"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { attention(x, x, x, {.mask = empty({5, 6})}); }, {"mask", "(5, 6)"}));
+  EXPECT_TRUE(throws<TypeError>([&] { attention(x, x, empty(x.shape(), f16)); }, {"f16"}));
+  EXPECT_TRUE(throws<TypeError>([&] { attention(x, x, x, {.mask = empty({5, 5}, i32)}); }, {"mask", "i32"}));
+  EXPECT_TRUE(throws<Error>([&] { attention(x, x, x, {.scale = infinity}); }, {"scale"}));
+}
+
+SNUG_SUITE(LargeAttention, gpu_only);
+
+TEST_P(LargeAttention, ReachesPast2To32Elements) {
+  SNUG_NEEDS_MEMORY(20_GiB);
+  const Shape shape = {70000, 8, 64, 128};
+  const Tensor kv = sample({1, 8, 64, 128}, bf16).to(device());
+  const Tensor q = clone(broadcast_to(kv, shape));
+  const Tensor out = attention(q, broadcast_to(kv, shape), broadcast_to(kv, shape), {.causal = true});
+  const Tensor host = kv.to(Device::cpu());
+  EXPECT_TRUE(close(slice(out, 0, -1, {}), attention(host, host, host, {.causal = true}),
+                    {.roundings = epsilon(bf16) / epsilon(f32), .scale = 1}));
+  EXPECT_TRUE(equal(select(out, 0, -1), select(out, 0, 0)));
+}
+
+}  // namespace
+}  // namespace snug::test
