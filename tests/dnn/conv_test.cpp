@@ -65,6 +65,15 @@ TEST_P(Conv, GradientsMatchFiniteDifferences) {
   EXPECT_TRUE(gradients_match(depthwise, {sample({2, 7, 3}, f64), sample({6, 1, 3}, f64), sample({6}, f64)}));
 }
 
+TEST_P(Conv, GradientsHaveGradients) {
+  const auto gradients = [](const std::vector<Tensor>& in) {
+    const auto loss = [&] { return sum(square(conv1d(in[0], in[1], {}, {.stride = 2}))); };
+    const std::vector<Tensor> grads = value_and_grad(loss, {in[0], in[1]}).grads;
+    return concat({flatten(grads[0]), flatten(grads[1])});
+  };
+  EXPECT_TRUE(gradients_match(gradients, {sample({1, 2, 5}, f64), sample({2, 2, 2}, f64)}));
+}
+
 TEST_P(Conv, AnEmptyBatchGivesTheWeightsNoGradient) {
   const auto step = [](const Tensor& x, const Tensor& w) {
     return value_and_grad([&] { return sum(conv1d(x, w)); }, {w}).grads[0];
