@@ -11,7 +11,7 @@ namespace snug::fourier {
 namespace {
 
 /// Settles how many of `rows` a tile has. `plan(tile_rows)` makes the plans for that many and returns the
-/// work area that they need; each row also takes `staged_bytes` of the workspace.
+/// bytes that the tile needs beyond `staged_bytes` for each row.
 template <class MakePlans>
 int64_t fit_tile(int64_t rows, int64_t staged_bytes, const Target& target, MakePlans plan) {
   const int64_t room = target.workspace - 4 * tile_alignment;
@@ -26,7 +26,8 @@ int64_t fit_tile(int64_t rows, int64_t staged_bytes, const Target& target, MakeP
       throw CudaError(fmt::format("cuFFT wants a work area of {} for one transform, and was granted {}",
                                   format_bytes(work), format_bytes(room - staged_bytes)));
     }
-    most = std::clamp<int64_t>(room / (ceil_div(work, tile_rows) + staged_bytes), 1, tile_rows * 3 / 4);
+    most = std::clamp<int64_t>(room / ceil_div(work + tile_rows * staged_bytes, tile_rows), 1,
+                               tile_rows * 3 / 4);
   }
 }
 
@@ -141,13 +142,17 @@ class LibraryConvolution::Tiles final : public Launch {
     const auto plan = [&](Kind kind, int64_t rows) {
       return CufftPlan::get(kind, op.transform_.sizes, rows, op.operands_.real(), target.device);
     };
-    tile_rows_ = fit_tile(channels_ * batch_, sample_bytes_ + 2 * bin_bytes_, target, [&](int64_t rows) {
+    // A row's share of the spectra is an estimate, as a tile may start and end within a channel.
+    const int64_t staged = sample_bytes_ + bin_bytes_ + ceil_div(bin_bytes_, batch_);
+    tile_rows_ = fit_tile(channels_ * batch_, staged, target, [&](int64_t rows) {
       // The most channels that so many rows can touch.
       tile_channels_ = std::min(channels_, ceil_div(rows - 1, batch_) + 1);
       kernels_forward_ = plan(op.transform_.kind, tile_channels_);
       forward_ = plan(op.transform_.kind, rows);
       inverse_ = plan(op.operands_.is_complex() ? Kind::inverse : Kind::real_inverse, rows);
-      return std::max({kernels_forward_->work_bytes(), forward_->work_bytes(), inverse_->work_bytes()});
+      const int64_t uncounted = tile_channels_ * bin_bytes_ - rows * ceil_div(bin_bytes_, batch_);
+      return uncounted +
+             std::max({kernels_forward_->work_bytes(), forward_->work_bytes(), inverse_->work_bytes()});
     });
   }
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "codegen/expression.h"
@@ -40,10 +41,13 @@ std::string evaluation(const Side& side) {
   loop::Program program = side.elementwise.program();
   loop::Instruction& last = program.code[program.results[0]];
   // The rounding to half precision is left to the store, which does two in one instruction.
-  if (side.output.defined() && last.code != loop::Instruction::Code::load)
-    last.dtype = compute_dtype(last.dtype);
+  if (side.output.defined()) last.dtype = compute_dtype(last.dtype);
+  for (loop::Instruction& instruction : program.code) {
+    if (instruction.code == loop::Instruction::Code::load)
+      instruction.dtype = compute_dtype(instruction.dtype);
+  }
   const auto input = [](int i) {
-    return i == Elementwise::convolved ? "sample" : fmt::format("raw.in{}[i]", i);
+    return i == Elementwise::convolved ? "sample" : fmt::format("fft::widened(raw.in{}, i)", i);
   };
   return fmt::format("{}return v{};", codegen::elementwise_statements(program, input), program.results[0]);
 }
@@ -112,11 +116,16 @@ Pass::Pass(std::shared_ptr<const jit::Kernel> kernel, const BlockShape& shape, c
       teams_(shape.teams()) {
   const int64_t resident = kernel_->resident_blocks(block_.threads, block_.shared_bytes);
   shares_ = std::max<int64_t>(1, resident * target.gpu.multiprocessors / frame_parts_);
+  is_alone_ = resident == 1;
 }
 
 void Pass::enqueue(const Arguments& arguments, void* scratch, void* spectra, int64_t first, int64_t count,
                    NativeStream stream) const {
-  const Share share{first, count, round_up(ceil_div(count, shares_), teams_)};
+  // Blocks of one wave finish far apart, which leaves multiprocessors half empty at the end. Shorter blocks
+  // lose less there, and more in filling their tables; no other block hides that for one that runs alone.
+  const double rounds = static_cast<double>(count) / static_cast<double>(shares_ * teams_);
+  const int64_t waves = is_alone_ ? 1 : std::max<int64_t>(1, static_cast<int64_t>(std::sqrt(rounds) / 2));
+  const Share share{first, count, round_up(ceil_div(count, shares_ * waves), teams_)};
   jit::Grid grid = block_;
   grid.blocks = ceil_div(count, share.per_block) * frame_parts_;
   kernel_->launch(grid, stream, arguments, scratch, spectra, share);

@@ -59,8 +59,10 @@ class Pass {
   jit::Grid block_;
   int64_t frame_parts_ = 1;
   int64_t teams_ = 1;
-  /// Among how many blocks, for each part, the frames are shared out.
+  /// How many blocks run at once for each part of a frame.
   int64_t shares_ = 1;
+  /// Whether a block has its multiprocessor to itself.
+  bool is_alone_ = false;
 };
 
 /// Kernels of one BlockShape, which are compiled together.

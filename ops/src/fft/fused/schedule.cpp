@@ -78,7 +78,7 @@ BlockShape row_shape(int64_t size, int64_t split_rows, DType real) {
   shape.points = lanes * static_cast<int>(shape.row_length);
   shape.per_thread = 2 * shape.radices.back();
   shape.frame_parts = split_rows / lanes;
-  shape.registers = (shape.per_thread == 16 ? 96 : 128) * words_in(real);
+  shape.registers = (shape.per_thread == 16 ? 80 : 128) * words_in(real);
 
   const SharedUse forward = shared_use(shape.points, lanes, shape.radices, is_split);
   const SharedUse inverse =

@@ -26,7 +26,7 @@ DEVICE Complex multiply_add(Complex a, Complex b, Complex c) {
 // but register names. So only the forward direction is written.
 template <int Count>
 DEVICE void exchange_parts(Complex (&values)[Count]) {
-  UNROLL for (Complex& value : values) value = {value.im, value.re};
+  UNROLL for (int i = 0; i < Count; ++i) values[i] = {values[i].im, values[i].re};
 }
 
 // exp(-2 pi i turns). Every angle here is a binary fraction, so the argument is exact.

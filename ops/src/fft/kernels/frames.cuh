@@ -43,6 +43,17 @@ struct Window {
   bool periodic;
 };
 
+// Half-precision elements as f32. The second of a bf16 pair is already where an f32 has those bits.
+template <class T, int Width>
+DEVICE auto widened(Vec<T, Width> elements, int i) {
+  if constexpr (same_type<T, bf16> && Width == 2) {
+    const u32 pair = bit_cast<u32>(elements);
+    return bit_cast<f32>(i == 0 ? pair << 16 : pair & 0xffff0000);
+  } else {
+    return cast<Conditional<is_half<T>, f32, T>>(elements[i]);
+  }
+}
+
 // One row of a tensor. If Aligned, it is contiguous and its even elements start a pair's worth of bytes.
 template <class T, i64 Stride, bool Aligned>
 class Row {

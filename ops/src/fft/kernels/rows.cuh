@@ -70,8 +70,9 @@ DEVICE void read_input(const RealTransform& transform, const Arguments& argument
     read_rows(transform, scratch + index * half_size, values);
   } else {
     read_frame<Side>(transform, arguments, frame_at<Batch, Segments>(share.first + index), values);
+    // Smaller teams are many to a multiprocessor, and hide each other's waits.
     const i64 next = index + teams_per_block;
-    if (next < share.end<1>())
+    if (team_size >= 256 && next < share.end<1>())
       FrameOf<Side>(arguments, frame_at<Batch, Segments>(share.first + next)).prefetch();
   }
 }
@@ -151,7 +152,7 @@ DEVICE void sum_correlations(const Arguments& arguments, Complex* /*scratch*/, v
       }
     }
     transform.inverse(totals, values);
-    UNROLL for (Complex& value : values) value = scaled(value);
+    UNROLL for (int slot = 0; slot < per_thread; ++slot) values[slot] = scaled(values[slot]);
     if (wanted) write_frame<Output>(transform, arguments, sum, values);
   });
 }

@@ -70,22 +70,27 @@ DEVICE void copy_tile(const From* from, To* to, const CopyShape& shape) {
     target += at * axis.to;
   }
 
+  // Bounds count from the thread's first element, so that 32 bits hold them.
   const i64 first = group % stretches * stretch + (thread & (lanes - 1));
+  const auto ahead = [&](i64 at) {
+    return int(at < first ? -1 : at - first < stretch ? at - first : stretch);
+  };
+  const int begin = ahead(last.begin), end = ahead(last.end), size = ahead(last.size);
+  from += source + first * last.from;
+  to += target + first * last.to;
+
   Complex values[tile_elements_per_thread] = {};
-  UNROLL for (int i = 0; i < tile_elements_per_thread; ++i) {
-    const i64 at = first + i * lanes;
-    if (at < last.begin || at >= last.end) continue;
-    if (inside) values[i] = to_complex(from[source + at * last.from]);
-    if (Hermitian && (at == 0 || 2 * at == last.period)) {
-      const Complex other = mirror_inside ? to_complex(from[mirror + at * last.from]) : Complex{};
+  UNROLL for (int i = 0; i < tile_elements_per_thread; ++i, from += lanes * last.from) {
+    const bool held = i * lanes >= begin && i * lanes < end;
+    if (held && inside) values[i] = to_complex(*from);
+    if (Hermitian && held && (first + i * lanes == 0 || 2 * (first + i * lanes) == last.period)) {
+      const Complex other = mirror_inside ? to_complex(from[mirror - source]) : Complex{};
       values[i] = {(values[i].re + other.re) / 2, (values[i].im - other.im) / 2};
     }
   }
   const Real scale = shape.scale;
-  UNROLL for (int i = 0; i < tile_elements_per_thread; ++i) {
-    const i64 at = first + i * lanes;
-    if (at < last.size)
-      to[target + at * last.to] = from_complex<To>({values[i].re * scale, values[i].im * scale});
+  UNROLL for (int i = 0; i < tile_elements_per_thread; ++i, to += lanes * last.to) {
+    if (i * lanes < size) *to = from_complex<To>({values[i].re * scale, values[i].im * scale});
   }
 }
 
