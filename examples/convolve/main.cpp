@@ -1,6 +1,5 @@
 // Filters one .npy file by another.
 
-#include <snug/io.h>
 #include <snug/snug.h>
 
 #include <algorithm>

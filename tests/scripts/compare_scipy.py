@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
-"""Compares the convolve example with scipy.signal.fftconvolve, in every mode, on awkward sizes.
+"""Compares examples/convolve with scipy.signal.fftconvolve, in every mode, on awkward sizes.
 
-Usage: against_scipy.py PATH_TO_CONVOLVE [ITS FLAGS ...]
+Usage: compare_scipy.py PATH_TO_CONVOLVE [ITS FLAGS ...]
 """
 
 import os
@@ -13,9 +12,13 @@ from itertools import product
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.signal import fftconvolve
+try:
+    import numpy as np
+    from numpy.typing import NDArray
+    from scipy.signal import fftconvolve
+except ImportError as error:
+    print(f"it needs the Python package {error.name}")
+    sys.exit(77)
 
 Shape = tuple[int, ...]
 Mode = Literal["full", "same", "valid", "causal", "circular"]
@@ -53,11 +56,13 @@ def check(case: tuple[Shape, Shape, str], mode: Mode) -> bool:
         paths = [Path(folder) / f"{name}.npy" for name in ("signal", "kernel", "output")]
         np.save(paths[0], signal)
         np.save(paths[1], kernel)
-        subprocess.run([*sys.argv[1:], "--mode", mode, *paths], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*sys.argv[1:], "--mode", mode, *paths], check=True, capture_output=True)
         got = np.load(paths[2])
     want = expected(signal.astype(np.float64), kernel.astype(np.float64), mode)
     typical = np.sqrt(min(signal.size, kernel.size))
-    roundings = np.abs(got - want).max() / typical / np.finfo(dtype).eps if got.shape == want.shape else np.inf
+    roundings = (
+        np.abs(got - want).max() / typical / np.finfo(dtype).eps if got.shape == want.shape else np.inf
+    )
     print(f"{signal_shape} * {kernel_shape} {dtype} {mode}: {roundings:.1f} roundings")
     return bool(roundings <= ROUNDINGS)
 
