@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "fft/fused/ops.h"
+#include "fft/fused/schedule.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -102,6 +104,28 @@ TEST(FftKernelsOnOldCards, SplitEarlierAndTileToAnyWorkspace) {
     const EmulatedGpu gpu(emulated_target(75), {.fft = limit});
     EXPECT_TRUE(close(fft_conv(x, k, causal), expected, staged)) << limit;
     EXPECT_TRUE(close(fft_conv(x, KernelSpectrum(k, 8192, causal)), expected, staged)) << limit;
+  }
+}
+
+TEST(FftKernelsOnOldCards, MakeTheSpectrumThatVerifyExpects) {
+  const Tensor k = sample({3, 8192});
+  const auto bins = [&] { return fourier::make_spectrum({.offsets = {0}}, {8192, 8192, 8192}, k).bins; };
+  const Tensor expected = bins();
+  const EmulatedGpu gpu(75);
+  EXPECT_TRUE(close(bins(), expected, staged));
+}
+
+TEST(FftKernelsOnOldCards, EverySizeFitsTheLeastSharedMemory) {
+  const GpuInfo least;
+  for (const DType real : {f32, f64}) {
+    for (int64_t size = fourier::smallest_size; size <= fourier::largest_size(real); size *= 2) {
+      SCOPED_TRACE(fmt::format("{} {}", real, size));
+      const int64_t rows = fourier::choose_split_rows(size, real, least);
+      ASSERT_EQ(rows == 1, size <= fourier::largest_unsplit_size(real));
+      EXPECT_LE(fourier::row_shape(size, rows, real).shared_bytes, least.shared_memory_per_block);
+      if (rows == 1) continue;
+      EXPECT_LE(fourier::column_shape(size, rows, real).shared_bytes, least.shared_memory_per_block);
+    }
   }
 }
 

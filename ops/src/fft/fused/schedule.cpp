@@ -59,7 +59,10 @@ int64_t largest_size(DType real) {
 
 int64_t largest_unsplit_size(DType real) { return real == f64 ? 4096 : 8192; }
 
-int BlockShape::threads() const { return team_size() <= 32 ? 128 : team_size(); }
+int BlockShape::threads() const {
+  // Small teams share a block and its tables. In f64, 128 threads' values would not fit on sm_75.
+  return team_size() <= 32 ? 128 / words_in(real) : team_size();
+}
 
 int64_t choose_split_rows(int64_t size, DType real, const GpuInfo& gpu) {
   const int64_t pairs = size / 2;
