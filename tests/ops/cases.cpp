@@ -214,6 +214,24 @@ std::vector<Case> structural_cases() { return {
    {{{1, 2}}, {9, 9, 9, 9, 1, 2, 9, 9}, {{1, 2}}}, of_a_function},
   {"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function},
   {"triu", [](X x) { return triu(x[0], 1); }, {f32, f64}, {{{12, 7}}}, on_2x3({0, 5, 3, 0, 0, 6}), of_a_function},
+
+  {"cumsum_rows", [](X x) { return cumsum(x[0]); }, every, {{{5, 70}}}, on_2x3({1, 6, 9, 4, 6, 12}), of_a_sum(70)},
+  {"cumsum_columns", [](X x) { return cumsum(x[0], 0); }, floats, {{{20, 9}}}, on_2x3({1, 5, 3, 5, 7, 9}), of_a_sum(20)},
+  {"index_put", [](X x) { return index_put(clone(x[0]), x[1], x[2]); }, every, {{{7, 10}}, {{3, 4}, {-7, 7}, i64}, {{4, 10}}},
+   {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {5, 2, 6}}, of_a_function},
+  {"scatter_add", [](X x) { return scatter_add(clone(x[0]), x[1], x[2], -1); }, every, {{{6, 9}}, {{12}, {-9, 9}, i32}, {{6, 12}}},
+   {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {6, 2, 13}}, of_a_sum(12)},
+
+  {"matmul", [](X x) { return matmul(x[0], x[1]); }, floats, {{{2, 6, 16}}, {{16, 8}}},
+   {{{1, 2, 3, 4}, {5, 6, 7, 8}}, {19, 22, 43, 50}, {{2, 2}, {2, 2}}}, of_a_sum(16)},
+  {"matmul_broadcast", [](X x) { return matmul(x[0], x[1]); }, {f32, f64}, {{{2, 1, 4, 5}}, {{3, 5, 6}}},
+   {{{1, 2}, {5, 6, 7, 8}}, {17, 23}, {{1, 2}, {2, 2, 1}}}, of_a_sum(5)},
+  {"matmul_vector", [](X x) { return matmul(x[0], x[1]); }, every, {{{40}}, {{2, 40, 6}}},
+   {{{1, 2}, {5, 6, 7, 8}}, {19, 22}, {{2}, {2, 2}}}, of_a_sum(40)},
+  {"linear", [](X x) { return nn::linear(x[0], x[1], x[2]); }, {f32, f64}, {{{6, 16}}, {{8, 16}}, {{8}}},
+   {{{1, 2}, {5, 6, 7, 8}, {10, 20}}, {27, 43}, {{2}, {2, 2}}}, of_a_sum(16)},
+  {"rotary_embedding", [](X x) { return nn::rotary_embedding(x[0], x[1], x[2]); }, floats, {{{2, 5, 8}}, {{5}, {0, 4}, i64}, {{4}}},
+   {{{1, 0}, {2}, {0.5}}, {0.54030231, 0.84147098}, {{1, 2}}}},
 }; }
 // clang-format on
 
