@@ -20,12 +20,19 @@ struct bf16 {
   u16 bits;
 };
 
-struct alignas(8) c64 {
-  f32 re, im;
-};
-
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+
+struct alignas(8) c64 {
+  f32 re, im;
+
+  // The implicit one copies bytes, and NVRTC 13 can then loop for ever on a sum through shared memory.
+  DEVICE c64& operator=(const c64& other) {
+    re = other.re;
+    im = other.im;
+    return *this;
+  }
+};
 
 template <class A, class B>
 constexpr bool same_type = false;
