@@ -1,0 +1,174 @@
+// The gradient pass itself. Each op's own rule is checked with that op.
+
+#include <snug/snug.h>
+
+#include <cstring>
+
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+using Loss = std::function<Tensor(const Tensor&)>;
+
+class Gradients : public ModeTest {
+ protected:
+  static Tensor gradient(const Loss& loss, const Tensor& at) {
+    return call([&](const Tensor& x) { return value_and_grad([&] { return loss(x); }, {x}).grads[0]; }, at);
+  }
+
+  /// Central differences are good to about the square of their step.
+  static testing::AssertionResult matches_differences(const Loss& loss, const Shape& shape = {4, 6}) {
+    constexpr double step = 1e-5;
+    const Tensor x = sample(shape, f64).to(device());
+    std::vector<double> slopes;
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const Tensor move = reshape((arange(x.size()) == i).to(f64) * step, shape);
+      slopes.push_back(((loss(x + move) - loss(x - move)) / (2 * step)).item<double>());
+    }
+    return has_values(gradient(loss, x), slopes, {.roundings = 100 * step * step / epsilon(f64)});
+  }
+};
+SNUG_RUN_IN(Gradients, eager_and_captured);
+
+Tensor weighted(const Tensor& t) { return sum(sin(flatten(t) + arange(t.size(), f64))); }
+
+TEST_P(Gradients, FollowViewsAndBroadcasts) {
+  EXPECT_TRUE(matches_differences([](const Tensor& x) {
+    return weighted(transpose(reshape(exp(x), {8, 3})));
+  }));
+  EXPECT_TRUE(matches_differences([](const Tensor& x) {
+    return weighted(flip(slice(x, 1, 1, 6, 2)) * select(x, 0, 0).with_layout({{3}, {1}}));
+  }));
+  EXPECT_TRUE(matches_differences([](const Tensor& x) {
+    return weighted(broadcast_to(select(x, 0, 1), {3, 6})) + weighted(x);
+  }));
+  EXPECT_TRUE(matches_differences([](const Tensor& x) {
+    const std::vector<Tensor> parts = chunk(x * x, 3, 1);
+    return weighted(parts[0] * parts[2] + parts[1]);
+  }));
+}
+
+TEST_P(Gradients, SumOverSharedUses) {
+  EXPECT_TRUE(matches_differences(
+      [](const Tensor& w) { return weighted(matmul(tanh(matmul(w, transpose(w))), w)); }));
+}
+
+TEST_P(Gradients, FollowWrites) {
+  EXPECT_TRUE(matches_differences([](const Tensor& x) {
+    const Tensor y = exp(x);
+    const Tensor before = y * y;
+    slice(y, 0, 1, 3) *= slice(y, 0, 0, 2);
+    select(y, 1, 2).assign(0.5);
+    select(y, 1, 3).assign(select(before, 1, 0));
+    y += flip(y);
+    return weighted(y * before);
+  }));
+}
+
+TEST_P(Gradients, AreOfTheTensorAsItWasAtTheCall) {
+  const auto loss = [](const Tensor& x) { return sum(x *= x); };
+  EXPECT_TRUE(has_values(gradient(loss, tensor_of({1, 2, 3})), {2, 4, 6}));
+}
+
+TEST_P(Gradients, Nest) {
+  const auto inner = [](const Tensor& x) {
+    const Tensor y = sin(x);
+    return sum(softmax(y *= x) * x);
+  };
+  EXPECT_TRUE(matches_differences(
+      [&](const Tensor& x) { return weighted(value_and_grad([&] { return inner(x); }, {x}).grads[0]); },
+      {2, 3}));
+}
+
+TEST_P(Gradients, StopAndFollowACustomRule) {
+  EXPECT_TRUE(has_values(
+      gradient([](const Tensor& x) { return sum(x * stop_gradient(x)); }, tensor_of({2, 3})), {2, 3}));
+  const auto reversed = [](const Tensor& x) {
+    const auto rule = [](const Backward& b) { return std::vector{b.grads[0] * -b.inputs[0]}; };
+    return sum(custom_gradient(
+                   {x}, [&] { return std::vector{x}; }, rule)[0] *
+               10);
+  };
+  EXPECT_TRUE(has_values(gradient(reversed, tensor_of({2, 3})), {-20, -30}));
+}
+
+TEST_P(Gradients, HaveTheirOwnStorageAndTheTensorsDType) {
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& unused) {
+    std::vector<Tensor> grads =
+        value_and_grad([&] { return sum(square(a + b) + c); }, {a, b, c, unused}).grads;
+    grads[0] *= 10;
+    return grads;
+  };
+  const std::vector<Tensor> grads = call(step, ones({2}), ones({2}), ones({}, bf16), ones({3}));
+  EXPECT_TRUE(has_values(grads[0], {40, 40}));
+  EXPECT_TRUE(has_values(grads[1], {4, 4}));
+  EXPECT_TRUE(equal(grads[2], full({}, 2, bf16)));
+  EXPECT_TRUE(has_values(grads[3], {0, 0, 0}));
+}
+
+TEST_P(Gradients, AreTheSameThroughACheckpoint) {
+  const Tensor calls = zeros({});
+  const auto block = [&](const Tensor& x) {
+    calls += 1;
+    return tanh(matmul(x * rand(x.shape(), f64), x) * calls);
+  };
+  const Tensor x = sample({5, 5}, f64).to(device());
+  const auto with = [&](const Loss& loss) {
+    seed(3);
+    calls.assign(0);
+    Tensor grad = gradient(loss, x);
+    EXPECT_EQ(calls.item<int>(), 2);
+    return grad;
+  };
+  EXPECT_TRUE(close(with([&](const Tensor& t) { return weighted(checkpoint(block, checkpoint(block, t))); }),
+                    with([&](const Tensor& t) { return weighted(block(block(t))); })));
+}
+
+TEST(Checkpoints, SaveMemory) {
+  const Tensor w = randn({32, 256});
+  const auto block = [&](const Tensor& x) { return matmul(sin(matmul(x, w)), transpose(w)); };
+  const auto step_with = [&](bool checkpoints) {
+    return [&, checkpoints](const Tensor& input) {
+      const auto loss = [&] {
+        Tensor x = input;
+        for (int layer = 0; layer < 16; ++layer) x = checkpoints ? checkpoint(block, x) : block(x);
+        return sum(x);
+      };
+      return value_and_grad(loss, {w}).grads[0];
+    };
+  };
+  const Tensor x = randn({256, 32});
+  const PoolOptions lean{.gemm_workspace = 0};
+  EXPECT_LT(plan(lean, step_with(true), x).arena, plan(lean, step_with(false), x).arena / 4);
+  const auto eager_peak = [&](bool checkpoints) {
+    reset_peak_memory();
+    step_with(checkpoints)(x);
+    return memory_stats().peak - memory_stats().live;
+  };
+  EXPECT_LT(eager_peak(true), eager_peak(false) / 3);
+}
+
+TEST(ValueAndGrad, RefusesWhatItCannotDifferentiate) {
+  struct Opaque final : Op {
+    std::string name() const override { return "opaque"; }
+    void reference(const Operands& host) const override {
+      std::memcpy(host.outputs[0].data(), host.inputs[0].data(), host.inputs[0].nbytes());
+    }
+    std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const override {
+      throw Error("it is for the CPU");
+    }
+  };
+  const Tensor x = ones({2});
+  const auto through_opaque = [&] {
+    const Tensor y = empty_like(x);
+    run(std::make_shared<Opaque>(), {x}, {y});
+    return sum(y);
+  };
+  EXPECT_TRUE(throws<Error>([&] { value_and_grad(through_opaque, {x}); }, {"opaque", "custom_gradient"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { value_and_grad([&] { return x * 2; }, {x}); }, {"(2,)"}));
+  EXPECT_TRUE(throws<TypeError>([&] { value_and_grad([&] { return sum(x); }, {arange(2)}); }, {"i64"}));
+}
+
+}  // namespace
+}  // namespace snug::test

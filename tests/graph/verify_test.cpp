@@ -1,0 +1,114 @@
+#include <snug/snug.h>
+
+#include "core/storage.h"
+#include "jit/module.h"
+#include "support/fixtures.h"
+#include "verify/sampling.h"
+
+namespace snug::test {
+namespace {
+
+SNUG_SUITE(Verify, each_device);
+
+/// Doubles contiguous f32 values, except that its kernel is 0.1% off in the last element.
+class FaultyDouble final : public Op {
+ public:
+  std::string name() const override { return "faulty_double"; }
+
+  void reference(const Operands& host) const override {
+    host.outputs[0].assign(host.inputs[0] * 2);
+    // A replay on the CPU has no other kernel than this. It alone runs on borrowed memory.
+    if (host.outputs[0].storage()->buffer() == nullptr) select(host.outputs[0], 0, -1) *= 1.001;
+  }
+
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    struct Kernel final : Launch {
+      std::shared_ptr<const jit::Kernel> kernel;
+      int64_t count = 0;
+      void enqueue(const Addresses& at) const override {
+        kernel->launch({ceil_div(count, 256)}, at.stream, at.inputs[0], at.outputs[0], count);
+      }
+    };
+    auto launch = std::make_unique<Kernel>();
+    launch->count = operands.inputs[0].size();
+    launch->kernel = jit::load(R"(extern "C" __global__ void faulty(const f32* x, f32* y, i64 count) {
+                                    await_inputs();
+                                    const i64 i = blockIdx.x * 256ll + threadIdx.x;
+                                    if (i < count) y[i] = x[i] * (i == count - 1 ? 2.002f : 2);
+                                  })",
+                               target)
+                         ->kernel("faulty");
+    return launch;
+  }
+
+  std::vector<ParallelAxis> parallel_axes(const Operands& /*operands*/) const override {
+    return {{{0}, {0}}};
+  }
+};
+
+Tensor with_a_fault(const Tensor& x) {
+  const Tensor doubled = empty_like(x);
+  run(std::make_shared<FaultyDouble>(), {exp(x)}, {doubled});
+  return sqrt(doubled);
+}
+
+TEST_P(Verify, NamesAPlantedFault) {
+  const Tensor x = rand({100'000});
+  const auto graph = Pool().capture(with_a_fault, x);
+  for (const double largest_whole : {VerifyOptions{}.largest_whole, 50'000.0}) {
+    const Verification check = verify(graph, {x}, {.largest_whole = largest_whole});
+    EXPECT_EQ(check.is_sampled, largest_whole == 50'000);
+    ASSERT_FALSE(check.ok());
+    EXPECT_EQ(check.first_failure()->what, "kernel 1 (faulty_double)");
+    EXPECT_TRUE(check.kernels[0].ok() && check.kernels[2].ok());
+    EXPECT_TRUE(internal::mentions(fmt::format("{}", check), {"FAILED", "faulty_double", "verify_test.cpp"}));
+  }
+}
+
+TEST_P(Verify, PassesARightStepAndLeavesItsStateAlone) {
+  const Tensor w = randn({32, 16}).set_name("w");
+  const Tensor w_before = clone(w);
+  const auto step = [&](const Tensor& x) {
+    const Tensor y = softmax(matmul(x, w) + randn({16}));
+    w -= 0.1 * matmul(transpose(x), y);
+    x *= 2;
+    return std::tuple(y.to(bf16), argmax(y, -1));
+  };
+  const Tensor x = randn({8, 32});
+  const Tensor x_before = clone(x);
+  const Tensor generator_before = clone(generator_state());
+  const auto graph = Pool().capture(step, x);
+
+  const Verification check = verify(graph, {x}, {.each_kernel = true});
+  EXPECT_TRUE(check.ok()) << to_string(check);
+  EXPECT_EQ(check.results.size(), 5);
+  EXPECT_GE(check.kernels.size(), graph.plan().kernels.size());
+  const Verification sampled = verify(graph, {x}, {.largest_whole = 1000});
+  EXPECT_TRUE(sampled.ok() && sampled.is_sampled) << to_string(sampled);
+  EXPECT_TRUE(equal(w, w_before));
+  EXPECT_TRUE(equal(x, x_before));
+  EXPECT_TRUE(equal(generator_state(), generator_before));
+}
+
+TEST_P(Verify, AllowsForCancellation) {
+  const Tensor x = randn({5000}) + 100;
+  const Verification check = verify(Pool().capture([](const Tensor& t) { return sum(t - mean(t)); }, x), x);
+  EXPECT_TRUE(check.ok()) << to_string(check);
+}
+
+TEST(Samples, IncludeTheEndsAndTheMarks) {
+  const Tensor huge = empty({140000, 8, 4096}, bf16, Device::meta());
+  const std::vector<Tensor> windows = detail::sample(huge);
+  const int64_t mark = int64_t{1} << 31;
+  for (const int64_t element :
+       {int64_t{0}, mark / 2, mark - 1, mark, 2 * mark - 1, 2 * mark, huge.size() - 1}) {
+    const Tensor one = select(flatten(huge), 0, element);
+    EXPECT_TRUE(std::any_of(windows.begin(), windows.end(), [&](const Tensor& w) {
+      return may_overlap(w, one);
+    })) << element;
+  }
+  for (const Tensor& window : windows) EXPECT_LE(window.size(), 1 << 16);
+}
+
+}  // namespace
+}  // namespace snug::test
