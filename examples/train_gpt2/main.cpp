@@ -117,7 +117,11 @@ bool train(const Options& options) {
   const Tensor tokens = read_tokens(options.data);
   const int64_t share = std::llround(options.held_out * static_cast<double>(tokens.size()));
   const int64_t held_out = options.held_out == 0 ? 0 : std::max(share, checked_add(options.length, 1));
-  const int64_t split = std::max<int64_t>(tokens.size() - held_out, 0);
+  const int64_t split = tokens.size() - held_out;
+  if (split <= options.length) {
+    throw Error(fmt::format("{}: its {} tokens, less {} held out, do not fill a row; lower --length",
+                            options.data, tokens.size(), held_out));
+  }
   Batches training(slice(tokens, 0, 0, split), options.batch, options.length, !options.in_order);
   std::optional<Batches> validation;
   if (held_out > 0) validation.emplace(slice(tokens, 0, split, {}), options.batch, options.length, false);
