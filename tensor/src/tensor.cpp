@@ -54,20 +54,20 @@ void Tensor::require_one_element() const {
     throw ShapeError(fmt::format("item: the shape {} is not one element", format_shape(shape())));
 }
 
-Tensor Tensor::on_host(DType as) const {
+Tensor Tensor::on_host(DType dtype) const {
   Tracer::current().require_values(*this, "a read on the host");
   const detail::TracerScope now(Tracer::eager());
-  return contiguous(to(Device::cpu()).to(as));
+  return contiguous(to(Device::cpu()).to(dtype));
 }
 
-Tensor Tensor::to(DType other, CallSite /*site*/) const {
-  return other == dtype() ? *this : empty(shape(), other, device()).assign(*this);
+Tensor Tensor::to(DType dtype, CallSite /*site*/) const {
+  return dtype == this->dtype() ? *this : empty(shape(), dtype, device()).assign(*this);
 }
 
-Tensor Tensor::to(Device other, CallSite /*site*/) const {
-  if (other == device()) return *this;
-  const Tensor result = empty(shape(), dtype(), other);
-  return other.is_meta() ? result : result.assign(*this);
+Tensor Tensor::to(Device device, CallSite /*site*/) const {
+  if (device == this->device()) return *this;
+  const Tensor result = empty(shape(), dtype(), device);
+  return device.is_meta() ? result : result.assign(*this);
 }
 
 Tensor empty(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {

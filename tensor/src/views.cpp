@@ -180,7 +180,7 @@ Tensor contiguous(const Arg& t) { return t.is_contiguous() ? Tensor(t) : clone(t
 Tensor clone(const Arg& t) { return empty(t.shape(), t.dtype(), t.device()).assign(t); }
 
 Tensor empty_like(const Arg& t, std::optional<DType> dtype) {
-  const Tensor result = empty(t.shape(), dtype.value_or(t.dtype()), t.device());
+  Tensor result = empty(t.shape(), dtype.value_or(t.dtype()), t.device());
   if (t.is_contiguous() || t.layout().overlaps_itself()) return result;
   const std::vector<int64_t> order = t.layout().axes_by_stride();
   const Strides packed = Layout::contiguous(select_axes(t.layout(), order).shape).strides;

@@ -99,8 +99,8 @@ class CudaBackend final : public Backend {
     const DeviceScope scope(index_);
     CUdeviceptr start = 0;
     check(driver().cuMemAddressReserve(&start, bytes, 0, 0, 0), "cuMemAddressReserve");
-    return reinterpret_cast<std::byte*>(
-        start);  // NOLINT(performance-no-int-to-ptr): the driver's pointer type
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers
+    return reinterpret_cast<std::byte*>(start);
   }
 
   void release_range(std::byte* start, int64_t bytes) noexcept override {

@@ -93,7 +93,7 @@ double LoopOp::reference_cost(const Operands& operands) const {
   constexpr double per_instruction = 16;
   const Program& program = unbound_.program;
   return static_cast<double>(operands.outputs.front().size()) * per_instruction *
-         static_cast<double>(std::ssize(program.code) + program.cost() / 8);
+         (static_cast<double>(program.code.size()) + static_cast<double>(program.cost()) / 8);
 }
 
 }  // namespace snug::loop

@@ -18,8 +18,8 @@ struct SourceLine {
 /// As a defaulted argument, notes the caller's line for SourceLine::last_call. Calls from inside snug are not
 /// noted. It uses the builtins behind std::source_location, which Clang has only from version 16.
 struct CallSite {
-  CallSite(const char* file = __builtin_FILE(),
-           int line = __builtin_LINE());  // NOLINT(google-explicit-constructor)
+  CallSite(const char* file = __builtin_FILE(),  // NOLINT(google-explicit-constructor)
+           int line = __builtin_LINE());
 };
 
 }  // namespace snug
