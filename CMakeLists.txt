@@ -8,7 +8,7 @@ option(SNUG_BUILD_EXAMPLES "Build the examples and the benchmarks" ${PROJECT_IS_
 option(SNUG_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SNUG_WERROR "Treat warnings as errors" OFF)
 option(SNUG_FETCH_DEPENDENCIES "Download the libraries that are not installed" OFF)
-option(SNUG_QUICK_TEST_BUILD "Compile the tests unoptimised, with a precompiled header" OFF)
+option(SNUG_QUICK_BUILD "Precompile common headers, and leave the tests unoptimised" OFF)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Modules.cmake)

@@ -1,53 +1,94 @@
-"""Runs clang-tidy on the project's files in a build, with their headers."""
+"""Runs clang-tidy on the project's files in a build, with their headers.
+
+Most of clang-tidy's time goes to the system's headers, so files with the same flags are first checked as one
+source that includes them all. Their private names may clash there, so a file that is blamed for anything is
+checked again alone, and only that result counts for it.
+"""
 
 import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# Clang cannot read GCC's precompiled headers.
-PRECOMPILED_HEADER = re.compile(r" -include \S*cmake_pch\.hxx")
+ROOT = Path(__file__).resolve().parent.parent
+BATCH_SIZE = 20
+
+# The output, the input, and a precompiled header, as Clang cannot read GCC's.
+NOT_FLAGS = re.compile(r' -(o|c) ("[^"]*"|\S+)| -include ("[^"]*cmake_pch\.hxx"|\S*cmake_pch\.hxx)')
+START_OF_ERROR = re.compile(r"^(?=(?:.*:\d+:\d+: )?error: )", re.MULTILINE)
+# A check's finding, as opposed to an error of compilation.
+IN_A_HEADER = re.compile(r".*\.h:\d+:\d+: error: .*,-warnings-as-errors]")
+
+
+def sources_by_flags(build: Path, paths: list[Path]) -> dict[str, list[Path]]:
+    groups = defaultdict(list)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if not source.is_relative_to(build) and any(source.is_relative_to(path.resolve()) for path in paths):
+            groups[NOT_FLAGS.sub("", entry["command"])].append(source)
+    return groups
+
+
+def findings(source: Path, command: str, build: Path) -> list[str]:
+    flags = [*shlex.split(command)[1:], "-w", "-ferror-limit=0"]
+    tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source), "--", *flags]
+    result = subprocess.run(tidy, cwd=build, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return []
+    errors = [error.strip() for error in START_OF_ERROR.split(result.stdout) if error.strip()]
+    return errors or [f"clang-tidy failed: {result.stderr}"]
+
+
+def check(batch: list[Path], command: str, build: Path) -> set[str]:
+    found = set()
+    alone = set(batch)
+    if len(batch) > 1:
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp") as whole:
+            whole.writelines(f'#include "{source}"  // NOLINT(*-suspicious-include)\n' for source in batch)
+            whole.flush()
+            errors = findings(Path(whole.name), command, build)
+        alone.clear()
+        for error in errors:
+            if IN_A_HEADER.match(error):
+                found.add(error)
+                continue
+            named = {error.index(f"{source}:"): source for source in batch if f"{source}:" in error}
+            alone.update([named[min(named)]] if named else batch)
+    return found.union(*(findings(source, command, build) for source in alone))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder with compile_commands.json")
-    parser.add_argument("paths", type=Path, nargs="*", default=[Path()], help="only these files and folders")
+    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="only these files and folders")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
+    build = arguments.build.resolve()
 
-    commands = json.loads((arguments.build / "compile_commands.json").read_text())
-    for entry in commands:
-        entry["command"] = PRECOMPILED_HEADER.sub("", entry["command"])
-    sources = {
-        source
-        for source in (Path(entry["file"]).resolve() for entry in commands)
-        if any(source.is_relative_to(path.resolve()) for path in arguments.paths)
-        and not source.is_relative_to(arguments.build.resolve())
-    }
-    if not sources:
+    groups = sources_by_flags(build, arguments.paths)
+    if not groups:
         parser.error("the build has no such files")
+    batches = [
+        (sources[first : first + BATCH_SIZE], command)
+        for command, sources in groups.items()
+        for first in range(0, len(sources), BATCH_SIZE)
+    ]
 
-    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
-        Path(database, "compile_commands.json").write_text(json.dumps(commands))
-
-        def is_clean(source: Path) -> bool:
-            command = ["clang-tidy", "--quiet", "-p", database, "--extra-arg=-w", str(source)]
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                print(result.stdout or result.stderr, flush=True)
-            return result.returncode == 0
-
-        # The largest first, so that no core is left alone with one at the end.
-        clean = sum(pool.map(is_clean, sorted(sources, key=lambda source: -source.stat().st_size)))
-
-    print(f"clang-tidy: {clean} of {len(sources)} files are clean")
-    return 0 if clean == len(sources) else 1
+    shown: set[str] = set()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for found in pool.map(lambda batch: check(batch[0], batch[1], build), batches):
+            for finding in sorted(found - shown):
+                print(finding, flush=True)
+            shown |= found
+    print(f"clang-tidy: {len(shown)} findings in {sum(map(len, groups.values()))} files")
+    return 1 if shown else 0
 
 
 if __name__ == "__main__":

@@ -29,6 +29,11 @@ function(snug_add_module name)
   # The mark in our own file names is how SourceLine tells the user's calls from the library's.
   target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}=@snug"
                                            -fno-semantic-interposition)
+  if(SNUG_QUICK_BUILD)
+    # Most files are short, so reading these would be most of the work of compiling one.
+    target_precompile_headers(${target} PRIVATE <algorithm> <complex> <fmt/format.h> <functional> <map> <memory>
+                              <mutex> <optional> <span> <unordered_map> "$<$<BOOL:${arg_ABOVE}>:<snug/op.h$<ANGLE-R>>")
+  endif()
   list(TRANSFORM arg_ABOVE PREPEND snug_)
   target_link_libraries(${target} PUBLIC ${arg_ABOVE} fmt::fmt PRIVATE ${arg_LIBRARIES})
   if(SNUG_WITH_CUDA)

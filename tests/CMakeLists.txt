@@ -25,7 +25,7 @@ set_source_files_properties(support/emulator/host_module.cpp PROPERTIES COMPILE_
   "SNUG_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\";SNUG_DEVICE_FILES=\"${CMAKE_CURRENT_SOURCE_DIR}/support/emulator/device\"")
 
 # Compiling a test takes far longer than running its own code, and most of that goes to the same headers.
-if(SNUG_QUICK_TEST_BUILD)
+if(SNUG_QUICK_BUILD)
   file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
   add_library(snug_test_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
   snug_set_warnings(snug_test_precompiled)
@@ -47,7 +47,7 @@ foreach(folder IN LISTS folders)
     add_executable(${folder}_test ${sources})
     snug_set_warnings(${folder}_test)
     target_link_libraries(${folder}_test PRIVATE snug_test_support)
-    if(SNUG_QUICK_TEST_BUILD)
+    if(SNUG_QUICK_BUILD)
       target_compile_options(${folder}_test PRIVATE -O0)
       target_precompile_headers(${folder}_test REUSE_FROM snug_test_precompiled)
     endif()
