@@ -21,7 +21,9 @@ def rows_from(command: list[str]) -> list[Row]:
             if line.startswith("{"):
                 rows.append(json.loads(line))
     if process.returncode != 0 and not any("error" in row for row in rows):
-        rows.append({"workload": Path(command[-1]).name, "variant": "", "error": f"exit status {process.returncode}"})
+        rows.append(
+            {"workload": Path(command[-1]).name, "variant": "", "error": f"exit status {process.returncode}"}
+        )
     return rows
 
 
@@ -49,12 +51,16 @@ def table_line(ours: Row, peers: list[Row]) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="all by default")
-    parser.add_argument("--bench", default=str(HERE.parent / "build/bench/snug-bench"), help="the snug-bench program")
+    parser.add_argument(
+        "--bench", default=str(HERE.parent / "build/bench/snug-bench"), help="the snug-bench program"
+    )
     arguments = parser.parse_args()
     if not Path(arguments.bench).is_file():
         parser.error(f"there is no {arguments.bench}; run ./dev build")
 
-    listed = subprocess.run([arguments.bench, "--list", *arguments.workloads], stdout=subprocess.PIPE, text=True, check=False)
+    listed = subprocess.run(
+        [arguments.bench, "--list", *arguments.workloads], stdout=subprocess.PIPE, text=True, check=False
+    )
     if listed.returncode != 0:
         return listed.returncode
     names = listed.stdout.split()
@@ -62,10 +68,20 @@ def main() -> int:
     with_peer = [name for name in names if name != "capture"]
     peers = rows_from([sys.executable, str(HERE / "torch_peers.py"), *with_peer]) if with_peer else []
 
-    header = ["Workload", "snug ms", "PyTorch ms", "Its fastest variant", "Speed", "snug MiB", "PyTorch's least MiB"]
+    header = [
+        "Workload",
+        "snug ms",
+        "PyTorch ms",
+        "Its fastest variant",
+        "Speed",
+        "snug MiB",
+        "PyTorch's least MiB",
+    ]
     for cells in (header, ["---"] * len(header), *(table_line(row, peers) for row in ours)):
         print("| " + " | ".join(cells) + " |")
-    return int(any("error" in row for row in ours) or any("error" in row and not row["variant"] for row in peers))
+    return int(
+        any("error" in row for row in ours) or any("error" in row and not row["variant"] for row in peers)
+    )
 
 
 if __name__ == "__main__":

@@ -35,14 +35,18 @@ struct Layers {
     return dense(name + ".c_proj", flatten(transpose(heads, 1, 2), 2));
   }
 
-  Tensor mlp(const std::string& name, const Tensor& x) const {
+  Tensor mlp(const std::string& name, const Tensor& x, bool recomputes) const {
     const Tensor wide = dense(name + ".c_fc", x);
-    return dense(name + ".c_proj", config.exact_gelu ? gelu(wide) : gelu_tanh(wide));
+    const auto narrow = [&] {
+      return dense(name + ".c_proj", config.exact_gelu ? gelu(wide) : gelu_tanh(wide));
+    };
+    // Only the activation is computed again, since no gradient needs the product's result.
+    return recomputes ? checkpoint(narrow) : narrow();
   }
 
-  Tensor block(const std::string& name, Tensor x) const {
+  Tensor block(const std::string& name, Tensor x, bool recomputes) const {
     x = x + self_attention(name + ".attn", norm(name + ".ln_1", x));
-    return x + mlp(name + ".mlp", norm(name + ".ln_2", x));
+    return x + mlp(name + ".mlp", norm(name + ".ln_2", x), recomputes);
   }
 };
 
@@ -81,7 +85,8 @@ Tensor Gpt2::features(const Tensor& ids) const {
   }
   const Layers layers{config, weights, product_dtype.value_or(output_weight().dtype())};
   Tensor x = take(weights.at("wte.weight"), ids) + slice(weights.at("wpe.weight"), 0, 0, ids.shape(1));
-  for (int64_t i = 0; i < config.layers; ++i) x = layers.block(fmt::format("h.{}", i), x);
+  for (int64_t i = 0; i < config.layers; ++i)
+    x = layers.block(fmt::format("h.{}", i), x, i < recomputed_layers);
   return layers.norm("ln_f", x);
 }
 

@@ -32,6 +32,8 @@ struct Gpt2 {
   /// For mixed precision: the dtype of the products and of attention. The norms and the residual stream keep
   /// that of the weights.
   std::optional<snug::DType> product_dtype;
+  /// In this many layers, the gradient computes the GELU again instead of keeping its result.
+  int64_t recomputed_layers = 0;
 
   /// From a Hugging Face folder to the default device. Throws FormatError if the weights are not those that
   /// its config describes.

@@ -26,6 +26,7 @@ struct Options {
   std::string dtype = "best";
   double held_out = 0.05;
   int64_t validation_batches = 20;
+  int64_t recomputed_layers = 0;
   int64_t log_every = 10;
   int64_t save_every = 250;
   int64_t stop_after = INT64_MAX;
@@ -56,6 +57,7 @@ Gpt2 make_model(const Options& options, const Tensor& tokens) {
   }
   model.pad_vocabulary();
   model.product_dtype = options.dtype == "best" ? best_product_dtype() : parse_dtype(options.dtype);
+  model.recomputed_layers = options.recomputed_layers;
   return model;
 }
 
@@ -188,6 +190,7 @@ int main(int argc, char** argv) {
       .option("--held-out", options.held_out,
               "The share of the data, at its end, that is kept for validation")
       .size("--validation-batches", options.validation_batches, "The most that one validation reads")
+      .option("--recompute", options.recomputed_layers, "Layers whose GELU is computed again, to save memory")
       .size("--log-every", options.log_every, "Steps between progress lines")
       .size("--save-every", options.save_every, "Steps between validations and checkpoints")
       .size("--stop-after", options.stop_after, "Save and stop at this step, to resume later")
