@@ -4,6 +4,7 @@
 
 #include "gemm/blas_calls.h"
 #include "gemm/gemm_op.h"
+#include "gemm/tiled.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -113,6 +114,32 @@ TEST(TiledMatmul, AppliesEveryEpilogue) {
     run(op, inputs, {got});
     EXPECT_TRUE(close(got, expected));
   }
+}
+
+/// A product on the kernel that otherwise runs only if it wins a race.
+struct SmallProduct final : Op {
+  static constexpr Settings settings{.activation = Activation::relu};
+
+  std::string name() const override { return "small_product"; }
+  void reference(const Operands& host) const override { GemmOp(settings, name()).reference(host); }
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    return prepare_small(Problem(operands, settings), target);
+  }
+};
+
+SNUG_SUITE(SmallMatmul, kernel_modes);
+
+TEST_P(SmallMatmul, MatchesTheReference) {
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& bias) {
+    Tensor out = empty({a.shape(0), a.shape(1), b.shape(2)});
+    run(std::make_shared<SmallProduct>(), {a, b, broadcast_to(bias, out.shape())}, {out});
+    return out;
+  };
+  for (const int64_t k : {10, 100, 530}) {
+    EXPECT_TRUE(matches_reference(step, {sample({2, 35, k}), transpose(sample({2, 20, k})), sample({20})}))
+        << k;
+  }
+  EXPECT_TRUE(matches_reference(step, {transpose(sample({1, 256, 32})), sample({1, 256, 48}), sample({48})}));
 }
 
 }  // namespace

@@ -51,11 +51,11 @@ std::string describe(const Problem& problem, Role role, std::string_view name) {
       codegen::offset_expression(shape, strides, "batch"));
 }
 
-std::string kernel_source(const Problem& problem, DType accumulator, Tile tile) {
+std::string kernel_source(const Problem& problem, DType accumulator, Tile tile, bool splits_terms) {
   // Unsigned, because that is the arithmetic that wraps.
   const std::string sum =
       is_integer(accumulator) ? fmt::format("u{}", 8 * itemsize(accumulator)) : to_string(accumulator);
-  return fmt::format(R"(#include "gemm/kernels/tiled.cuh"
+  return fmt::format(R"(#include "gemm/kernels/small.cuh"
 struct Problem {{
   using Sum = {};
   static constexpr i64 m = {}, n = {}, k = {}, tiles = {};
@@ -65,22 +65,23 @@ struct Problem {{
 extern "C" __global__ void __launch_bounds__(threads)
 matmul(const void* left, const void* right, void* result, const void* bias, const void* residual) {{
   await_inputs();
-  multiply<Problem>(left, right, result, bias, residual);
+  {}<Problem>(left, right, result, bias, residual);
 }}
 )",
                      sum, problem.m.size, problem.n.size, problem.k.size, tile_count(problem, tile), tile.m,
                      tile.n, static_cast<int>(problem.settings.activation), describe(problem, left, "Left"),
                      describe(problem, right, "Right"), describe(problem, result, "Result"),
-                     describe(problem, bias, "Bias"), describe(problem, residual, "Residual"));
+                     describe(problem, bias, "Bias"), describe(problem, residual, "Residual"),
+                     splits_terms ? "multiply_small" : "multiply");
 }
 
 class TiledLaunch final : public Launch {
  public:
-  TiledLaunch(const Problem& problem, const Target& target) : problem_(problem) {
+  TiledLaunch(const Problem& problem, const Target& target, bool splits_terms) : problem_(problem) {
     const DType accumulator =
         accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype);
-    const Tile tile = choose_tile(problem, accumulator, target.gpu);
-    kernel_ = jit::load(kernel_source(problem, accumulator, tile), target)->kernel("matmul");
+    const Tile tile = splits_terms ? Tile{side, side} : choose_tile(problem, accumulator, target.gpu);
+    kernel_ = jit::load(kernel_source(problem, accumulator, tile, splits_terms), target)->kernel("matmul");
     grid_ = {.blocks = std::min<int64_t>(tile_count(problem, tile), INT32_MAX), .threads = side * side};
   }
 
@@ -99,7 +100,19 @@ class TiledLaunch final : public Launch {
 }  // namespace
 
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target) {
-  return std::make_unique<TiledLaunch>(problem, target);
+  return std::make_unique<TiledLaunch>(problem, target, false);
+}
+
+bool is_small(const Problem& problem) {
+  constexpr double most_multiply_adds = 0x1p26;
+  constexpr int64_t most_tiles = 4096;
+  return accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype) == f32 &&
+         problem[left].dtype == f32 && problem.multiply_adds() <= most_multiply_adds &&
+         tile_count(problem, {side, side}) <= most_tiles;
+}
+
+std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target) {
+  return std::make_unique<TiledLaunch>(problem, target, true);
 }
 
 }  // namespace snug::gemm

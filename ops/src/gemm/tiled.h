@@ -8,4 +8,9 @@ namespace snug::gemm {
 /// cores.
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target);
 
+/// Whether it is an f32 product so short that latency, not arithmetic, sets its time.
+bool is_small(const Problem& problem);
+/// Our own kernel for such a product.
+std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target);
+
 }  // namespace snug::gemm

@@ -8,6 +8,7 @@
 #include "gemm/blas_calls.h"
 #include "gemm/cuda/lt_matmul.h"
 #include "gemm/cuda/race.h"
+#include "gemm/tiled.h"
 #include "jit/disk_cache.h"
 
 namespace snug::gemm {
@@ -17,11 +18,11 @@ constexpr int candidate_count = 8;
 
 /// The disk cache holds the winner's place in the heuristic's list, so that no entry can name an algorithm
 /// that does not suit the call.
-std::optional<size_t> recorded_winner(const LtMatmul& matmul) {
+std::optional<size_t> recorded_winner(const LtMatmul& matmul, size_t candidates) {
   const std::string text = jit::read_cached(matmul.key()).value_or("");
   size_t winner = 0;
   const bool is_number = std::from_chars(text.data(), text.data() + text.size(), winner).ec == std::errc{};
-  return is_number && winner < matmul.algorithm_count() ? std::optional(winner) : std::nullopt;
+  return is_number && winner < candidates ? std::optional(winner) : std::nullopt;
 }
 
 /// Enough runs to dwarf the events' resolution, without dwelling on a product that is long already.
@@ -29,11 +30,18 @@ int repeats_for(const Problem& call) {
   return static_cast<int>(std::clamp(0x1p37 / call.multiply_adds(), 1.0, 16.0));
 }
 
+/// The candidates are the library's algorithms and then, for a small product, our own kernel.
 class LtCalls {
  public:
   LtCalls(const BlasCalls& calls, const Target& target)
-      : calls_(calls), matmul_(calls.call, target, calls.call.settings.deterministic ? 1 : candidate_count) {
-    algorithm_ = matmul_.algorithm_count() > 1 ? recorded_winner(matmul_) : 0;
+      : calls_(calls),
+        target_(target),
+        matmul_(calls.call, target, calls.call.settings.deterministic ? 1 : candidate_count) {
+    const bool has_own = is_supported() && !calls.call.settings.deterministic && calls.count() == 1 &&
+                         calls.start == ByRole<int64_t>{} && is_small(calls.call);
+    candidates_ = matmul_.algorithm_count() + (has_own ? 1 : 0);
+    algorithm_ = candidates_ > 1 ? recorded_winner(matmul_, candidates_) : 0;
+    if (algorithm_) compile(*algorithm_);
   }
 
   bool is_supported() const { return matmul_.algorithm_count() > 0; }
@@ -41,31 +49,47 @@ class LtCalls {
 
   void enqueue(const Addresses& at) const {
     for (int64_t i = 0; i < calls_.count(); ++i) {
-      matmul_.enqueue(algorithm_.value_or(0), calls_.addresses(at, i), at.workspace, at.stream);
+      enqueue(algorithm_.value_or(0), at, i);
     }
   }
 
   void tune(const Addresses& at) {
     // A model's layers are all prepared before the first is tuned, so the disk cache comes too late for them.
     static detail::LruCache<size_t> winners(4096);
-    if (wants_tuning())
-      algorithm_ = *winners.get(matmul_.key(), [&] { return std::make_shared<size_t>(race(at)); });
+    if (!wants_tuning()) return;
+    compile(candidates_ - 1);
+    const std::string key = fmt::format("{} of {}", matmul_.key(), candidates_);
+    algorithm_ = *winners.get(key, [&] { return std::make_shared<size_t>(race(at)); });
   }
 
  private:
-  size_t race(const Addresses& at) const {
-    const ByRole<void*> operands = calls_.addresses(at, 0);
+  bool is_own(size_t candidate) const { return candidate == matmul_.algorithm_count(); }
+
+  void compile(size_t candidate) {
+    if (is_supported() && is_own(candidate)) own_ = prepare_small(calls_.call, target_);
+  }
+
+  void enqueue(size_t candidate, const Addresses& at, int64_t call) const {
+    if (is_own(candidate)) return own_->enqueue(at);
+    matmul_.enqueue(candidate, calls_.addresses(at, call), at.workspace, at.stream);
+  }
+
+  size_t race(Addresses at) const {
     const auto enqueue_candidate = [&](size_t candidate, cudaStream_t stream) {
-      matmul_.enqueue(candidate, operands, at.workspace, stream);
+      at.stream = stream;
+      enqueue(candidate, at, 0);
     };
     const size_t winner =
-        fastest_candidate(matmul_.algorithm_count(), repeats_for(calls_.call), enqueue_candidate, at.stream);
+        fastest_candidate(candidates_, repeats_for(calls_.call), enqueue_candidate, at.stream);
     jit::write_cached(matmul_.key(), std::to_string(winner));
     return winner;
   }
 
   BlasCalls calls_;
+  Target target_;
   LtMatmul matmul_;
+  std::unique_ptr<Launch> own_;
+  size_t candidates_ = 0;
   /// Empty while the heuristic's first choice is only a guess.
   std::optional<size_t> algorithm_;
 };

@@ -19,8 +19,8 @@ struct Operand {
 };
 struct Absent {};
 
-// `Width` lines of an operand (rows of the left, or columns of the right), `depth` terms at a time.
-template <class Sum, class Matrix, int Width, i64 Lines, i64 Terms>
+// `Width` lines of an operand (rows of the left, or columns of the right), `Depth` terms at a time.
+template <class Sum, class Matrix, int Width, i64 Lines, i64 Terms, int Depth = depth>
 struct Panel {
   using Element = typename Matrix::Element;
   static constexpr i64 line_stride = Matrix::along_m + Matrix::along_n;  // It has only one of the two.
@@ -28,14 +28,14 @@ struct Panel {
   static constexpr bool lines_are_nearer =
       (line_stride < 0 ? -line_stride : line_stride) < (term_stride < 0 ? -term_stride : term_stride);
 
-  static constexpr int fetches = Width * depth / threads;
+  static constexpr int fetches = Width * Depth / threads;
   // The lines that one thread multiplies come in groups, each of which is one read of shared memory.
   static constexpr int owned = Width / side;
   static constexpr int group = owned < 4 ? owned : 4;
 
   // The padding spreads a line's terms over the banks, and keeps groups aligned.
   struct alignas(16) Shared {
-    Sum at[depth][Width + group];
+    Sum at[Depth][Width + group];
   };
 
   const Element* matrix;
@@ -45,18 +45,18 @@ struct Panel {
   // Neighbouring threads fetch along the shorter stride.
   static DEVICE int line_of(int fetch) {
     const int i = fetch * threads + threadIdx.x;
-    return lines_are_nearer ? i % Width : i / depth;
+    return lines_are_nearer ? i % Width : i / Depth;
   }
   static DEVICE int term_of(int fetch) {
     const int i = fetch * threads + threadIdx.x;
-    return lines_are_nearer ? i / Width : i % depth;
+    return lines_are_nearer ? i / Width : i % Depth;
   }
   static DEVICE int owned_line(int owner, int i) { return (i / group * side + owner) * group + i % group; }
 
   DEVICE void fetch(i64 first_term) {
     UNROLL for (int i = 0; i < fetches; ++i) {
       const i64 line = first_line + line_of(i), term = first_term + term_of(i);
-      const bool inside = (Lines % Width == 0 || line < Lines) && (Terms % depth == 0 || term < Terms);
+      const bool inside = (Lines % Width == 0 || line < Lines) && (Terms % Depth == 0 || term < Terms);
       fetched[i] = inside ? matrix[line * line_stride + term * term_stride] : Element{};
     }
   }
@@ -101,11 +101,21 @@ DEVICE Sum activate(Sum x) {
   }
 }
 
+// Applies the epilogue to one element's sum, and stores it.
+template <class P>
+DEVICE void finish(typename P::Sum sum, void* result, const void* bias, const void* residual, u64 batch,
+                   i64 row, i64 column) {
+  using Out = typename P::Result::Element;
+  sum = plus_addend<typename P::Bias>(sum, bias, batch, row, column);
+  sum = plus_addend<typename P::Residual>(sum, residual, batch, row, column);
+  static_cast<Out*>(result)[offset_in<typename P::Result>(batch, row, column)] =
+      cast<Out>(activate<P::activation>(sum));
+}
+
 template <class P>
 DEVICE void multiply(const void* left, const void* right, void* result, const void* bias,
                      const void* residual) {
   using Sum = typename P::Sum;
-  using Out = typename P::Result::Element;
   using Rows = Panel<Sum, typename P::Left, P::tile_m, P::m, P::k>;
   using Columns = Panel<Sum, typename P::Right, P::tile_n, P::n, P::k>;
   constexpr u64 tiles_m = (P::m + P::tile_m - 1) / P::tile_m, tiles_n = (P::n + P::tile_n - 1) / P::tile_n;
@@ -148,10 +158,7 @@ DEVICE void multiply(const void* left, const void* right, void* result, const vo
         const i64 row = rows.first_line + Rows::owned_line(row_owner, i);
         const i64 column = columns.first_line + Columns::owned_line(column_owner, j);
         if (row >= P::m || column >= P::n) continue;
-        Sum sum = plus_addend<typename P::Bias>(sums[j][i], bias, batch, row, column);
-        sum = plus_addend<typename P::Residual>(sum, residual, batch, row, column);
-        static_cast<Out*>(result)[offset_in<typename P::Result>(batch, row, column)] =
-            cast<Out>(activate<P::activation>(sum));
+        finish<P>(sums[j][i], result, bias, residual, batch, row, column);
       }
     }
   }
