@@ -23,8 +23,8 @@ BATCH_SIZE = 20
 # The output, the input, and a precompiled header, as Clang cannot read GCC's.
 NOT_FLAGS = re.compile(r' -(o|c) ("[^"]*"|\S+)| -include ("[^"]*cmake_pch\.hxx"|\S*cmake_pch\.hxx)')
 START_OF_ERROR = re.compile(r"^(?=(?:.*:\d+:\d+: )?error: )", re.MULTILINE)
-# A check's finding, as opposed to an error of compilation.
-IN_A_HEADER = re.compile(r".*\.h:\d+:\d+: error: .*,-warnings-as-errors]")
+ENDS_PRIVATE = re.compile(r"\n}  // namespace\n}  // namespace \S+\n\Z")
+IN_A_HEADER = re.compile(r".*\.h:\d+:\d+: error: ")
 
 
 def sources_by_flags(build: Path, paths: list[Path]) -> dict[str, list[Path]]:
@@ -46,22 +46,35 @@ def findings(source: Path, command: str, build: Path) -> list[str]:
     return errors or [f"clang-tidy failed: {result.stderr}"]
 
 
+def isolated(source: Path, scratch: Path, number: int) -> Path:
+    """A file with only private names, as a test is, keeps them to itself in a copy."""
+    text = source.read_text()
+    if text.count("\nnamespace {\n") != 1 or not ENDS_PRIVATE.search(text):
+        return source
+    copy = scratch / source.relative_to(ROOT)
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_text(text.replace("\nnamespace {\n", f"\nnamespace file_{number} {{\n"))
+    return copy
+
+
 def check(batch: list[Path], command: str, build: Path) -> set[str]:
-    found = set()
-    alone = set(batch)
-    if len(batch) > 1:
-        with tempfile.NamedTemporaryFile("w", suffix=".cpp") as whole:
-            whole.writelines(f'#include "{source}"  // NOLINT(*-suspicious-include)\n' for source in batch)
-            whole.flush()
-            errors = findings(Path(whole.name), command, build)
-        alone.clear()
-        for error in errors:
-            if IN_A_HEADER.match(error):
-                found.add(error)
-                continue
-            named = {error.index(f"{source}:"): source for source in batch if f"{source}:" in error}
-            alone.update([named[min(named)]] if named else batch)
-    return found.union(*(findings(source, command, build) for source in alone))
+    if len(batch) == 1:
+        return set(findings(batch[0], command, build))
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = {isolated(source, Path(scratch), number): source for number, source in enumerate(batch)}
+        whole = Path(scratch, "whole.cpp")
+        whole.write_text("".join(f'#include "{part}"  // NOLINT(*-suspicious-include)\n' for part in parts))
+        beside_originals = shlex.join(f"-iquote{source.parent}" for source in batch)
+        errors = findings(whole, f"{command} {beside_originals}", build)
+
+    # After a clash, findings in headers may be false. After a missing file, nothing more was read.
+    compiles = not any("[clang-diagnostic-error]" in error for error in errors)
+    found = set(filter(IN_A_HEADER.match, errors)) if compiles else set()
+    blamed = set(batch) if any("file not found" in error for error in errors) else set()
+    for error in set(errors) - found:
+        named = {error.index(f"{part}:"): source for part, source in parts.items() if f"{part}:" in error}
+        blamed.update([named[min(named)]] if named else batch)
+    return found.union(*(findings(source, command, build) for source in blamed))
 
 
 def main() -> int:

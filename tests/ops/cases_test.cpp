@@ -68,7 +68,7 @@ Tensors with_special_values(const Case& row, DType dtype) {
 
 /// Each makes an input of the given shape, from contiguous ones that it asks for.
 using Make = std::function<Tensor(const Shape&)>;
-const std::vector<std::pair<const char*, Tensor (*)(Shape, const Make&)>> layouts = {
+const std::vector<std::pair<const char*, std::function<Tensor(Shape, const Make&)>>> layouts = {
     {"transposed",
      [](Shape shape, const Make& make) {
        std::swap(shape.front(), shape.back());
@@ -79,7 +79,7 @@ const std::vector<std::pair<const char*, Tensor (*)(Shape, const Make&)>> layout
        shape.back() = 2 * shape.back() + 3;
        return slice(make(shape), -1, 3, {}, 2);
      }},
-    {"reversed", [](Shape shape, const Make& make) { return flip(make(std::move(shape))); }},
+    {"reversed", [](const Shape& shape, const Make& make) { return flip(make(shape)); }},
     {"broadcast",
      [](Shape shape, const Make& make) {
        const Shape whole = shape;

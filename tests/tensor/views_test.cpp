@@ -127,7 +127,7 @@ TEST_P(Writes, ReadAllOfAnOverlapFirst) {
 
   const Tensor t = counting({3000});
   const auto after = [&](void (*write)(const Tensor&)) {
-    const Tensor copy = clone(t);
+    Tensor copy = clone(t);
     call(write, copy);
     return copy;
   };
