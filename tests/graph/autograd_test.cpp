@@ -17,15 +17,18 @@ class Gradients : public ModeTest {
     return call([&](const Tensor& x) { return value_and_grad([&] { return loss(x); }, {x}).grads[0]; }, at);
   }
 
-  /// A five-point difference has no error below the fourth order, which leaves the loss's rounding over the step.
+  /// A five-point difference has no error below the fourth order, which leaves the loss's rounding over the
+  /// step.
   static testing::AssertionResult matches_differences(const Loss& loss, const Shape& shape = {4, 6}) {
     constexpr double step = 1e-5;
     const Tensor x = sample(shape, f64).to(device());
     std::vector<double> slopes;
     for (int64_t i = 0; i < x.size(); ++i) {
       const Tensor move = reshape((arange(x.size()) == i).to(f64) * step, shape);
-      const auto across = [&](int steps) { return (loss(x + steps * move) - loss(x - steps * move)).item<double>(); };
- slopes.push_back((8 * across(1) - across(2)) / (12 * step));
+      const auto across = [&](int steps) {
+        return (loss(x + steps * move) - loss(x - steps * move)).item<double>();
+      };
+      slopes.push_back((8 * across(1) - across(2)) / (12 * step));
     }
     return has_values(gradient(loss, x), slopes, {.roundings = 100 / step});
   }
