@@ -17,7 +17,9 @@ double Op::reference_cost(const Operands& operands) const {
   int64_t largest = 0;
   for (const Tensor& t : operands.inputs) largest = std::max(largest, t.size());
   for (const Tensor& t : operands.outputs) largest = std::max(largest, t.size());
-  return static_cast<double>(largest);
+  // A simple loop over an element takes about as long as this many multiply-adds of a matrix product.
+  constexpr double per_element = 64;
+  return static_cast<double>(largest) * per_element;
 }
 
 void run(std::shared_ptr<const Op> op, std::vector<Tensor> inputs, std::vector<Tensor> outputs) {

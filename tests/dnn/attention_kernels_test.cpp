@@ -81,9 +81,11 @@ class AttentionKernels : public ModeTest {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
       const AttentionOp op(c.settings(pass));
       const double error = op.relative_error(c.operands(inputs)[static_cast<int>(pass)]);
+      // With one key, the gradients of q and k are differences of equal terms, which are of size 1.
+      const std::optional<double> scale = c.keys == 1 ? std::optional(1.0) : std::nullopt;
       testing::AssertionResult result =
           list_matches_reference([&](const std::vector<Tensor>& in) { return c.run_until(pass, in); }, inputs,
-                                 {.roundings = error / epsilon(compute_dtype(c.dtype))});
+                                 {.roundings = error / epsilon(compute_dtype(c.dtype)), .scale = scale});
       if (!result) return result << " in " << op.name();
     }
     return testing::AssertionSuccess();

@@ -128,6 +128,7 @@ TEST_P(ConvOnGpu, CudnnMatchesTheReference) {
                         Case{{2, 16, 1, 300}, {24, 16, 1, 5}, {}, {2, 1, 2, 2}, f16, false, false}}) {
     for (const Pass pass : passes) {
       const conv::Problem problem(c.settings(pass), c.operands(pass));
+      if (has_inexact_engines(problem)) continue;
       ASSERT_TRUE(suits_cudnn(problem));
       const Target target{device(), gpu_info(device()), cudnn_workspace(problem, WorkspaceLimits{}.conv)};
       EXPECT_NE(prepare_cudnn(problem, target), nullptr)

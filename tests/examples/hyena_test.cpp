@@ -40,7 +40,7 @@ std::vector<double> train(const example::HyenaConfig& config, const Shape& shape
   seed(0);
   const example::Hyena model(config);
   const nn::Parameters parameters(model.weights);
-  const optim::AdamW optimizer(parameters, {.rate = 5e-3});
+  const optim::AdamW optimizer(parameters, {.rate = 2e-3, .weight_decay = 0.1});
   const auto step = [&](const Tensor& tokens, const Tensor& labels) {
     const auto [loss, grads] =
         value_and_grad([&] { return model.loss(tokens, labels); }, parameters.tensors());
@@ -63,7 +63,7 @@ SNUG_SUITE(Hyena, gpu_only);
 
 TEST_P(Hyena, LearnsToRecall) {
   // Without recall, the best guess is among the 8 values.
-  EXPECT_LT(train({.width = 64}, {32, 64}, 600, 1_GiB).back(), std::log(8) / 2);
+  EXPECT_LT(train({}, {16, 128}, 2000, 1_GiB).back(), std::log(8) / 2);
 }
 
 SNUG_SUITE(LargeHyena, gpu_only);

@@ -52,7 +52,8 @@ void ReferenceRun::run(const std::vector<Node>& nodes, const std::vector<Tensor>
     transform_operands(host, [&](const Tensor& t) { return get(t); });
     for (size_t i = 0; nudge_ && i < node.inputs.size(); ++i) {
       const Tensor& t = node.inputs[i];
-      const bool may_round = t.dtype() == compute_dtype(t.dtype()) || computed_.contains(t.storage().get());
+      const bool may_round = t.dtype() == compute_dtype(t.dtype()) || computed_.contains(t.storage().get()) ||
+                             node.op->relative_error(node) >= 2 * epsilon(t.dtype());
       if (t.storage()->is_addressed() && is_inexact(t.dtype()) && may_round)
         host.inputs[i] = nudged(host.inputs[i], *nudge_);
     }

@@ -13,7 +13,7 @@ class ReferenceRun {
  public:
   /// With a `nudge`, each op sees its float inputs moved by one rounding, in directions that the nudge picks.
   /// How far that moves a result shows how much rounding alone can. 16-bit values given to `set` are exact,
-  /// and stay so.
+  /// and stay so except in an op that itself rounds to 16 bits on the way, as attention does.
   explicit ReferenceRun(std::optional<uint64_t> nudge = {}) : nudge_(nudge) {}
 
   /// Gives `storage` a copy of the bytes of `values`.

@@ -21,7 +21,13 @@ int64_t images_per_call(const Problem& problem) {
   return most >= batch ? batch : most >= 8 ? most / 8 * 8 : most;
 }
 
+bool has_inexact_engines(const Problem& problem) {
+  if (problem.dtype() == f32) return problem.pass == Pass::w && !problem.tf32;
+  return itemsize(problem.dtype()) == 2 && problem.pass != Pass::y && shared_packing(problem) != true;
+}
+
 bool suits_cudnn(const Problem& problem) {
+  if (has_inexact_engines(problem)) return false;
   // The weights' gradient is not split, as the calls' results would be rounded before they were added.
   const int64_t fewest_images = problem.pass == Pass::w ? problem.x.shape(0) : 1;
   const auto is_small = [](const Window& w) {

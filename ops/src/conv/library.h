@@ -8,6 +8,9 @@ namespace snug::conv {
 
 /// Whether it is worth asking. Like a plan, this depends on neither the card nor the build.
 bool suits_cudnn(const Problem& problem);
+/// Whether cuDNN has engines for it that lose precision without a numerical note to say so. In version 9.14
+/// the f32 gradient of weights is off by 100 roundings, and a 16-bit gradient with channels first by several.
+bool has_inexact_engines(const Problem& problem);
 /// What its faster engines may want, up to `limit`.
 int64_t cudnn_workspace(const Problem& problem, int64_t limit);
 /// Null if this build, or this card and workspace, leave it no engine that is exact enough.

@@ -107,8 +107,8 @@ bool is_small(const Problem& problem) {
   constexpr double most_multiply_adds = 0x1p26;
   constexpr int64_t most_tiles = 4096;
   return accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype) == f32 &&
-         problem[left].dtype == f32 && problem.multiply_adds() <= most_multiply_adds &&
-         tile_count(problem, {side, side}) <= most_tiles;
+         problem[left].dtype == f32 && !problem.settings.tf32 &&
+         problem.multiply_adds() <= most_multiply_adds && tile_count(problem, {side, side}) <= most_tiles;
 }
 
 std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target) {

@@ -76,7 +76,10 @@ void attend_to(const Problem& p, int64_t batch, int64_t key_head) {
       }
       const Matrix d_out = load_matrix(band.of(p.d_out));
       Matrix d_scores = weights.cwiseProduct(product(d_out, v.transpose()));
-      for (int64_t i = 0; i < d_scores.rows(); ++i) d_scores.row(i) -= d_scores.row(i).sum() * weights.row(i);
+      // `out` is an input of this pass, and is taken as it was rounded.
+      const Matrix along_out = d_out.cwiseProduct(load_matrix(band.of(p.out)));
+      for (int64_t i = 0; i < d_scores.rows(); ++i)
+        d_scores.row(i) -= along_out.row(i).sum() * weights.row(i);
       if (p.d_mask.defined()) store_matrix(band.of(p.d_mask), d_scores);
       store_matrix(band.of(p.d_q), p.scale * product(d_scores, k));
       d_k += p.scale * product(d_scores.transpose(), load_matrix(band.of(p.q)));

@@ -118,10 +118,14 @@ DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
   return u64(x1) << 32 | x0;
 }
 
-// `index` is from checked_index, and a bad one gives zero.
+// `index` is from checked_index, and a bad one gives zero. It selects among bits, since NVRTC 13 never
+// finishes a choice between two f16 or bf16 here.
 template <class T>
 DEVICE T gather(const T* table, i64 index, i64 stride) {
-  return index < 0 ? T{} : table[index * stride];
+  using Bits = Conditional<sizeof(T) == 8, u64, Word<sizeof(T)>>;
+  Bits bits = 0;
+  if (index >= 0) bits = reinterpret_cast<const Bits*>(table)[index * stride];
+  return bit_cast<T>(bits);
 }
 
 template <class T>

@@ -30,12 +30,20 @@ struct PositionOfExtreme {
   struct State {
     T value;
     i64 position;
+
+    // As for c64: with the implicit one, NVRTC 13 never finishes.
+    DEVICE State& operator=(const State& other) {
+      value = other.value;
+      position = other.position;
+      return *this;
+    }
   };
   static DEVICE State identity() { return {Extreme<T, Largest>::identity(), highest<i64>()}; }
   static DEVICE State merge(State a, State b) {
     const bool a_beats = Extreme<T, Largest>::beats(a.value, b.value);
     const bool b_beats = Extreme<T, Largest>::beats(b.value, a.value);
-    return (a_beats == b_beats ? a.position < b.position : a_beats) ? a : b;
+    const bool keeps_a = a_beats == b_beats ? a.position < b.position : a_beats;
+    return {keeps_a ? a.value : b.value, keeps_a ? a.position : b.position};
   }
 };
 
