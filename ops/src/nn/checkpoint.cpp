@@ -26,7 +26,7 @@ TensorMap contents(const Optimizer& optimizer, const TensorMap& extra) {
 void save_checkpoint(const std::string& path, const Optimizer& optimizer, const TensorMap& extra,
                      const Metadata& metadata) {
   Metadata versioned = metadata;
-  versioned[version_key] = version;
+  versioned[version_key] = std::string(version);
   save_safetensors(path, contents(optimizer, extra), versioned);
 }
 

@@ -108,8 +108,8 @@ class Op {
   /// default, 16 roundings in the outputs' compute dtype.
   virtual double relative_error(const Operands& operands) const;
 
-  /// Roughly the multiply-adds that `reference` takes. By default, one for each element of the largest
-  /// operand.
+  /// Roughly the time of `reference`, in multiply-adds of a matrix product. By default, that of a simple loop
+  /// over the largest operand.
   virtual double reference_cost(const Operands& operands) const;
 
   /// Whether it must run even if nothing reads its outputs.
