@@ -39,7 +39,7 @@ SNUG_WORKLOAD(mlp_train) {
 SNUG_WORKLOAD(gpt2_train) {
   auto model = example::Gpt2::random({.vocabulary = 50304});
   model.product_dtype = bf16;
-  model.recomputed_layers = 8;
+  model.recomputed_layers = 6;
   const optim::AdamW optimizer(nn::Parameters(model.weights), {.rate = 1e-4});
   const auto loss = [&](const Tensor& ids, const Tensor& targets) { return model.loss(ids, targets); };
   const std::vector batch = {randint(0, 50257, {16, 1024}), randint(0, 50257, {16, 1024})};

@@ -4,6 +4,7 @@
 
 #include <snug/snug.h>
 
+#include "support/deterministic.h"
 #include "support/files.h"
 #include "support/fixtures.h"
 
@@ -38,6 +39,7 @@ class Gpt2Folder : public ModeTest {
   Gpt2Config config{.vocabulary = 50, .positions = 9, .width = 32, .layers = 2, .heads = 2, .hidden = 128};
   TensorMap weights;
   TemporaryFolder folder;
+  Deterministic same_bits;  // Or two captures might tune to different kernels.
 };
 SNUG_RUN_IN(Gpt2Folder, eager_and_captured);
 

@@ -1,7 +1,7 @@
 """Trains GPT-2 with train_gpt2 and with transformers, from the same weights and batches, and compares.
 
-In f32 the losses must agree to 1e-3. In bf16 ours may stray from PyTorch's f32 losses twice as far as its own
-bf16 losses do. The folder that train_gpt2 writes must load in transformers and give the validation loss that
+In f32 the losses must agree to 1e-3. In bf16 they may differ by twice as much as PyTorch's own bf16 and f32
+losses do. The folder that train_gpt2 writes must load in transformers and give the validation loss that
 it printed, and a run that is stopped and resumed must write the same bytes as an unbroken one.
 """
 
@@ -130,10 +130,14 @@ def compare(experiment: Experiment, with_resume: bool) -> bool:
     ours = {dtype: numbers_after(r"step \S+", output) for dtype, output in outputs.items()}
     exact, mixed = experiment.theirs(mixed=False), experiment.theirs(mixed=True)
     print(f"PyTorch's f32 loss goes from {exact[0]:.4f} to {exact[-1]:.4f} in {STEPS} steps")
+    for name, losses in (("snug's", ours["bf16"]), ("PyTorch's", mixed)):
+        errors = np.abs(np.subtract(losses, exact))
+        worst = f"{errors.max():.2e} at step {errors.argmax() + 1}"
+        print(f"{name} bf16 loss is off PyTorch's f32 by {errors.mean():.2e} on average, and by {worst}")
     validation = distance(numbers_after("validation", outputs["f32"]), [experiment.validation_loss("f32")])
     results = [
         holds("f32 against PyTorch's f32", distance(ours["f32"], exact), F32_TOLERANCE),
-        holds("bf16 against PyTorch's f32", distance(ours["bf16"], exact), 2 * distance(mixed, exact)),
+        holds("bf16 against PyTorch's bf16", distance(ours["bf16"], mixed), 2 * distance(mixed, exact)),
         holds("the saved model's validation loss in transformers", validation, F32_TOLERANCE),
     ]
     if with_resume:

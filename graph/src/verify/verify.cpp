@@ -175,12 +175,24 @@ class Verifier {
       return samples;
     };
     Verification verification;
-    const auto expected = samples_of(stepped(verification.kernels));
+    // Kernels that add with atomics differ from run to run. Further runs, one kernel at a time, show by how
+    // much.
+    std::vector runs = {samples_of(stepped(verification.kernels))};
+    const auto one_at_a_time = [&](const Bases& bases, NativeStream stream) {
+      for (const PreparedKernel& kernel : step_.kernels()) {
+        if (!kernel.node().outputs.empty()) kernel.enqueue(bases, stream);
+        synchronize(step_.device());
+      }
+    };
     const auto got = samples_of(replayed());
     const std::vector<double> errors = result_errors();
     for (size_t i = 0; i < got.size(); ++i) {
       Check whole;
-      const auto reference = [&](std::optional<uint64_t> /*nudge*/) { return expected[i]; };
+      const auto reference = [&](std::optional<uint64_t> again) {
+        const size_t run = again ? *again + 1 : 0;
+        while (runs.size() <= run) runs.push_back(samples_of(results_of(one_at_a_time)));
+        return runs[run][i];
+      };
       for (const Check& part : compare(got[i], reference, std::vector(got[i].size(), errors[i])))
         absorb(whole, part);
       verification.results.push_back(named(whole, i));
