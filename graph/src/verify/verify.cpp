@@ -177,7 +177,7 @@ class Verifier {
     Verification verification;
     // Kernels that add with atomics differ from run to run. Further runs, one kernel at a time, show by how
     // much.
-    std::vector runs = {samples_of(stepped(verification.kernels))};
+    std::vector runs(1, samples_of(stepped(verification.kernels)));
     const auto one_at_a_time = [&](const Bases& bases, NativeStream stream) {
       for (const PreparedKernel& kernel : step_.kernels()) {
         if (!kernel.node().outputs.empty()) kernel.enqueue(bases, stream);
