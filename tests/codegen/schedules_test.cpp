@@ -137,9 +137,10 @@ TEST(GeneratedSource, EveryScheduleCompilesForEveryArchitecture) {
     softmax(meta({4096, 20000}, bf16));
     argmax(meta({100000, 64}, f64), 0);
     take(meta({1000, 64}, c64), meta({10}, i32));
+    take(meta({17, 19}, bf16), meta({2, 3}, i64));
     randn({100}, f32, Device::meta());
   };
-  EXPECT_GE(compile_kernels(work), 7 * 4);
+  EXPECT_GE(compile_kernels(work), 8 * 4);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ PlannedBuffer& buffer_for(PlannedStep& step, const Tensor& t, Role role,
   if (is_new) {
     step.plan.buffers.push_back({.role = role,
                                  .name = storage.name().empty() ? name() : storage.name(),
-                                 .line = storage.line(),
+                                 .line = role == Role::input ? SourceLine() : storage.line(),
                                  .bytes = round_up(storage.bytes(), allocation_alignment),
                                  .first = first,
                                  .last = first});
