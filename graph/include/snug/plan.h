@@ -20,6 +20,8 @@ struct PoolOptions {
   bool tune = true;
   /// False keeps each op a kernel of its own and shares no storage, to narrow down a fault.
   bool optimize = true;
+  /// Whether a step that is over budget may be reordered, tiled and partly computed again to make it fit.
+  bool fit = true;
 };
 
 /// One piece of memory that a step uses.
@@ -43,6 +45,19 @@ struct PlannedBuffer {
 struct PlannedKernel {
   std::string name;
   SourceLine line;
+  /// The bytes that it must read and write.
+  int64_t traffic = 0;
+  /// 0 for a kernel that is bound by its traffic.
+  double flops = 0;
+};
+
+/// Something that the planner did to bring a step inside its budget.
+struct Measure {
+  enum class Kind : uint8_t { reorder, shrink_workspaces, tile, recompute };
+
+  Kind kind;
+  /// A sentence for the user, with names and source lines.
+  std::string description;
 };
 
 /// Where every byte of a step goes. It does not depend on the device.
@@ -61,6 +76,22 @@ struct Plan {
 
   std::vector<PlannedBuffer> buffers;
   std::vector<PlannedKernel> kernels;
+
+  /// The two parts of the arena when it is fullest. The rest of it is lost between buffers.
+  int64_t temporaries = 0;
+  int64_t workspaces = 0;
+
+  int64_t budget = unlimited;
+  /// Empty if the step fits as it is.
+  std::vector<Measure> measures;
+  /// The peak without the measures.
+  int64_t unconstrained_peak = 0;
+  /// The time of a replay by the planner's model of an H100, and how much of it the measures added.
+  double expected_seconds = 0;
+  double added_seconds = 0;
+
+  /// If not, `peak` is the smallest budget that works.
+  bool fits() const { return peak <= budget; }
 };
 
 /// The memory map: the totals, and the largest buffers.
@@ -70,8 +101,8 @@ namespace detail {
 Plan plan_step(const PoolOptions& options, const FlatStep& step, const std::vector<StepInput>& inputs);
 }
 
-/// What a capture of `step` would plan, with no GPU and no memory: its state may be meta tensors. It may
-/// exceed the budget, which only makes workspaces smaller.
+/// What a capture of `step` would plan, with no GPU and no memory: its state may be meta tensors. If nothing
+/// fits the budget, this is the smallest plan.
 template <class Step, std::convertible_to<StepInput>... Inputs>
 Plan plan(const PoolOptions& options, Step&& step, const Inputs&... inputs) {
   return detail::plan_step(options, detail::flatten_step(step, std::index_sequence_for<Inputs...>{}),

@@ -78,6 +78,19 @@ struct PoolStats {
   int64_t graphs = 0;
 };
 
+/// A step that no plan brings inside its pool's budget. `needed()` is the smallest budget that works.
+class OverBudget : public OutOfMemory {
+ public:
+  OverBudget(const std::string& message, int64_t needed, int64_t budget, int64_t largest_leading_dimension)
+      : OutOfMemory(message, needed, budget), largest_leading_dimension_(largest_leading_dimension) {}
+
+  /// For the first input and those that share its leading dimension. 0 if none fits.
+  int64_t largest_leading_dimension() const { return largest_leading_dimension_; }
+
+ private:
+  int64_t largest_leading_dimension_;
+};
+
 /// Memory that graphs share. Nothing in its arena outlives a replay, so it needs the largest of its graphs,
 /// not their sum, in any order of capture and replay. Copies share the pool. Thread-safe.
 class Pool {
@@ -88,7 +101,8 @@ class Pool {
   /// tensor for each input. The tensors that `step` closes over are its state, and are bound by address.
   ///
   /// Throws CaptureError if the step needs a tensor's values on the host, and OutOfMemory, before any launch,
-  /// if it does not fit. The pool is then as it was.
+  /// if it cannot be made to fit. The pool is then as it was, and `step` has been traced at smaller sizes
+  /// too.
   template <class Step, std::convertible_to<StepInput>... Inputs>
   Graph<detail::StepResult<Step, Inputs...>> capture(Step&& step, const Inputs&... inputs) {
     return Graph<detail::StepResult<Step, Inputs...>>(
@@ -97,6 +111,11 @@ class Pool {
 
   /// The same for a step that takes and returns a vector of tensors.
   AnyGraph capture_list(const detail::FlatStep& step, const std::vector<StepInput>& inputs);
+
+  /// Gives the arena and the spare outputs back to the driver, after the replays in flight. State stays.
+  void release();
+  /// Takes them again, as the next replay would. No graph is captured again. Throws OutOfMemory.
+  void restore();
 
   PoolStats stats() const;
   Device device() const;

@@ -101,7 +101,7 @@ class Op {
   /// Equal for ops that do the same, so that eager calls can reuse a launch. If it is empty they never do.
   virtual std::string cache_key() const { return {}; }
 
-  /// Lets `verify` check samples of an op that is too large to check whole.
+  /// Lets `verify` check samples of an op that is too large to check whole, and the planner run it in tiles.
   virtual std::vector<ParallelAxis> parallel_axes(const Operands& /*operands*/) const { return {}; }
 
   /// The error of its arithmetic, before an output is rounded, relative to the size of a typical result. By
@@ -127,6 +127,21 @@ class Op {
                                               const Node& /*producer*/) const {
     return {};
   }
+
+  /// Whether it exchanges data with other processes. Such ops keep their order, and run exactly once.
+  virtual bool communicates() const { return false; }
+
+  /// Its arithmetic on a GPU, if that and not its memory traffic may set its time. The planner weighs by it
+  /// what to compute again.
+  virtual double flops(const Operands& /*operands*/) const { return 0; }
+
+  /// Whether a tile may have any strides and alignment. Otherwise a dense operand stays dense and aligned.
+  virtual bool takes_any_strides() const { return false; }
+  /// Axes of the inputs over which every output is a sum, so that tiles along one add up to the result.
+  virtual std::vector<ParallelAxis> summed_axes(const Operands& /*operands*/) const { return {}; }
+  /// For an op that has those: a node that adds the share of `tile` to its outputs, which here have their
+  /// compute dtype. The first tile sets them instead.
+  virtual Node add_tile(const Node& tile, bool /*is_first*/) const { return tile; }
 };
 
 /// Runs `op` now, or records it if a step is being traced. Nothing is done if there are outputs and all are
