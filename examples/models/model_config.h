@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "models/gpt2.h"
+#include "models/llama.h"
+
+namespace example {
+
+/// What a Hugging Face config.json says.
+struct ModelConfig {
+  std::variant<Gpt2Config, LlamaConfig> model;
+  /// Of the stored weights.
+  std::optional<snug::DType> dtype;
+  /// Each of these ends a text.
+  std::vector<int64_t> end_tokens;
+
+  /// From the file, or from the folder that holds it. A setting that is missing or null has the default that
+  /// transformers gives it. Throws FormatError, naming the setting, if it cannot be honoured.
+  static ModelConfig read(const std::string& path);
+};
+
+}  // namespace example
