@@ -26,21 +26,27 @@ int64_t Arena::size_for(int64_t bytes) const {
 }
 
 void Arena::grow(int64_t bytes) {
+  if (bytes <= charged_) return;
   const int64_t step = size_for(bytes) - size_;
-  if (step == 0) return;
   Backend& owner = backend(device_);
+  const auto map = [&] { return step == 0 || (step <= capacity_ - size_ && owner.map(base_ + size_, step)); };
+  const auto unmap = [&] {
+    if (step > 0) owner.unmap(base_ + size_, step);
+  };
   steps_.reserve(steps_.size() + 1);
-  steps_.push_back(acquire(
-      device_, step, "a pool's arena",
-      [&] { return step <= capacity_ - size_ && owner.map(base_ + size_, step); },
-      [&] { owner.unmap(base_ + size_, step); }));
+  steps_.push_back({acquire(device_, bytes - charged_, "a pool's arena", map, unmap), step});
+  device_ledger(device_)->add_slack(step - steps_.back().charge.bytes());
   size_ += step;
+  charged_ = bytes;
 }
 
 void Arena::shrink(int64_t bytes) noexcept {
-  while (!steps_.empty() && size_ - steps_.back().bytes() >= bytes) {
-    size_ -= steps_.back().bytes();
-    backend(device_).unmap(base_ + size_, steps_.back().bytes());
+  while (!steps_.empty() && charged_ - steps_.back().charge.bytes() >= bytes) {
+    const Step& step = steps_.back();
+    size_ -= step.mapped;
+    charged_ -= step.charge.bytes();
+    device_ledger(device_)->add_slack(step.charge.bytes() - step.mapped);
+    if (step.mapped > 0) backend(device_).unmap(base_ + size_, step.mapped);
     steps_.pop_back();
   }
 }

@@ -9,7 +9,8 @@
 namespace snug::detail {
 
 /// A reserved address range that grows and shrinks at its end. It never moves, so graphs that hold its
-/// addresses stay valid. Not thread-safe.
+/// addresses stay valid. The ledger counts the bytes that were asked for as live, and the rest of the last
+/// page as reserved. Not thread-safe.
 class Arena {
  public:
   explicit Arena(Device device);
@@ -30,11 +31,17 @@ class Arena {
   void shrink(int64_t bytes) noexcept;
 
  private:
+  struct Step {
+    Charge charge;
+    int64_t mapped;
+  };
+
   Device device_;
   int64_t capacity_;
   std::byte* base_;
   int64_t size_ = 0;
-  std::vector<Charge> steps_;
+  int64_t charged_ = 0;
+  std::vector<Step> steps_;
   Hazards hazards_;
 };
 

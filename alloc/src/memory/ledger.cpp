@@ -18,6 +18,11 @@ void Ledger::reset_peak() {
   stats_.peak = stats_.live;
 }
 
+void Ledger::add_slack(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  stats_.reserved += bytes;
+}
+
 void Ledger::set_budget(int64_t bytes) {
   if (bytes < 0) throw Error(fmt::format("{}: a budget of {} bytes is negative", owner_, bytes));
   const std::lock_guard lock(mutex_);

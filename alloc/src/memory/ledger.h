@@ -16,10 +16,12 @@ class Ledger {
     stats_.budget = budget;
   }
 
-  /// `live`, `peak`, `budget` and `allocations`.
+  /// `live`, `peak`, `budget` and `allocations`. `reserved` is the slack alone.
   MemoryStats stats() const;
   void reset_peak();
   void set_budget(int64_t bytes);
+  /// Counts bytes that are held only because memory comes in pages.
+  void add_slack(int64_t bytes);
 
  private:
   friend class Charge;

@@ -7,7 +7,7 @@ namespace snug {
 
 MemoryStats memory_stats(Device device) {
   MemoryStats stats = detail::device_ledger(device)->stats();
-  stats.reserved = stats.live + detail::backend(device).idle_bytes();
+  stats.reserved += stats.live + detail::backend(device).idle_bytes();
   stats.driver_used = detail::backend(device).usage().used;
   return stats;
 }

@@ -69,6 +69,11 @@ double AttentionOp::reference_cost(const Operands& operands) const {
   return scores * static_cast<double>(p.key_size() + p.value_size()) * (p.pass == Pass::forward ? 1 : 2.5);
 }
 
+double AttentionOp::flops(const Operands& operands) const {
+  // A causal mask lets the kernels skip half of the scores.
+  return reference_cost(operands) * (settings_.causal ? 1 : 2);
+}
+
 std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,
                                                  const Node& consumer) const {
   const Tensor& result = self.outputs[output];

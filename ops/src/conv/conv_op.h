@@ -17,6 +17,7 @@ class ConvOp final : public Op {
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
+  double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
 
  private:
   Settings settings_;

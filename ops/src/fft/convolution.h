@@ -80,6 +80,7 @@ class ConvolutionOp : public Op {
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
+  double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
 
  protected:
   const Convolution& convolution() const { return convolution_; }

@@ -48,6 +48,26 @@ std::vector<ParallelAxis> GemmOp::parallel_axes(const Operands& operands) const 
   return axes;
 }
 
+std::vector<ParallelAxis> GemmOp::summed_axes(const Operands& operands) const {
+  const Tensor& out = operands.outputs[0];
+  // cuBLASLt takes only addends of the dtype that it writes.
+  const auto is_wide = [&](const Tensor& t) { return t.dtype() == compute_dtype(out.dtype()); };
+  if (settings_.activation != Activation::none || out.dtype() == boolean ||
+      !std::all_of(operands.inputs.begin() + 2, operands.inputs.end(), is_wide)) {
+    return {};
+  }
+  ParallelAxis terms{std::vector(operands.inputs.size(), ParallelAxis::whole), {ParallelAxis::whole}};
+  terms.inputs[0] = out.ndim() - 1;
+  terms.inputs[1] = out.ndim() - 2;
+  return {terms};
+}
+
+Node GemmOp::add_tile(const Node& tile, bool is_first) const {
+  Node node = tile;
+  if (!is_first) node.inputs = {tile.inputs[0], tile.inputs[1], tile.outputs[0]};
+  return node;
+}
+
 double GemmOp::relative_error(const Operands& operands) const {
   const Tensor& a = operands.inputs[0];
   const DType out = operands.outputs[0].dtype();

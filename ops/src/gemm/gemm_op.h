@@ -21,6 +21,10 @@ class GemmOp final : public Op {
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
+  double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  bool takes_any_strides() const override { return true; }
+  std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
+  Node add_tile(const Node& tile, bool is_first) const override;
   std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
 
  private:

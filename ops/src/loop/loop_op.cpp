@@ -54,10 +54,14 @@ std::string LoopOp::cache_key() const {
 }
 
 std::vector<ParallelAxis> LoopOp::parallel_axes(const Operands& operands) const {
+  return axes_that(operands, /*are_reduced=*/false);
+}
+
+std::vector<ParallelAxis> LoopOp::axes_that(const Operands& operands, bool are_reduced) const {
   const Shape& shape = operands.outputs.front().shape();
   std::vector<ParallelAxis> axes;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (unbound_.reduced[axis] || shape[axis] == 1) continue;
+    if (unbound_.reduced[axis] != are_reduced || shape[axis] == 1) continue;
     ParallelAxis parallel{.outputs = std::vector<int64_t>(operands.outputs.size(), axis)};
     for (const Tensor& t : operands.inputs)
       parallel.inputs.push_back(t.shape(axis) == 1 ? ParallelAxis::whole : axis);
