@@ -2,12 +2,11 @@
 
 #include "models/model_config.h"
 
-#include <snug/bytes.h>
+#include <snug/json_text.h>
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 namespace example {
@@ -18,26 +17,13 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr int64_t longest_file = 16_MiB;
 constexpr int64_t most_layers = 10'000;
 
 /// A config.json, in which a setting that is missing or null has its default. A key such as "a/b" names a
 /// setting within another.
 class Settings {
  public:
-  explicit Settings(const std::string& path) : path_(path) {
-    std::error_code status;
-    if (!fs::is_regular_file(path, status)) throw FormatError(path + ": cannot be read");
-    if (fs::file_size(path) > longest_file)
-      throw FormatError(
-          fmt::format("{}: is over {}, so it is no config.json", path, format_bytes(longest_file)));
-    std::ifstream file(path);
-    if (!file) throw FormatError(path + ": cannot be read");
-    try {
-      root_ = json::parse(file);
-    } catch (const json::exception& error) {
-      throw FormatError(fmt::format("{}: is not JSON in UTF-8: {:.300}", path, error.what()));
-    }
+  explicit Settings(const std::string& path) : path_(path), root_(json::parse(read_json_text(path))) {
     if (!root_.is_object()) throw FormatError(path + ": is not a JSON object");
   }
 
@@ -203,6 +189,11 @@ ModelConfig ModelConfig::read(const std::string& path) {
   if (type != "gpt2" && type != "llama") settings.refuse("model_type", R"("gpt2" or "llama")");
 
   ModelConfig config{.dtype = read_dtype(settings), .end_tokens = settings.tokens("eos_token_id")};
+  // Chat models list their further ends there.
+  if (const fs::path more = fs::path(path) / "generation_config.json"; fs::exists(more, status)) {
+    if (const Settings generation(more); generation.has("eos_token_id"))
+      config.end_tokens = generation.tokens("eos_token_id");
+  }
   if (type == "gpt2") {
     config.model = read_gpt2(settings);
   } else {

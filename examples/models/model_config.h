@@ -15,7 +15,7 @@ struct ModelConfig {
   std::variant<Gpt2Config, LlamaConfig> model;
   /// Of the stored weights.
   std::optional<snug::DType> dtype;
-  /// Each of these ends a text.
+  /// Each of these ends a text. A folder's generation_config.json has the last word on them.
   std::vector<int64_t> end_tokens;
 
   /// From the file, or from the folder that holds it. A setting that is missing or null has the default that

@@ -38,7 +38,7 @@ class JsonLimits final : public nlohmann::json_sax<nlohmann::json> {
   bool parse_error(size_t position, const std::string& token,
                    const nlohmann::json::exception& /*error*/) override {
     throw_format_error(path_,
-                       fmt::format("its JSON is malformed at byte {}, near {}", position,
+                       fmt::format("its text is not JSON: it is malformed at byte {}, near {}", position,
                                    in_quotes(token.substr(token.size() > 40 ? token.size() - 40 : 0))));
   }
 

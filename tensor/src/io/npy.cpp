@@ -179,7 +179,7 @@ std::string format_header(std::string_view code, const Tensor& tensor) {
 }  // namespace
 
 Tensor load_npy(const std::string& path, Device device, CallSite /*site*/) {
-  io::Streamer streamer("load_npy");
+  const io::Untraced untraced("load_npy");
   const io::InputFile file(path);
   auto [array, fortran_order] = read_header(file);
   Shape& shape = array.spec.shape;
@@ -189,11 +189,13 @@ Tensor load_npy(const std::string& path, Device device, CallSite /*site*/) {
     std::reverse(shape.begin(), shape.end());
     std::reverse(axes.begin(), axes.end());
   }
-  return permute(streamer.read(file, array, array.spec.dtype, device), axes);
+  const Tensor stored = empty(shape, array.spec.dtype, device);
+  io::Streamer().read(file, array, stored);
+  return permute(stored, axes);
 }
 
 void save_npy(const std::string& path, const Arg& tensor) {
-  io::Streamer streamer("save_npy");
+  const io::Untraced untraced("save_npy");
   detail::Tracer::current().require_values(tensor, "save_npy to " + path);
   const auto* found = std::ranges::find(type_codes, tensor.dtype(), &TypeCode::dtype);
   if (found == type_codes.end()) {
@@ -202,7 +204,7 @@ void save_npy(const std::string& path, const Arg& tensor) {
   }
   io::AtomicFile file(path);
   file.write(format_header(found->code, tensor));
-  streamer.write(file, tensor);
+  io::Streamer().write(file, tensor);
   file.commit();
 }
 

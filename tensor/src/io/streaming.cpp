@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "core/storage.h"
+
 namespace snug::io {
 namespace {
 
@@ -45,41 +47,72 @@ int64_t stored_bytes(const Spec& spec, const InputFile& file, std::string_view w
   }
 }
 
-Streamer::Streamer(std::string_view action) {
+Untraced::Untraced(std::string_view action) {
   if (detail::Tracer::current().defers()) {
     throw CaptureError(fmt::format("{} at {}: a traced step cannot use files. Do that outside the step",
                                    action, SourceLine::last_call().str()));
   }
-  untraced_.emplace(detail::Tracer::eager());
+  scope_.emplace(detail::Tracer::eager());
 }
 
 Tensor Streamer::staging(const Spec& spec, Device device) {
   std::swap(buffers_[0], buffers_[1]);
   Tensor& buffer = buffers_[0];
   const int64_t bytes = element_count(spec.shape) * itemsize(spec.dtype);
-  if (!buffer.defined() || buffer.nbytes() < bytes) {
+  const bool needs_pinning = device.is_cuda() && buffer.defined() && !buffer.storage()->buffer()->is_pinned();
+  if (!buffer.defined() || buffer.nbytes() < bytes || needs_pinning) {
     buffer = {};
-    // Pinning is slow, so a buffer is made at most twice.
-    const Shape size = {bytes <= 64_KiB ? 64_KiB : piece_bytes};
+    // Pinning is slow, so pieces make a buffer at most twice.
+    const Shape size = {bytes <= 64_KiB ? 64_KiB : std::max(bytes, piece_bytes)};
     buffer = device.is_cuda() ? empty_pinned(size, u8, device) : empty(size, u8, Device::cpu());
   }
   return {buffer.storage(), spec.dtype, Layout::contiguous(spec.shape)};
 }
 
-Tensor Streamer::read(const InputFile& file, const StoredArray& array, DType dtype, Device device) {
-  Tensor result = empty(array.spec.shape, dtype, device);
-  if (device.is_meta()) return result;
-  const bool in_place = device.is_cpu() && dtype == array.spec.dtype;
-  int64_t offset = array.offset;
-  for_each_piece(result, piece_bytes / itemsize(array.spec.dtype), [&](const Tensor& piece) {
-    const Tensor host = in_place ? piece : staging({piece.shape(), array.spec.dtype}, device);
-    const std::span bytes(static_cast<uint8_t*>(host.data()), host.nbytes());
-    file.read(offset, host.nbytes(), bytes.data());
-    offset += host.nbytes();
-    normalize(bytes, array);
+void Streamer::fill(const Tensor& host, const InputFile& file, const StoredArray& from, int64_t runs,
+                    int64_t stride) const {
+  const std::span bytes(static_cast<uint8_t*>(host.data()), host.nbytes());
+  const int64_t run_bytes = host.nbytes() / runs;
+  for (int64_t run = 0; run < runs; ++run)
+    file.read(from.offset + run * stride, run_bytes, &bytes[run * run_bytes]);
+  normalize(bytes, from);
+  if (on_read_) on_read_(host.nbytes());
+}
+
+void Streamer::read(const InputFile& file, const StoredArray& array, const Tensor& target) {
+  if (target.device().is_meta()) return;
+  if (target.layout().overlaps_itself())
+    throw ShapeError(fmt::format("{}: a tensor cannot be read into a broadcast view", file.path()));
+  const bool in_place =
+      target.device().is_cpu() && target.dtype() == array.spec.dtype && target.is_contiguous();
+  StoredArray rest = array;
+  for_each_piece(target, piece_bytes / itemsize(array.spec.dtype), [&](const Tensor& piece) {
+    const Tensor host = in_place ? piece : staging({piece.shape(), array.spec.dtype}, target.device());
+    fill(host, file, rest);
+    rest.offset += host.nbytes();
     if (!in_place) piece.assign(host);
   });
-  return result;
+}
+
+void Streamer::read_slices(const InputFile& file, const StoredArray& array, int64_t axis, Device device,
+                           const std::function<void(const Tensor&, int64_t)>& visit) {
+  const Shape& shape = array.spec.shape;
+  if (element_count(shape) == 0) return;
+  const int64_t runs = element_count({shape.begin(), shape.begin() + axis});
+  const int64_t step_bytes =
+      element_count({shape.begin() + axis + 1, shape.end()}) * itemsize(array.spec.dtype);
+  const int64_t thickness = std::max<int64_t>(piece_bytes / (runs * step_bytes), 1);
+  for (int64_t start = 0; start < shape[axis]; start += thickness) {
+    StoredArray part{array.spec, array.offset + start * step_bytes, array.big_endian};
+    part.spec.shape[axis] = std::min(thickness, shape[axis] - start);
+    const Tensor slice = empty(part.spec.shape, part.spec.dtype, device);
+    if (!device.is_meta()) {
+      const Tensor host = device.is_cpu() ? slice : staging(part.spec, device);
+      fill(host, file, part, runs, shape[axis] * step_bytes);
+      if (!device.is_cpu()) slice.assign(host);
+    }
+    visit(slice, start);
+  }
 }
 
 void Streamer::write(AtomicFile& file, const Tensor& tensor) {

@@ -19,14 +19,26 @@ struct StoredArray {
 /// The bytes that `spec` takes. Throws FormatError, naming `what` of `file`, if no tensor can have its shape.
 int64_t stored_bytes(const Spec& spec, const InputFile& file, std::string_view what);
 
-/// Moves tensors between files and devices, a piece at a time.
-class Streamer {
+/// While it lives, no gradient tape sees this thread's ops.
+class Untraced {
  public:
   /// Throws CaptureError, naming `action`, inside a traced step.
-  explicit Streamer(std::string_view action);
+  explicit Untraced(std::string_view action);
 
-  /// A new contiguous tensor of `dtype`.
-  Tensor read(const InputFile& file, const StoredArray& array, DType dtype, Device device);
+ private:
+  std::optional<detail::TracerScope> scope_;
+};
+
+/// Moves tensors between files and devices, a piece at a time. Its callers hold an Untraced.
+class Streamer {
+ public:
+  /// `on_read` is told the bytes of each piece.
+  explicit Streamer(std::function<void(int64_t)> on_read = {}) : on_read_(std::move(on_read)) {}
+
+  /// `target` has the array's shape.
+  void read(const InputFile& file, const StoredArray& array, const Tensor& target);
+  void read_slices(const InputFile& file, const StoredArray& array, int64_t axis, Device device,
+                   const std::function<void(const Tensor&, int64_t start)>& visit);
   /// In row-major order.
   void write(AtomicFile& file, const Tensor& tensor);
 
@@ -34,9 +46,13 @@ class Streamer {
   /// A contiguous CPU tensor on its way to or from `device`. Two take turns, so that the disk can fill one
   /// while the GPU empties the other.
   Tensor staging(const Spec& spec, Device device);
+  /// Fills `host`, which is contiguous, from `runs` equal stretches of the file that are `stride` bytes
+  /// apart.
+  void fill(const Tensor& host, const InputFile& file, const StoredArray& from, int64_t runs = 1,
+            int64_t stride = 0) const;
 
+  std::function<void(int64_t)> on_read_;
   std::array<Tensor, 2> buffers_;
-  std::optional<detail::TracerScope> untraced_;
 };
 
 }  // namespace snug::io
