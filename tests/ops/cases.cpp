@@ -217,6 +217,11 @@ std::vector<Case> structural_cases() { return {
 
   {"cumsum_rows", [](X x) { return cumsum(x[0]); }, every, {{{5, 70}}}, on_2x3({1, 6, 9, 4, 6, 12}), of_a_sum(70)},
   {"cumsum_columns", [](X x) { return cumsum(x[0], 0); }, floats, {{{20, 9}}}, on_2x3({1, 5, 3, 5, 7, 9}), of_a_sum(20)},
+  {"sort_rows", [](X x) { return sort(x[0]); }, ordered, {{{5, 70}, {-100, 100}}},
+   {{{2, NAN, -inf, inf, -1}}, {-inf, -1, 2, inf, NAN}}, of_a_function},
+  {"argsort_columns", [](X x) { return argsort(x[0], 0, true); }, {f32, bf16, i64}, {{{20, 9}, wide}},
+   {{{-0.0, 1, NAN, 0, 1}}, {2, 1, 4, 0, 3}}},
+  {"top_k", [](X x) { return top_k(x[0], 2).first; }, {f32, f64, i8}, {{{5, 70}, wide}}, on_2x3({5, 3, 6, 4}), of_a_function},
   {"index_put", [](X x) { return index_put(clone(x[0]), x[1], x[2]); }, every, {{{7, 10}}, {{3, 4}, {-7, 7}, i64}, {{4, 10}}},
    {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {5, 2, 6}}, of_a_function},
   {"scatter_add", [](X x) { return scatter_add(clone(x[0]), x[1], x[2], -1); }, every, {{{6, 9}}, {{12}, {-9, 9}, i32}, {{6, 12}}},
