@@ -4,12 +4,14 @@
 
 #include <snug/attention.h>
 #include <snug/autograd.h>
+#include <snug/buckets.h>
 #include <snug/conv.h>
 #include <snug/create.h>
 #include <snug/debug.h>
 #include <snug/fft.h>
 #include <snug/index.h>
 #include <snug/io.h>
+#include <snug/json_text.h>
 #include <snug/loss.h>
 #include <snug/matmul.h>
 #include <snug/memory.h>
@@ -21,7 +23,10 @@
 #include <snug/pool.h>
 #include <snug/random.h>
 #include <snug/reduce.h>
+#include <snug/safetensors_reader.h>
+#include <snug/sampling.h>
 #include <snug/settings.h>
+#include <snug/sort.h>
 #include <snug/stream.h>
 #include <snug/tensor.h>
 #include <snug/verify.h>
