@@ -18,6 +18,13 @@ if(SNUG_BUILD_EXAMPLES)
   snug_require(CLI11 2.1 APT libcli11-dev
                GIT https://github.com/CLIUtils/CLI11.git 6c7b07a878ad834957b98d0f9ce1dbe0cb204fc9
                    -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF -DCLI11_BUILD_DOCS=OFF)
+  # The commit is that of 10.44.
+  snug_require(PCRE2 "" OPTIONAL APT libpcre2-dev
+               GIT https://github.com/PCRE2Project/pcre2.git 6ae58beca071f13ccfed31d03b3f479ab520639b
+                   -DPCRE2_SUPPORT_JIT=ON -DPCRE2_STATIC_PIC=ON -DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF)
+  if(NOT TARGET PCRE2::8BIT)
+    message(WARNING "snug: without PCRE2 (libpcre2-dev on Debian and Ubuntu), examples/generate is not built")
+  endif()
 endif()
 if(SNUG_BUILD_TESTS)
   snug_require(GTest 1.11 APT libgtest-dev

@@ -1,15 +1,21 @@
-# snug_require(<package> <version> APT <name> GIT <url> <commit> [<cmake option>...]) is find_package. With
-# SNUG_FETCH_DEPENDENCIES, a package that is missing or too old is first put in SNUG_DEPENDENCY_DIR: the
-# distribution's build if there is one, else the pinned source.
+# snug_require(<package> <version> [OPTIONAL] APT <name> GIT <url> <commit> [<cmake option>...]) is find_package.
+# With SNUG_FETCH_DEPENDENCIES, a package that is missing or too old is first put in SNUG_DEPENDENCY_DIR: the
+# distribution's build if there is one, else the pinned source. A Find<package>.cmake in this folder stands in for
+# the package's own CMake files.
 
 set(SNUG_DEPENDENCY_DIR ${PROJECT_SOURCE_DIR}/.deps CACHE PATH "Where fetched libraries go")
 
 function(snug_require package version)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "APT" "GIT")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "OPTIONAL" "APT" "GIT")
   set(folder ${SNUG_DEPENDENCY_DIR}/${package})
   list(APPEND CMAKE_PREFIX_PATH ${folder}/usr)
   set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL ON)
-  find_package(${package} ${version} CONFIG QUIET)
+  set(mode CONFIG)
+  if(EXISTS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/Find${package}.cmake)
+    set(mode MODULE)
+    set(CMAKE_MODULE_PATH ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  endif()
+  find_package(${package} ${version} ${mode} QUIET)
 
   set(log "")
   foreach(method IN ITEMS APT GIT)
@@ -23,10 +29,10 @@ function(snug_require package version)
               bash ${PROJECT_SOURCE_DIR}/cmake/fetch-dependency.sh ${folder} ${tool} ${arg_${method}}
       OUTPUT_QUIET ERROR_VARIABLE errors)
     string(APPEND log "${errors}")
-    find_package(${package} ${version} CONFIG QUIET)
+    find_package(${package} ${version} ${mode} QUIET)
   endforeach()
 
-  if(NOT ${package}_FOUND)
+  if(NOT ${package}_FOUND AND NOT arg_OPTIONAL)
     message(FATAL_ERROR "snug needs ${package} ${version}. Install it (${arg_APT} on Debian and Ubuntu), or "
                         "configure with -DSNUG_FETCH_DEPENDENCIES=ON and a network.\n${log}")
   endif()

@@ -1,0 +1,85 @@
+#include "text/tokenizer.h"
+
+#include <fmt/core.h>
+#include <snug/bytes.h>
+#include <snug/error.h>
+
+#include <algorithm>
+
+#include "text/utf8.h"
+
+namespace example {
+namespace {
+
+/// The entry with the longest key with which `text` starts, or null.
+template <class Map>
+const typename Map::value_type* longest_prefix(const Map& map, std::string_view text) {
+  // No longer key can match than what the text shares with the last key that is not above it.
+  for (auto after = map.upper_bound(text); after != map.begin(); after = map.upper_bound(text)) {
+    const auto& entry = *std::prev(after);
+    if (text.starts_with(entry.first)) return &entry;
+    text = {text.begin(), std::ranges::mismatch(text, entry.first).in1};
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
+  if (std::ssize(text) > longest_text) {
+    throw snug::Error(fmt::format("a text of {} bytes is past the tokenizer's limit of {}", text.size(),
+                                  snug::format_bytes(longest_text)));
+  }
+  if (const auto offset = find_invalid_utf8(text))
+    throw snug::Error(fmt::format("the text is not UTF-8 at byte {}", *offset));
+  std::vector<int64_t> ids = prefix_;
+  encode_around_added(text, 0, ids);
+  ids.insert(ids.end(), suffix_.begin(), suffix_.end());
+  return ids;
+}
+
+void Tokenizer::encode_around_added(std::string_view text, size_t round, std::vector<int64_t>& ids) const {
+  if (text.empty()) return;
+  if (round == added_.size()) return encode_words(text, 0, ids);
+  size_t done = 0;
+  for (size_t at = 0; at < text.size();) {
+    const auto* token = longest_prefix(added_[round], text.substr(at));
+    if (token == nullptr) {
+      ++at;
+      continue;
+    }
+    encode_around_added(text.substr(done, at - done), round + 1, ids);
+    ids.push_back(token->second);
+    done = at += token->first.size();
+  }
+  encode_around_added(text.substr(done), round + 1, ids);
+}
+
+void Tokenizer::encode_words(std::string_view text, size_t step, std::vector<int64_t>& ids) const {
+  if (step == splitters_.size()) {
+    if (const auto id = takes_whole_words_ ? bpe_.find(std::string(text)) : std::nullopt)
+      return ids.push_back(*id);
+    return bpe_.encode(text, ids);
+  }
+  const Splitter& splitter = splitters_[step];
+  if (splitter.adds_prefix_space && !text.starts_with(' '))
+    return encode_words(std::string(" ").append(text), step, ids);
+  if (!splitter.pattern) return encode_words(text, step + 1, ids);
+  splitter.pattern->split(text, [&](std::string_view piece, bool is_match) {
+    if (is_match ? splitter.keeps_matches : splitter.keeps_gaps) encode_words(piece, step + 1, ids);
+  });
+}
+
+std::string_view Tokenizer::bytes_of(int64_t id) const {
+  const auto found = bytes_.find(id);
+  return found == bytes_.end() ? std::string_view() : found->second;
+}
+
+std::string Tokenizer::decode(std::span<const int64_t> ids) const {
+  Utf8Stream stream;
+  std::string text;
+  for (const int64_t id : ids) text += stream.push(bytes_of(id));
+  return text + stream.finish();
+}
+
+}  // namespace example

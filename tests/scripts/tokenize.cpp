@@ -1,0 +1,25 @@
+// tokenize TOKENIZER.json: for compare_tokenizers.py. Each line of stdin is a JSON string, and gets a line
+// with its ids and their text. Or it is a list of ids, and gets their text.
+
+#include <fmt/core.h>
+#include <snug/error.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "text/tokenizer.h"
+
+int main(int argc, char** argv) try {
+  using nlohmann::json;
+  if (argc != 2) throw snug::Error("usage: tokenize TOKENIZER.json");
+  const auto tokenizer = example::Tokenizer::load(argv[1]);
+  for (std::string line; std::getline(std::cin, line);) {
+    const json request = json::parse(line);
+    const auto ids = request.is_string() ? tokenizer.encode(request.get<std::string>())
+                                         : request.get<std::vector<int64_t>>();
+    fmt::print("{}\n", json{{"ids", ids}, {"text", tokenizer.decode(ids)}}.dump());
+  }
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}

@@ -1,0 +1,121 @@
+#include "text/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "support/files.h"
+#include "support/fixtures.h"
+#include "text/utf8.h"
+
+namespace snug::test {
+namespace {
+
+using example::Tokenizer;
+using nlohmann::json;
+using Ids = std::vector<int64_t>;
+
+class TokenizerJson : public testing::Test {
+ protected:
+  Tokenizer load_text(const std::string& text) const {
+    write_file(path, text);
+    return Tokenizer::load(path);
+  }
+
+  /// With the value at a JSON pointer replaced.
+  Tokenizer load(const std::string& place = "/version", const std::string& value = "1") const {
+    json changed = file;
+    changed[json::json_pointer(place)] = json::parse(value);
+    return load_text(changed.dump());
+  }
+
+  testing::AssertionResult refused(const std::string& place, const std::string& value,
+                                   const std::string& words) const {
+    return throws<FormatError>([&] { load(place, value); }, {path, words});
+  }
+
+  // Ġ is a space, and Ã and © are the two bytes of é.
+  json file = json::parse(R"({
+    "added_tokens": [{"id": 10, "content": "<s>", "special": true}, {"id": 11, "content": "<s>a"},
+                     {"id": 12, "content": "c<"}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "decoder": {"type": "ByteLevel"},
+    "model": {"vocab": {"a": 0, "b": 1, "c": 2, "Ġ": 3, "bc": 4, "ab": 5, "Ġa": 6, "abc": 7, "Ã": 8, "©": 9},
+              "merges": ["b c", ["a", "b"], "Ġ a"]}})");
+  TemporaryFolder folder;
+  std::string path = folder / "tokenizer.json";
+};
+
+TEST_F(TokenizerJson, MergesByRankWithinWords) {
+  EXPECT_EQ(load().encode("abc  ab a"), (Ids{0, 4, 3, 3, 5, 6}));
+  EXPECT_EQ(load("/model/ignore_merges", "true").encode("abc"), Ids{7});
+  EXPECT_EQ(load("/pre_tokenizer/add_prefix_space", "true").encode("a"), Ids{6});
+  EXPECT_EQ(load().encode(""), Ids{});
+}
+
+TEST_F(TokenizerJson, CutsOutSpecialTokensBeforeOtherAddedOnes) {
+  EXPECT_EQ(load().encode("c<s>ac<"), (Ids{2, 10, 0, 12}));
+  EXPECT_EQ(load("/added_tokens/1/special", "true").encode("<s>a<s>b"), (Ids{11, 10, 1}));
+  EXPECT_EQ(load().decode(Ids{10, 12, 6, 99}), "c< a");
+}
+
+TEST_F(TokenizerJson, AppliesItsTemplate) {
+  const Tokenizer tokenizer = load("/post_processor", R"({"type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}], "special_tokens": {"<s>": {"ids": [10]}}})");
+  EXPECT_EQ(tokenizer.encode("b"), (Ids{10, 1}));
+}
+
+TEST_F(TokenizerJson, StreamsWholeCharacters) {
+  const Tokenizer tokenizer = load();
+  EXPECT_EQ(tokenizer.encode("é"), (Ids{8, 9}));
+  example::Utf8Stream stream;
+  EXPECT_EQ(stream.push(tokenizer.bytes_of(8)), "");
+  EXPECT_EQ(stream.push(tokenizer.bytes_of(9)), "é");
+  EXPECT_EQ(tokenizer.decode(Ids{9, 8, 0, 8}), "\uFFFD\uFFFDa\uFFFD");
+}
+
+TEST_F(TokenizerJson, RefusesTextThatIsNotUtf8OrTooLong) {
+  EXPECT_TRUE(throws<Error>([&] { load().encode("ab\xE9"); }, {"not UTF-8 at byte 2"}));
+  EXPECT_TRUE(throws<Error>([&] { load().encode("\xED\xA0\x80"); }, {"not UTF-8"}));
+  EXPECT_TRUE(
+      throws<Error>([&] { load().encode(std::string(Tokenizer::longest_text + 1, 'a')); }, {"limit"}));
+}
+
+TEST_F(TokenizerJson, RefusesWhatItCannotHonourByName) {
+  EXPECT_TRUE(refused("/model/type", R"("Unigram")", "model.type is \"Unigram\""));
+  EXPECT_TRUE(refused("/model/byte_fallback", "true", "model.byte_fallback"));
+  EXPECT_TRUE(refused("/model/dropout", "0.1", "model.dropout"));
+  EXPECT_TRUE(refused("/model/unk_token", R"("a")", "model.unk_token"));
+  EXPECT_TRUE(refused("/model/vocab/c", "1", "no other token"));
+  EXPECT_TRUE(refused("/model/vocab/c", "-1", "model.vocab.c"));
+  EXPECT_TRUE(refused("/model/merges/1", R"("c a")", "model.merges[1]"));
+  EXPECT_TRUE(refused("/normalizer", R"({"type": "NFC"})", "normalizer.type is \"NFC\""));
+  EXPECT_TRUE(refused("/pre_tokenizer/type", R"("Metaspace")", "Metaspace"));
+  EXPECT_TRUE(refused("/pre_tokenizer/type", R"("Digits")", "a ByteLevel step"));
+  EXPECT_TRUE(refused("/post_processor", R"({"type": "RobertaProcessing"})", "RobertaProcessing"));
+  EXPECT_TRUE(refused("/decoder", "null", "decoder.type"));
+  EXPECT_TRUE(refused("/added_tokens/1/lstrip", "true", "added_tokens[1].lstrip"));
+  EXPECT_TRUE(refused("/added_tokens/1/id", "40", "needs 11 there"));
+  EXPECT_TRUE(refused("", "[]", "an object"));
+  const auto split = [](const std::string& pattern) {
+    return json{{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", pattern}}}}.dump();
+  };
+  EXPECT_TRUE(refused("/pre_tokenizer", split("(a"), "malformed"));
+  EXPECT_TRUE(refused("/pre_tokenizer", split("\\w+"), "\\w"));
+  EXPECT_TRUE(refused("/pre_tokenizer", split(std::string(5000, 'a')), "at most 4096 bytes"));
+}
+
+TEST_F(TokenizerJson, NamesAFileThatIsNotJsonOrPastALimit) {
+  const auto refused_text = [&](const std::string& text, const std::string& words) {
+    return throws<FormatError>([&] { load_text(text); }, {path, words});
+  };
+  EXPECT_TRUE(refused_text(file.dump().substr(0, 100), "is not JSON"));
+  EXPECT_TRUE(refused_text("", "it is empty"));
+  EXPECT_TRUE(refused_text("version https://git-lfs.github.com/spec/v1", "Git LFS"));
+  EXPECT_TRUE(refused_text(std::string("\xFF\xFE{\0}\0", 6), "UTF-16"));
+  EXPECT_TRUE(refused_text(std::string(1 << 20, '['), "levels of nesting"));
+  EXPECT_TRUE(
+      throws<FormatError>([&] { Tokenizer::load(folder / "none.json"); }, {"none.json", "cannot be read"}));
+  EXPECT_EQ(load_text("\uFEFF" + file.dump(2)).encode("bc"), Ids{4});
+}
+
+}  // namespace
+}  // namespace snug::test
