@@ -32,7 +32,7 @@ foreach(main IN LISTS mains)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${name} ${sources})
   snug_set_warnings(${name})
-  target_link_libraries(${name} PRIVATE snug_example_common snug_example_models)
+  target_link_libraries(${name} PRIVATE snug_example_common snug_example_models nlohmann_json::nlohmann_json)
 endforeach()
 
 if(TARGET generate)

@@ -1,1 +1,1 @@
-snug_add_module(graph ABOVE ops LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
+snug_add_module(graph ABOVE ops LIBRARIES Threads::Threads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

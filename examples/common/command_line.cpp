@@ -72,8 +72,10 @@ snug::Device find_device(const std::string& name) {
 
 }  // namespace
 
-CommandLine::CommandLine(const std::string& description) : app_(std::make_unique<CLI::App>(description)) {
-  option("--device", device_, "cpu, cuda, cuda:N, or best: the first GPU, else the CPU");
+CommandLine::CommandLine(const std::string& description, Kind kind)
+    : app_(std::make_unique<CLI::App>(description)), kind_(kind) {
+  if (kind == Kind::computes)
+    option("--device", device_, "cpu, cuda, cuda:N, or best: the first GPU, else the CPU");
 }
 
 CommandLine::~CommandLine() = default;
@@ -142,8 +144,8 @@ int CommandLine::run(int argc, char** argv, const std::function<bool()>& program
   app_->name(std::filesystem::path(argv[0]).filename());
   try {
     app_->parse(argc, argv);
-    snug::set_default_device(find_device(device_));
-    fmt::print(stderr, "Running on {}\n", snug::default_device().description());
+    snug::set_default_device(kind_ == Kind::computes ? find_device(device_) : snug::Device::meta());
+    if (kind_ == Kind::computes) fmt::print(stderr, "Running on {}\n", snug::default_device().description());
     const bool succeeded = program();
     snug::synchronize();
     return succeeded ? 0 : 1;
@@ -151,7 +153,7 @@ int CommandLine::run(int argc, char** argv, const std::function<bool()>& program
     return app_->exit(error) == 0 ? 0 : 2;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}: {}\n", app_->get_name(), error.what());
-    return 1;
+    return kind_ == Kind::computes ? 1 : 2;
   }
 }
 

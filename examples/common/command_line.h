@@ -20,7 +20,11 @@ namespace example {
 ///   return CommandLine("What it does.").size("--batch", batch, "Rows").run(argc, argv, [&] { ... });
 class CommandLine {
  public:
-  explicit CommandLine(const std::string& description);
+  /// A program that only answers a question has no --device, and its tensors are shapes alone. As with grep,
+  /// its status of 1 means no, and any error gives 2.
+  enum class Kind : uint8_t { computes, answers };
+
+  explicit CommandLine(const std::string& description, Kind kind = Kind::computes);
   ~CommandLine();
 
   /// For int64_t, double, std::string and DType, and for vectors of int64_t or std::string, which are
@@ -43,6 +47,7 @@ class CommandLine {
 
  private:
   std::unique_ptr<CLI::App> app_;
+  Kind kind_;
   std::string device_ = "best";
 };
 

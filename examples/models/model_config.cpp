@@ -202,4 +202,11 @@ ModelConfig ModelConfig::read(const std::string& path) {
   return config;
 }
 
+ModelConfig ModelConfig::find(const std::string& path_or_preset) {
+  std::error_code status;
+  if (fs::exists(path_or_preset, status)) return read(path_or_preset);
+  if (const auto preset = LlamaConfig::preset(path_or_preset)) return {.model = *preset, .dtype = bf16};
+  throw FormatError(path_or_preset + ": there is no such file, and the presets are tiny, 1b, 8b and 30b");
+}
+
 }  // namespace example

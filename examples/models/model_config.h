@@ -21,6 +21,8 @@ struct ModelConfig {
   /// From the file, or from the folder that holds it. A setting that is missing or null has the default that
   /// transformers gives it. Throws FormatError, naming the setting, if it cannot be honoured.
   static ModelConfig read(const std::string& path);
+  /// The same, or one of LlamaConfig's presets, in bf16, if there is no such file.
+  static ModelConfig find(const std::string& path_or_preset);
 };
 
 }  // namespace example

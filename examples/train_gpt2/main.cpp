@@ -2,11 +2,11 @@
 
 #include <snug/snug.h>
 
-#include <chrono>
 #include <cmath>
 #include <filesystem>
 
 #include "common/command_line.h"
+#include "common/training_log.h"
 #include "train_gpt2/trainer.h"
 
 using namespace snug;
@@ -77,38 +77,6 @@ void copy_tokenizer(const fs::path& from, const fs::path& to) {
   }
 }
 
-/// Prints a line about the steps since the one before.
-class Progress {
- public:
-  Progress(const Options& options, int64_t steps_done)
-      : total_(options.recipe.schedule.total),
-        tokens_in_step_(options.batch * options.length * options.recipe.accumulate),
-        steps_done_(steps_done) {}
-
-  void report(int64_t steps_done, double loss) {
-    const std::chrono::duration<double> elapsed = Clock::now() - since_;
-    const double pace = elapsed.count() / static_cast<double>(steps_done - steps_done_);
-    const int64_t left = std::llround(pace * static_cast<double>(total_ - steps_done));
-    fmt::print("step {}/{}  loss {:.6f}  {:.0f} tokens/s  {}  {}:{:02}:{:02} left\n", steps_done, total_,
-               loss, static_cast<double>(tokens_in_step_) / pace, format_bytes(memory_stats().peak),
-               left / 3600, left / 60 % 60, left % 60);
-    std::fflush(stdout);
-    steps_done_ = steps_done;
-    restart();
-  }
-
-  /// Leaves out the time since the last line.
-  void restart() { since_ = Clock::now(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  int64_t total_;
-  int64_t tokens_in_step_;
-  int64_t steps_done_;
-  Clock::time_point since_ = Clock::now();
-};
-
 bool train(const Options& options) {
   if (!(options.held_out >= 0 && options.held_out < 1))
     throw Error("--held-out must be at least 0 and less than 1");
@@ -137,7 +105,7 @@ bool train(const Options& options) {
   fmt::print("{} tokens to train on, {} held out; products in {}; {} steps done\n", split, held_out,
              *model.product_dtype, done);
 
-  Progress progress(options, done);
+  TrainingLog progress(recipe.schedule.total, options.batch * options.length * recipe.accumulate, done);
   while (done < last) {
     const Tensor loss = trainer.step(training, done++);
     const bool saves = done % options.save_every == 0 || done == last;

@@ -5,8 +5,8 @@
 
 #include <optional>
 
+#include "common/corpus.h"
 #include "models/gpt2.h"
-#include "train_gpt2/corpus.h"
 
 namespace example {
 

@@ -9,6 +9,7 @@
 #include <snug/create.h>
 #include <snug/debug.h>
 #include <snug/fft.h>
+#include <snug/fit.h>
 #include <snug/index.h>
 #include <snug/io.h>
 #include <snug/json_text.h>
@@ -23,6 +24,7 @@
 #include <snug/pool.h>
 #include <snug/random.h>
 #include <snug/reduce.h>
+#include <snug/report.h>
 #include <snug/safetensors_reader.h>
 #include <snug/sampling.h>
 #include <snug/settings.h>

@@ -2,21 +2,22 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <numeric>
+
+#include "core/labels.h"
 
 namespace snug {
 namespace {
 
 using BufferList = std::vector<const PlannedBuffer*>;
 
+constexpr std::string_view row = "\n  {:>11}  {:<9}  {:>11}  {:<9}  {:<24}  {}";
+
 bool is_in_arena(const PlannedBuffer& buffer) { return buffer.offset >= 0; }
 
-std::string table(BufferList buffers, size_t most_rows) {
-  std::stable_sort(buffers.begin(), buffers.end(),
-                   [](const auto* a, const auto* b) { return a->bytes > b->bytes; });
-  constexpr std::string_view row = "\n  {:>11}  {:<9}  {:>11}  {:<9}  {:<24}  {}";
-  std::string text = fmt::format(row, "size", "role", "offset", "kernels", "tensor", "from");
+std::string largest_rows(BufferList buffers, size_t most_rows, std::string_view place) {
+  std::ranges::stable_sort(buffers, std::greater(), &PlannedBuffer::bytes);
+  std::string text;
   int64_t left_out = 0;
   for (size_t i = 0; i < buffers.size(); ++i) {
     const PlannedBuffer& buffer = *buffers[i];
@@ -25,17 +26,43 @@ std::string table(BufferList buffers, size_t most_rows) {
       continue;
     }
     const bool is_placed = is_in_arena(buffer);
-    std::string origin = buffer.name.empty() ? "" : buffer.name + " ";
-    if (buffer.line.line != 0)
-      origin += fmt::format("({}:{})", std::filesystem::path(buffer.line.file).filename().string(),
-                            buffer.line.line);
-    text +=
-        fmt::format(row, format_bytes(buffer.bytes), detail::role_name(buffer.role),
-                    is_placed ? format_bytes(buffer.offset) : "-",
-                    is_placed ? fmt::format("{}-{}", buffer.first, buffer.last) : "all", buffer.spec, origin);
+    text += fmt::format(row, format_bytes(buffer.bytes), detail::role_name(buffer.role),
+                        is_placed ? format_bytes(buffer.offset) : "-",
+                        is_placed ? fmt::format("{}-{}", buffer.first, buffer.last) : "all", buffer.spec,
+                        detail::label_of(buffer.name, buffer.line));
   }
   if (buffers.size() > most_rows)
-    text += fmt::format("\n  {:>11}  in {} more", format_bytes(left_out), buffers.size() - most_rows);
+    text +=
+        fmt::format("\n  {:>11}  in {} more {}", format_bytes(left_out), buffers.size() - most_rows, place);
+  return text;
+}
+
+std::string totals(const Plan& plan) {
+  std::string text =
+      fmt::format("peak {} (lower bound {})", format_bytes(plan.peak), format_bytes(plan.lower_bound));
+  if (plan.budget != unlimited)
+    text += fmt::format(", {} the budget of {}", plan.fits() ? "within" : "over", format_bytes(plan.budget));
+  text += fmt::format("; {} kernels", plan.kernels.size());
+  if (plan.expected_seconds > 0)
+    text += fmt::format(", expected to take {} on an H100", detail::format_seconds(plan.expected_seconds));
+  return text +
+         fmt::format("\n  = state {} + inputs {} + outputs {} + temporaries {} + workspaces {} + gaps {}",
+                     format_bytes(plan.state), format_bytes(plan.inputs), format_bytes(plan.outputs),
+                     format_bytes(plan.temporaries), format_bytes(plan.workspaces),
+                     format_bytes(plan.arena - plan.temporaries - plan.workspaces));
+}
+
+std::string measures(const Plan& plan) {
+  if (plan.measures.empty()) return {};
+  std::string text =
+      fmt::format("\nBrought down from {}, at an expected cost of {}", format_bytes(plan.unconstrained_peak),
+                  detail::format_seconds(plan.added_seconds));
+  if (const double before = plan.expected_seconds - plan.added_seconds; before > 0)
+    text += fmt::format(" ({:+.1f}%)", 100 * plan.added_seconds / before);
+  text += ':';
+  for (const Measure& measure : plan.measures)
+    text +=
+        fmt::format("\n  {}: {}", detail::measure_name(measure.kind), detail::printable(measure.description));
   return text;
 }
 
@@ -46,31 +73,46 @@ std::string_view detail::role_name(PlannedBuffer::Role role) {
   return names.at(static_cast<size_t>(role));
 }
 
-std::string detail::buffers_at_peak(const Plan& plan) {
+std::string_view detail::measure_name(Measure::Kind kind) {
+  constexpr std::array names = {"reorder", "shrink_workspaces", "tile", "recompute"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+std::string detail::format_seconds(double seconds) {
+  const double size = std::abs(seconds);
+  if (size >= 1 || size == 0) return fmt::format("{:.2f} s", seconds);
+  return size >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.2f} us", seconds * 1e6);
+}
+
+int64_t detail::fullest_kernel(const Plan& plan) {
   std::vector<int64_t> live(plan.kernels.size() + 1, 0);
   for (const PlannedBuffer& buffer : plan.buffers) {
     if (!is_in_arena(buffer)) continue;
-    live[buffer.first] += buffer.bytes;
-    live[buffer.last + 1] -= buffer.bytes;
+    live.at(buffer.first) += buffer.bytes;
+    live.at(buffer.last + 1) -= buffer.bytes;
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
-  const int64_t fullest = std::max_element(live.begin(), live.end()) - live.begin();
+  return std::ranges::max_element(live) - live.begin();
+}
 
-  BufferList alive;
+std::string detail::buffers_at_peak(const Plan& plan) {
+  const int64_t fullest = fullest_kernel(plan);
+  BufferList outside, inside;
   for (const PlannedBuffer& buffer : plan.buffers) {
-    if (!is_in_arena(buffer) || (buffer.first <= fullest && fullest <= buffer.last)) alive.push_back(&buffer);
+    if (!is_in_arena(buffer)) {
+      outside.push_back(&buffer);
+    } else if (buffer.first <= fullest && fullest <= buffer.last) {
+      inside.push_back(&buffer);
+    }
   }
-  return table(alive, 8);
+  // Apart, or a model's weights would hide the temporaries, which are what a user can change.
+  return fmt::format(row, "size", "role", "offset", "kernels", "tensor", "from") +
+         largest_rows(outside, 6, "outside the arena") + largest_rows(inside, 10, "in the arena");
 }
 
 std::string to_string(const Plan& plan) {
-  BufferList all;
-  all.reserve(plan.buffers.size());
-  for (const PlannedBuffer& buffer : plan.buffers) all.push_back(&buffer);
-  return fmt::format("peak {} (lower bound {}) = state {} + inputs {} + outputs {} + arena {}; {} kernels{}",
-                     format_bytes(plan.peak), format_bytes(plan.lower_bound), format_bytes(plan.state),
-                     format_bytes(plan.inputs), format_bytes(plan.outputs), format_bytes(plan.arena),
-                     plan.kernels.size(), table(all, 16));
+  return fmt::format("{}{}\nThe largest at the peak:{}", totals(plan), measures(plan),
+                     detail::buffers_at_peak(plan));
 }
 
 }  // namespace snug

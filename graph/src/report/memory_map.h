@@ -5,8 +5,15 @@
 namespace snug::detail {
 
 std::string_view role_name(PlannedBuffer::Role role);
+std::string_view measure_name(Measure::Kind kind);
 
-/// A table of the largest buffers that are alive when the arena is fullest.
+/// "12.3 ms".
+std::string format_seconds(double seconds);
+
+/// The first kernel during which the arena is fullest.
+int64_t fullest_kernel(const Plan& plan);
+
+/// A table of the largest buffers that are alive then, inside the arena and outside it.
 std::string buffers_at_peak(const Plan& plan);
 
 }  // namespace snug::detail

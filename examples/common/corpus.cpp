@@ -1,4 +1,4 @@
-#include "train_gpt2/corpus.h"
+#include "common/corpus.h"
 
 #include <snug/snug.h>
 

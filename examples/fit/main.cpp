@@ -1,0 +1,133 @@
+// Says whether a language model fits in a budget, and how, with no GPU and none of its weights.
+
+#include <snug/snug.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/command_line.h"
+#include "models/model_config.h"
+#include "models/training_step.h"
+
+using namespace snug;
+using namespace example;
+
+namespace {
+
+struct Options {
+  std::string config;
+  int64_t batch = 1;
+  int64_t length = 1024;
+  int64_t budget = unlimited;
+  std::string card;
+  std::string dtype = "auto";
+  std::string largest;
+  bool train = false;
+  bool json = false;
+};
+
+Llama unset_model(const LlamaConfig& config, DType dtype) { return Llama::empty(config, dtype); }
+
+Gpt2 unset_model(const Gpt2Config& config, DType dtype) {
+  Gpt2 model{config};
+  for (const auto& [name, shape] : Gpt2::weight_shapes(config))
+    model.weights[name] = empty(shape, dtype).set_name(name);
+  return model;
+}
+
+template <class Config>
+Plan plan_model(const Config& config, DType dtype, const Options& options) {
+  const auto model = unset_model(config, dtype);
+  const PoolOptions pool{.budget = options.budget};
+  const Spec tokens{{options.batch, options.length}, i64};
+  if (options.train) return plan(pool, TrainingStep(model), tokens, tokens);
+  const auto next_scores = [&](const Tensor& ids) {
+    return nn::linear(select(model.features(ids), 1, -1), model.output_weight());
+  };
+  return plan(pool, next_scores, tokens);
+}
+
+/// Sets the batch or the length to the largest that fits. Returns that size, which is 0 if none does.
+int64_t find_largest(Options& options, int64_t positions, const std::function<Plan()>& plan_it) {
+  if (options.budget == unlimited) throw Error("--largest needs --budget or --card");
+  const bool varies_batch = options.largest == "batch";
+  int64_t& size = varies_batch ? options.batch : options.length;
+  SizeRange range{.guess = size};
+  if (!varies_batch) range = {.most = positions, .multiple = positions % 64 == 0 ? 64 : 1, .guess = size};
+  const auto fits = [&](int64_t tried) {
+    size = tried;
+    return plan_it().fits();
+  };
+  const int64_t largest = largest_fitting(fits, range);
+  size = std::max(largest, range.multiple);
+  return largest;
+}
+
+void print_text(const Plan& planned, const Options& options, DType dtype, std::optional<int64_t> largest) {
+  if (largest > 0) fmt::print("The largest --{} that fits is {}.\n", options.largest, *largest);
+  const std::string work = fmt::format("{} {} x {} tokens in {}", options.train ? "Training on" : "Reading",
+                                       options.batch, options.length, dtype);
+  if (options.budget == unlimited) {
+    fmt::print("{} needs {} at full speed.\n", work, format_bytes(planned.peak));
+  } else if (planned.fits()) {
+    fmt::print("{} fits in {}.\n", work, format_bytes(options.budget));
+  } else {
+    fmt::print("{} does not fit in {}. The smallest budget that works is {} ({} bytes).\n", work,
+               format_bytes(options.budget), format_bytes(planned.peak), planned.peak);
+  }
+  fmt::print("\n{}\n", planned);
+}
+
+void print_json(const Plan& planned, const Options& options, DType dtype, std::optional<int64_t> largest) {
+  nlohmann::ordered_json root = {{"batch", options.batch},
+                                 {"seq", options.length},
+                                 {"dtype", dtype_name(dtype)},
+                                 {"train", options.train}};
+  if (largest) root["largest"] = *largest;
+  root.update(nlohmann::ordered_json::parse(to_json(planned)));
+  fmt::print("{}\n", root.dump());
+}
+
+bool answer(Options options) {
+  if (!options.card.empty()) {
+    if (options.budget != unlimited) throw Error("give --budget or --card, not both");
+    options.budget = find_card(options.card).budget();
+  }
+  const ModelConfig config = ModelConfig::find(options.config);
+  const DType dtype = options.dtype == "auto" ? config.dtype.value_or(f32) : parse_dtype(options.dtype);
+  const auto plan_it = [&] {
+    return std::visit([&](const auto& model) { return plan_model(model, dtype, options); }, config.model);
+  };
+
+  std::optional<int64_t> largest;
+  if (!options.largest.empty()) {
+    const int64_t positions = std::visit([](const auto& model) { return model.positions; }, config.model);
+    largest = find_largest(options, positions, plan_it);
+  }
+  const Plan planned = plan_it();
+  (options.json ? print_json : print_text)(planned, options, dtype, largest);
+  return planned.fits();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Options options;
+  return CommandLine(
+             "Says whether a Llama or GPT-2 model fits, and how. It needs no GPU. The exit status is 0 if it "
+             "fits, 1 if not, and 2 for bad input.",
+             CommandLine::Kind::answers)
+      .option("config", options.config,
+              "A Hugging Face config.json, its folder, or a preset: tiny, 1b, 8b or 30b")
+      .required()
+      .size("--batch", options.batch, "Sequences in a step")
+      .size("--seq", options.length, "Tokens in a sequence")
+      .bytes("--budget", options.budget, "The memory that it may take, such as 24GiB")
+      .option("--card", options.card, "Take the budget from a card, such as RTX-4090, A100-80GB or H100")
+      .flag("--train", options.train,
+            "Plan a step of AdamW, whose gradients and moments are like the weights")
+      .choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
+              "Of the weights; auto is the config's, else f32")
+      .choice("--largest", options.largest, {"batch", "seq"}, "Search for the largest that fits")
+      .flag("--json", options.json, "Print the plan as JSON")
+      .run(argc, argv, [&] { return answer(options); });
+}

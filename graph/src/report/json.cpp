@@ -1,0 +1,63 @@
+#include "report/json.h"
+
+#include <snug/report.h>
+
+#include "report/memory_map.h"
+
+namespace snug {
+
+using detail::Json;
+
+Json detail::plan_as_json(const Plan& plan) {
+  Json measures = Json::array();
+  for (const Measure& measure : plan.measures)
+    measures.push_back({{"kind", measure_name(measure.kind)}, {"description", measure.description}});
+
+  Json buffers = Json::array();
+  for (const PlannedBuffer& buffer : plan.buffers) {
+    buffers.push_back({{"role", role_name(buffer.role)},
+                       {"name", buffer.name},
+                       {"shape", std::vector<int64_t>(buffer.spec.shape.begin(), buffer.spec.shape.end())},
+                       {"dtype", dtype_name(buffer.spec.dtype)},
+                       {"file", buffer.line.file},
+                       {"line", buffer.line.line},
+                       {"bytes", buffer.bytes},
+                       {"offset", buffer.offset < 0 ? Json() : Json(buffer.offset)},
+                       {"first", buffer.first},
+                       {"last", buffer.last}});
+  }
+
+  Json kernels = Json::array();
+  for (const PlannedKernel& kernel : plan.kernels) {
+    kernels.push_back({{"name", kernel.name},
+                       {"file", kernel.line.file},
+                       {"line", kernel.line.line},
+                       {"traffic", kernel.traffic},
+                       {"flops", kernel.flops}});
+  }
+
+  return {{"fits", plan.fits()},
+          {"budget", plan.budget == unlimited ? Json() : Json(plan.budget)},
+          {"peak", plan.peak},
+          {"lower_bound", plan.lower_bound},
+          {"state", plan.state},
+          {"inputs", plan.inputs},
+          {"outputs", plan.outputs},
+          {"arena", plan.arena},
+          {"temporaries", plan.temporaries},
+          {"workspaces", plan.workspaces},
+          {"unconstrained_peak", plan.unconstrained_peak},
+          {"expected_seconds", plan.expected_seconds},
+          {"added_seconds", plan.added_seconds},
+          {"measures", std::move(measures)},
+          {"buffers", std::move(buffers)},
+          {"kernels", std::move(kernels)}};
+}
+
+std::string detail::json_text(const Json& value) {
+  return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+std::string to_json(const Plan& plan) { return detail::json_text(detail::plan_as_json(plan)); }
+
+}  // namespace snug

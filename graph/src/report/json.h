@@ -1,0 +1,16 @@
+#pragma once
+
+#include <snug/plan.h>
+
+#include <nlohmann/json.hpp>
+
+namespace snug::detail {
+
+using Json = nlohmann::ordered_json;
+
+Json plan_as_json(const Plan& plan);
+
+/// In ASCII. Bytes of a user's name that are not UTF-8 become U+FFFD.
+std::string json_text(const Json& value);
+
+}  // namespace snug::detail
