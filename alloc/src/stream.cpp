@@ -1,3 +1,4 @@
+#include <snug/error.h>
 #include <snug/stream.h>
 
 #include "backend/backend.h"
@@ -9,10 +10,20 @@ thread_local const StreamScope* innermost_scope = nullptr;
 }
 
 Stream::Stream(Device device) : device_(device), native_(detail::backend(device).new_stream()) {
-  if (!device.is_cuda()) return;
+  if (device.is_cuda()) follow_default();
+}
+
+Stream Stream::wrap(NativeStream native, Device device) {
+  if (!device.is_cuda()) throw Error("Stream::wrap: " + device.str() + " has no CUDA streams");
+  Stream stream(device, {std::shared_ptr<void>(), native});
+  stream.follow_default();
+  return stream;
+}
+
+void Stream::follow_default() const {
   // Until now nothing was tracked, as there was one stream. Waiting for it covers all of that work.
   detail::StreamUse::track_all_buffers();
-  detail::Backend& gpu = detail::backend(device);
+  detail::Backend& gpu = detail::backend(device_);
   gpu.wait(native(), gpu.record(gpu.default_stream().get()));
 }
 

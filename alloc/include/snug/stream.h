@@ -22,6 +22,11 @@ class Stream {
   /// A new stream, which starts after the work now queued on the device's default stream.
   explicit Stream(Device device);
 
+  /// The caller's own `cudaStream_t`, which is made to wait for the work now queued on the default stream.
+  /// Null is CUDA's legacy stream. It must exist for as long as work is queued through this, and not be in a
+  /// capture. Throws Error if `device` is not a GPU.
+  static Stream wrap(NativeStream native, Device device);
+
   /// The stream that all threads share unless a StreamScope says otherwise.
   static Stream default_for(Device device);
   /// The stream on which this thread's ops on `device` are queued.
@@ -37,6 +42,7 @@ class Stream {
 
  private:
   Stream(Device device, std::shared_ptr<CUstream_st> native) : device_(device), native_(std::move(native)) {}
+  void follow_default() const;
 
   Device device_;
   std::shared_ptr<CUstream_st> native_;

@@ -15,6 +15,19 @@ Buffer::Buffer(Device device, int64_t bytes, std::string_view purpose)
       device, bytes_, purpose,
       [&] { return (data_ = static_cast<std::byte*>(owner.allocate(bytes_, stream.native()))) != nullptr; },
       [&] { owner.free(data_, stream.native()); });
+  start_on(stream);
+}
+
+Buffer::Buffer(Device device, int64_t bytes, Foreign foreign)
+    : allocator_(device),
+      foreign_(true),
+      release_(std::move(foreign.release)),
+      data_(foreign.data),
+      bytes_(bytes) {
+  start_on(Stream::current(device));
+}
+
+void Buffer::start_on(const Stream& stream) {
   // The memory is ours only from this point of this stream on, which other streams must wait for.
   StreamUse use(stream);
   use.write(hazards_);
@@ -32,8 +45,14 @@ Buffer::Buffer(Pinned pinned, int64_t bytes)
 }
 
 Buffer::~Buffer() {
-  if (data_ == nullptr) return;
+  if (data_ == nullptr && !foreign_) return;
   try {
+    if (foreign_) {
+      if (!release_) return;
+      hazards_.drain(allocator_);
+      release_();
+      return;
+    }
     const Stream stream = Stream::default_for(pinned_ ? Device::cpu() : allocator_);
     hazards_.wait(stream, true);
     if (pinned_) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string_view>
 
 #include "memory/ledger.h"
@@ -24,6 +25,14 @@ class Buffer {
   /// Host memory that a GPU can copy without blocking the host.
   Buffer(Pinned pinned, int64_t bytes);
 
+  struct Foreign {
+    std::byte* data;
+    /// Called, if it is set, once the queued work on the memory is done. The destructor waits for that.
+    std::function<void()> release;
+  };
+  /// Someone else's memory, which no ledger counts. It is ready after the work now on the current stream.
+  Buffer(Device device, int64_t bytes, Foreign foreign);
+
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -37,8 +46,12 @@ class Buffer {
   void hold(Charge charge) { second_charge_ = std::move(charge); }
 
  private:
+  void start_on(const Stream& stream);
+
   Device allocator_;
   bool pinned_ = false;
+  bool foreign_ = false;
+  std::function<void()> release_;
   std::byte* data_ = nullptr;
   int64_t bytes_;
   Charge charge_;

@@ -17,6 +17,8 @@ class Hazards {
 
   /// Makes `stream` wait for the work that a read, or a write, must come after. A CPU stream blocks the host.
   void wait(const Stream& stream, bool to_write);
+  /// Blocks the host until all work on this memory of `device` is done.
+  void drain(Device device);
 
  private:
   friend class StreamUse;
