@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "models/loss_tiles.h"
+
 namespace example {
 
 using namespace snug;
@@ -99,7 +101,8 @@ Tensor Gpt2::logits(const Tensor& ids) const {
 }
 
 Tensor Gpt2::loss(const Tensor& ids, const Tensor& targets) const {
-  return linear_cross_entropy(features(ids), output_weight(), targets, {.classes = config.vocabulary});
+  return linear_cross_entropy(features(ids), output_weight(), targets,
+                              {.classes = config.vocabulary, .tile_rows = loss_tile_rows(targets)});
 }
 
 }  // namespace example

@@ -4,6 +4,8 @@
 
 #include <numbers>
 
+#include "models/loss_tiles.h"
+
 namespace example {
 
 using namespace snug;
@@ -139,7 +141,8 @@ const Tensor& Llama::output_weight() const {
 Tensor Llama::logits(const Tensor& ids) const { return nn::linear(features(ids), output_weight()); }
 
 Tensor Llama::loss(const Tensor& ids, const Tensor& targets) const {
-  return linear_cross_entropy(features(ids), output_weight(), targets);
+  return linear_cross_entropy(features(ids), output_weight(), targets,
+                              {.tile_rows = loss_tile_rows(targets)});
 }
 
 }  // namespace example
