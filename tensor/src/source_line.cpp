@@ -20,8 +20,13 @@ bool is_in_library(std::string_view file) {
 
 }  // namespace
 
-CallSite::CallSite(const char* file, int line) {
-  if (!is_in_library(file)) last = {file, line};
+CallSite::CallSite(const char* file, int line)
+    : line_(is_in_library(file) ? SourceLine() : SourceLine{file, line}) {
+  note();
+}
+
+void CallSite::note() const {
+  if (line_.line != 0) last = line_;
 }
 
 SourceLine SourceLine::last_call() { return last; }

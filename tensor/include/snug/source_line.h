@@ -20,6 +20,12 @@ struct SourceLine {
 struct CallSite {
   CallSite(const char* file = __builtin_FILE(),  // NOLINT(google-explicit-constructor)
            int line = __builtin_LINE());
+
+  /// Notes it again: the call's other arguments may have been computed after this one, on other lines.
+  void note() const;
+
+ private:
+  SourceLine line_;
 };
 
 }  // namespace snug

@@ -108,14 +108,15 @@ class Tensor {
 /// learn.
 class Arg : public Tensor {
  public:
-  Arg(Tensor tensor, CallSite = {}) : Tensor(std::move(tensor)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Arg(Tensor tensor, CallSite site = {}) : Tensor(std::move(tensor)) { site.note(); }
 };
 
 /// A tensor or a number passed to an op.
 class Operand {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
-  Operand(Tensor tensor, CallSite = {}) : tensor_(std::move(tensor)) {}
+  Operand(Tensor tensor, CallSite site = {}) : tensor_(std::move(tensor)) { site.note(); }
   Operand(Scalar scalar) : scalar_(scalar) {}
   template <Number T>
   Operand(T number, CallSite = {}) : scalar_(number) {}
