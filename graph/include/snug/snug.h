@@ -5,6 +5,7 @@
 #include <snug/attention.h>
 #include <snug/autograd.h>
 #include <snug/buckets.h>
+#include <snug/cached_attention.h>
 #include <snug/conv.h>
 #include <snug/create.h>
 #include <snug/debug.h>

@@ -15,7 +15,19 @@ struct Arguments {
   View d_q, d_k, d_v, d_mask, d_out;
   // For each query, the product of `out` and `d_out`. The kernel for d_q leaves it for the other one.
   View baseline;
+  // Only for the forward pass over a cache: where each sequence's first query is. Its keys end with its last
+  // query.
+  View position;
   long long heads, key_heads, queries, keys;
+  double scale;
+};
+
+// For the kernels of cached_attention. `keys` and `values` are the caches.
+struct CacheArguments {
+  View q, k, v, keys, values, position, frequencies, out;
+  void* workspace;
+  void* fault;
+  long long batch, heads, key_heads, tokens, capacity, splits;
   double scale;
 };
 

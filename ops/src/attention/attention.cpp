@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "attention/attention_op.h"
+#include "attention/checks.h"
 #include "core/tracer.h"
 
 namespace snug {
@@ -12,27 +13,6 @@ namespace {
 
 using attend::AttentionOp;
 using attend::Settings;
-
-void check_operands(const Tensor& q, const Tensor& k, const Tensor& v) {
-  const auto describe = [&](std::string_view fault) {
-    return fmt::format("attention: q is {}, k is {} and v is {}, but {}", q.spec(), k.spec(), v.spec(),
-                       fault);
-  };
-  const auto require = [&](bool holds, std::string_view fault) {
-    if (!holds) throw ShapeError(describe(fault));
-  };
-  if (!is_floating(q.dtype()) || k.dtype() != q.dtype() || v.dtype() != q.dtype()) {
-    throw TypeError(describe("they must be of one floating dtype"));
-  }
-  require(q.ndim() == 4 && k.ndim() == 4 && v.ndim() == 4, "each must be (batch, heads, length, head size)");
-  require(k.shape(0) == q.shape(0) && v.shape(0) == q.shape(0), "their batches differ");
-  require(k.shape(1) == v.shape(1) && k.shape(2) == v.shape(2), "k and v differ in heads or in length");
-  require(k.shape(1) > 0 && q.shape(1) > 0 && q.shape(1) % k.shape(1) == 0,
-          "the heads of q must be a positive multiple of those of k");
-  require(q.shape(3) == k.shape(3), "the head sizes of q and k differ");
-  require(std::min(k.shape(3), v.shape(3)) > 0 && std::max(k.shape(3), v.shape(3)) <= 1 << 20,
-          "a head size must be between 1 and 2^20");
-}
 
 Tensor mask_for_scores(const Tensor& mask, const Tensor& q, const Tensor& k) {
   if (mask.dtype() != boolean && !is_floating(mask.dtype())) {
@@ -82,13 +62,10 @@ std::vector<Tensor> gradients(const Backward& b, const Settings& settings) {
 }  // namespace
 
 Tensor attention(const Arg& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
-  check_operands(q, k, v);
+  attend::check_operands("attention", q, k, v);
   const Settings settings{.causal = options.causal,
-                          .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape(3)))),
+                          .scale = attend::checked_scale("attention", options.scale, q),
                           .deterministic = is_deterministic()};
-  if (!std::isfinite(settings.scale)) {
-    throw Error(fmt::format("attention: the scale is {}, and must be finite", settings.scale));
-  }
   std::vector<Tensor> inputs = {q, k, v};
   if (options.mask.defined()) inputs.push_back(options.mask);
   const Device device = common_device(inputs, "attention");

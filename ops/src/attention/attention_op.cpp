@@ -3,7 +3,6 @@
 #include <snug/views.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "attention/fused.h"
 #include "attention/tiled.h"
@@ -52,15 +51,9 @@ std::vector<ParallelAxis> AttentionOp::parallel_axes(const Operands& operands) c
 
 double AttentionOp::relative_error(const Operands& operands) const {
   const Problem p(settings_, operands);
-  const auto terms = static_cast<double>(std::max(p.queries(), p.keys()) + p.key_size());
-  // Tensor cores round each weight to the operands' dtype. The backward pass also starts from a rounded
-  // `out`.
-  const double error =
-      epsilon(compute_dtype(p.dtype())) * (16 + 2 * std::sqrt(terms)) + 2 * epsilon(p.dtype());
-  // A mean of n values is about 1 / sqrt(n) in size. So under a mask a row of few keys may be that much
-  // larger than a typical one, and so may its error.
-  const double spread = p.causal || p.mask.defined() ? std::max(std::sqrt(terms) / 8, 1.0) : 1;
-  return error * spread * (p.pass == Pass::forward ? 1 : 2);
+  return forward_error(p.dtype(), std::max(p.queries(), p.keys()) + p.key_size(),
+                       p.causal || p.mask.defined()) *
+         (p.pass == Pass::forward ? 1 : 2);
 }
 
 double AttentionOp::reference_cost(const Operands& operands) const {

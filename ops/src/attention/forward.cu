@@ -8,10 +8,14 @@ struct Staged {
   StepTile k, v;
 };
 
-extern "C" __global__ void __launch_bounds__(threads) attention(const Arguments a) {
+extern "C" __global__ void __launch_bounds__(threads) attention(Arguments a) {
   await_inputs();
   Staged& staged = *dynamic_shared<Staged>();
   const Share share(a.heads, a.queries, true);
+  if constexpr (is_cached) {
+    const i64 position = Matrix<i64>(a.position, share.batch, 0)(0);
+    a.keys = position >= 0 && position <= a.keys - a.queries ? position + a.queries : 0;
+  }
   const i64 key_head = share.head / (a.heads / a.key_heads);
   const Matrix<T> q(a.q, share.batch, share.head);
   const Matrix<T> k(a.k, share.batch, key_head);

@@ -1,5 +1,7 @@
 #include "attention/problem.h"
 
+#include <cmath>
+
 namespace snug::attend {
 namespace {
 
@@ -30,6 +32,15 @@ bool has_aligned_rows(const Tensor& t) {
     if (t.shape(axis) > 1 && t.strides()[axis] % lanes != 0) return false;
   }
   return t.alignment() >= 16 && t.strides().back() == 1 && t.shape(-1) % lanes == 0;
+}
+
+double forward_error(DType dtype, int64_t terms, bool is_masked) {
+  const double walk = std::sqrt(static_cast<double>(terms));
+  // Tensor cores round each weight to the operands' dtype.
+  const double error = epsilon(compute_dtype(dtype)) * (16 + 2 * walk) + 2 * epsilon(dtype);
+  // A mean of n values is about 1 / sqrt(n) in size. So under a mask a row of few keys may be that much
+  // larger than a typical one, and so may its error.
+  return error * (is_masked ? std::max(walk / 8, 1.0) : 1);
 }
 
 }  // namespace snug::attend

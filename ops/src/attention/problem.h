@@ -38,10 +38,15 @@ struct Problem : Settings {
   std::vector<Tensor> matrices() const;
 
   Tensor q, k, v, mask, out, log_total;
+  /// Only the tiled forward pass takes one, as its last input, in place of a mask: see arguments.cuh.
+  Tensor position;
   Tensor d_out, d_q, d_k, d_v, d_mask;
 };
 
 /// Whether each row is contiguous, and starts and ends at a multiple of 16 bytes.
 bool has_aligned_rows(const Tensor& t);
+
+/// Op::relative_error of the forward pass, with `terms` in its two sums together.
+double forward_error(DType dtype, int64_t terms, bool is_masked);
 
 }  // namespace snug::attend

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "attention/arguments.cuh"
+#include "attention/views.h"
 #include "jit/module.h"
 
 namespace snug::attend {
@@ -37,22 +37,20 @@ std::string source_for(const Problem& problem, const Tiling& tiling) {
   return fmt::format(
       "using T = {};\n"
       "using Mask = {};\n"
-      "constexpr bool causal = {}, wants_d_mask = {};\n"
+      "constexpr bool causal = {}, is_cached = {}, wants_d_mask = {};\n"
       "constexpr int key_size = {}, value_size = {}, owned = {}, step = {}, width = {}, lanes = {};\n"
       "#include \"attention/{}.cu\"\n",
       problem.dtype(), problem.mask.defined() ? dtype_name(problem.mask.dtype()) : "void", problem.causal,
-      problem.d_mask.defined(), problem.key_size(), problem.value_size(), Tiling::owned, tiling.step,
-      tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1,
+      problem.position.defined(), problem.d_mask.defined(), problem.key_size(), problem.value_size(),
+      Tiling::owned, tiling.step, tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1,
       problem.pass == Pass::forward ? "forward" : "backward");
 }
-
-View view_of(const Strides& strides) { return {nullptr, strides[0], strides[1], strides[2], strides[3]}; }
-View view_of(const Tensor& t) { return t.defined() ? view_of(t.strides()) : View{}; }
 
 class TiledLaunch final : public Launch {
  public:
   TiledLaunch(const Problem& p, const Target& target)
       : pass_(p.pass),
+        is_cached_(p.position.defined()),
         arguments_{.q = view_of(p.q),
                    .k = view_of(p.k),
                    .v = view_of(p.v),
@@ -65,6 +63,7 @@ class TiledLaunch final : public Launch {
                    .d_mask = view_of(p.d_mask),
                    .d_out = view_of(p.d_out),
                    .baseline = view_of(Layout::contiguous(p.log_total.shape()).strides),
+                   .position = view_of(p.position),
                    .heads = p.heads(),
                    .key_heads = p.key_heads(),
                    .queries = p.queries(),
@@ -84,7 +83,7 @@ class TiledLaunch final : public Launch {
   void enqueue(const Addresses& at) const override {
     Arguments a = arguments_;
     if (pass_ == Pass::forward) {
-      bind(at.inputs, {&a.q, &a.k, &a.v, &a.mask});
+      bind(at.inputs, {&a.q, &a.k, &a.v, is_cached_ ? &a.position : &a.mask});
       bind(at.outputs, {&a.out, &a.log_total});
     } else {
       bind(at.inputs, {&a.q, &a.k, &a.v, &a.out, &a.log_total, &a.d_out, &a.mask});
@@ -97,11 +96,8 @@ class TiledLaunch final : public Launch {
   }
 
  private:
-  static void bind(const std::vector<void*>& addresses, const std::vector<View*>& views) {
-    for (size_t i = 0; i < addresses.size(); ++i) views.at(i)->data = addresses[i];
-  }
-
   Pass pass_;
+  bool is_cached_;
   Arguments arguments_;
   std::vector<std::pair<std::shared_ptr<const jit::Kernel>, jit::Grid>> kernels_;
 };

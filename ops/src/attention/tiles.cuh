@@ -5,18 +5,18 @@
 // The host defines:
 //   T, Mask            element types; Mask is void if there is none
 //   causal
+//   is_cached          whether `position` says how many of the keys there are
 //   key_size, value_size
 //   owned, step        the rows that a block owns, and those that it visits at a time
 //   width              the columns of a tile. A wider head is cut into slices, each with a block of its own
 //   lanes              how many elements of any row can be read at once
 #pragma once
 
-#include "attention/arguments.cuh"
+#include "attention/matrix.cuh"
 #include "jit/kernels/softmax_math.cuh"
 #include "jit/kernels/warp_product.cuh"
 
 using snug::attend::Arguments;
-using snug::attend::View;
 using W = Wide<T>;
 using OwnedTile = Tile<T, owned, width>;
 using StepTile = Tile<T, step, width>;
@@ -49,22 +49,6 @@ struct Share {
 
   // Scores sum over all slices. This order ends on the block's own, which the next product needs.
   DEVICE int slice_at(int turn) const { return (slice + 1 + turn) % slices; }
-};
-
-// One head of an operand.
-template <class Element>
-struct Matrix {
-  Element* data;
-  i64 row_stride, column_stride;
-
-  DEVICE Matrix(const View& view, i64 batch, i64 head)
-      : data(static_cast<Element*>(view.data) + batch * view.batch + head * view.head),
-        row_stride(view.row),
-        column_stride(view.column) {}
-
-  DEVICE Element& operator()(i64 row, i64 column = 0) const {
-    return data[row * row_stride + column * column_stride];
-  }
 };
 
 // Fills the tile from row `first` on, with zeros beyond the matrix.

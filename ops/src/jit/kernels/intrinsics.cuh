@@ -3,14 +3,23 @@
 
 #include "jit/kernels/types.cuh"
 
-// Every kernel calls this before it touches global memory, in all its threads. On sm_90 a kernel is launched
-// while the one before it is still running, which hides the gap between them; this waits for that one's
-// results. Pointers must not be __restrict__, which would let the compiler move loads ahead of the wait.
+// Lets the next kernel start, once every block has called this or ended. A kernel that calls it before
+// `await_inputs` lets several wait behind it.
+DEVICE void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Every kernel calls this before it touches memory that others write, in all its threads. On sm_90 a kernel
+// is launched while the one before it is still running, which hides the gap between them; this waits for that
+// one's results. Pointers must not be __restrict__, which would let the compiler move loads ahead of the
+// wait.
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  start_next_kernel();
 }
 
 DEVICE f32 f16_to_f32(f16 x) {

@@ -3,6 +3,7 @@
 
 #include "jit/kernels/types.cuh"
 
+DEVICE void start_next_kernel() {}
 DEVICE void await_inputs() {}
 
 DEVICE f32 f16_to_f32(f16 x) {

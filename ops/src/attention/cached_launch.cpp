@@ -1,0 +1,169 @@
+// One token runs on decode.cu. More are added to the cache by append.cu, and then go to the tiled kernel.
+
+#include "attention/cached_launch.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "attention/tiled.h"
+#include "attention/views.h"
+#include "backend/index_fault.h"
+#include "core/storage.h"
+#include "jit/module.h"
+
+namespace snug::attend {
+namespace {
+
+constexpr int threads = 256;
+
+/// How decode.cu shares out the work. It does not depend on the GPU, so neither does the workspace.
+struct Split {
+  static bool suits(const CachedProblem& p) {
+    return p.tokens() == 1 && p.keys.shape() == p.values.shape() && has_aligned_rows(p.keys) &&
+           has_aligned_rows(p.values) && vectors_in_row(p) <= 32;
+  }
+
+  explicit Split(const CachedProblem& p)
+      : team(static_cast<int64_t>(std::bit_ceil<uint64_t>(vectors_in_row(p)))) {
+    const int64_t enough_blocks = 128;
+    // Heads that share their keys read them once, if that leaves enough blocks.
+    const int64_t group = p.heads() / p.key_heads();
+    for (int64_t count = 2; count <= 4; ++count) {
+      if (group % count == 0 && p.batch() * p.heads() / count >= enough_blocks) together = count;
+    }
+    sets = p.batch() * p.heads() / together;
+    // A second kernel to merge the splits costs as much as a few rounds. A long cache is worth more blocks.
+    const int64_t rounds = ceil_div(p.capacity(), block_threads / team * depth);
+    const int64_t blocks = std::clamp(sets * rounds / 8, enough_blocks, 8 * enough_blocks);
+    splits = rounds <= 2 ? 1 : std::clamp<int64_t>(blocks / sets, 1, std::min<int64_t>(rounds, 64));
+  }
+
+  static int64_t vectors_in_row(const CachedProblem& p) { return p.keys.shape(3) * itemsize(p.dtype()) / 16; }
+
+  int64_t block_threads = threads;
+  int64_t depth = 4;
+  int64_t team, together = 1, sets, splits;
+};
+
+std::string definitions(const CachedProblem& p) {
+  return fmt::format(
+      "using T = {};\n"
+      "constexpr bool rotates = {};\n"
+      "constexpr int key_size = {}, value_size = {}, fault_id = {};\n",
+      p.dtype(), p.frequencies.defined(), p.k.shape(3), p.v.shape(3),
+      detail::index_fault_id("cached_attention"));
+}
+
+class CachedLaunch : public Launch {
+ protected:
+  CachedLaunch(const CachedProblem& p, const Target& target, int64_t splits)
+      : arguments_{.q = view_of(p.q),
+                   .k = view_of(p.k),
+                   .v = view_of(p.v),
+                   .keys = view_of(p.keys),
+                   .values = view_of(p.values),
+                   .position = view_of(p.position),
+                   .frequencies = view_of(p.frequencies),
+                   .out = view_of(p.out),
+                   .fault = jit::index_fault_address(target),
+                   .batch = p.batch(),
+                   .heads = p.heads(),
+                   .key_heads = p.key_heads(),
+                   .tokens = p.tokens(),
+                   .capacity = p.capacity(),
+                   .splits = splits,
+                   .scale = p.scale} {}
+
+  CacheArguments arguments(const Addresses& at) const {
+    CacheArguments a = arguments_;
+    bind(at.inputs, {&a.q, &a.k, &a.v, &a.keys, &a.values, &a.position, &a.frequencies});
+    bind(at.outputs, {&a.out, &a.keys, &a.values});
+    a.workspace = at.workspace;
+    return a;
+  }
+
+ private:
+  CacheArguments arguments_;
+};
+
+class DecodeLaunch final : public CachedLaunch {
+ public:
+  DecodeLaunch(const CachedProblem& p, const Split& split, const Target& target)
+      : CachedLaunch(p, target, split.splits),
+        grid_{checked_mul(split.sets, split.splits), static_cast<int>(split.block_threads)},
+        merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
+    const auto module =
+        jit::load(fmt::format("{}constexpr int threads = {}, team = {}, depth = {}, together = {};\n"
+                              "#include \"attention/decode.cu\"\n",
+                              definitions(p), split.block_threads, split.team, split.depth, split.together),
+                  target);
+    decode_ = module->kernel("decode_attention");
+    if (split.splits > 1) merge_ = module->kernel("merge_splits");
+  }
+
+  void enqueue(const Addresses& at) const override {
+    const CacheArguments a = arguments(at);
+    decode_->launch(grid_, at.stream, a);
+    if (merge_) merge_->launch(merge_grid_, at.stream, a);
+  }
+
+ private:
+  jit::Grid grid_, merge_grid_;
+  std::shared_ptr<const jit::Kernel> decode_, merge_;
+};
+
+/// Attention over the whole cache. The workspace holds its `q`, contiguous, and then its `log_total`.
+Problem over_cache(const CachedProblem& p) {
+  const auto scratch = [](const Shape& shape, DType dtype) {
+    return Tensor(Storage::symbolic(Device::meta(), checked_mul(element_count(shape), itemsize(dtype)), 0),
+                  dtype, Layout::contiguous(shape));
+  };
+  const Tensor log_total = scratch({p.batch(), p.heads(), p.tokens(), 1}, compute_dtype(p.dtype()));
+  Problem problem({.causal = true, .scale = p.scale},
+                  {{scratch(p.q.shape(), p.dtype()), p.keys, p.values}, {p.out, log_total}});
+  problem.position = p.position;
+  return problem;
+}
+
+int64_t log_total_offset(const CachedProblem& p) { return round_up(p.q.nbytes(), 256); }
+
+class PrefillLaunch final : public CachedLaunch {
+ public:
+  PrefillLaunch(const CachedProblem& p, const Target& target)
+      : CachedLaunch(p, target, 1),
+        grid_{ceil_div(p.q.size() / p.q.shape(3), threads / 32), threads},
+        append_(jit::load(definitions(p) + "#include \"attention/append.cu\"\n", target)
+                    ->kernel("append_to_cache")),
+        attention_(prepare_tiled(over_cache(p), target)),
+        log_total_offset_(log_total_offset(p)) {}
+
+  void enqueue(const Addresses& at) const override {
+    const CacheArguments a = arguments(at);
+    append_->launch(grid_, at.stream, a);
+    attention_->enqueue({.inputs = {at.workspace, a.keys.data, a.values.data, a.position.data},
+                         .outputs = {a.out.data, static_cast<std::byte*>(at.workspace) + log_total_offset_},
+                         .stream = at.stream});
+  }
+
+ private:
+  jit::Grid grid_;
+  std::shared_ptr<const jit::Kernel> append_;
+  std::unique_ptr<Launch> attention_;
+  int64_t log_total_offset_;
+};
+
+}  // namespace
+
+int64_t cached_workspace(const CachedProblem& p) {
+  if (!Split::suits(p)) return checked_add(log_total_offset(p), over_cache(p).log_total.nbytes());
+  const int64_t splits = Split(p).splits;
+  const int64_t partial_bytes = (p.v.shape(3) + 2) * itemsize(compute_dtype(p.dtype()));
+  return splits == 1 ? 0 : checked_mul(p.batch() * p.heads(), splits * partial_bytes);
+}
+
+std::unique_ptr<Launch> prepare_cached(const CachedProblem& p, const Target& target) {
+  if (Split::suits(p)) return std::make_unique<DecodeLaunch>(p, Split(p), target);
+  return std::make_unique<PrefillLaunch>(p, target);
+}
+
+}  // namespace snug::attend
