@@ -19,6 +19,13 @@ struct Cache {
   Cache first(int64_t count) const;
 };
 
+/// What new tokens continue.
+struct Past {
+  const Cache& cache;
+  /// Of the first of them: i64, of shape () or (batch).
+  snug::Tensor position;
+};
+
 struct DecoderOptions {
   /// Of the weights, the activations and the cache.
   snug::DType dtype = snug::f32;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "models/loss_tiles.h"
+#include "models/weights.h"
 
 namespace example {
 
@@ -17,11 +18,11 @@ struct Layers {
   const Gpt2Config& config;
   const TensorMap& weights;
   DType product_dtype;
+  const Past* past;
 
   /// GPT-2 stores a weight as (inputs, outputs).
   Tensor dense(const std::string& name, const Tensor& x) const {
-    return matmul(x, weights.at(name + ".weight").to(product_dtype)) +
-           weights.at(name + ".bias").to(product_dtype);
+    return apply_dense(weights, name, x, Rows::inputs);
   }
 
   Tensor norm(const std::string& name, const Tensor& x) const {
@@ -29,11 +30,14 @@ struct Layers {
         .to(product_dtype);
   }
 
-  Tensor self_attention(const std::string& name, const Tensor& x) const {
+  Tensor self_attention(const std::string& name, const Tensor& x, int64_t layer) const {
     // Views of one product, each (batch, heads, tokens, head size).
     const Tensor qkv = unflatten(dense(name + ".c_attn", x), -1, {3, config.heads, -1});
     const auto part = [&](int64_t i) { return transpose(select(qkv, 2, i), 1, 2); };
-    const Tensor heads = attention(part(0), part(1), part(2), {.causal = true});
+    const Tensor heads = past == nullptr
+                             ? attention(part(0), part(1), part(2), {.causal = true})
+                             : cached_attention(part(0), part(1), part(2), past->cache.layers.at(layer).keys,
+                                                past->cache.layers.at(layer).values, past->position);
     return dense(name + ".c_proj", flatten(transpose(heads, 1, 2), 2));
   }
 
@@ -46,8 +50,9 @@ struct Layers {
     return recomputes ? checkpoint(narrow) : narrow();
   }
 
-  Tensor block(const std::string& name, Tensor x, bool recomputes) const {
-    x = x + self_attention(name + ".attn", norm(name + ".ln_1", x));
+  Tensor block(int64_t layer, Tensor x, bool recomputes) const {
+    const std::string name = fmt::format("h.{}", layer);
+    x = x + self_attention(name + ".attn", norm(name + ".ln_1", x), layer);
     return x + mlp(name + ".mlp", norm(name + ".ln_2", x), recomputes);
   }
 };
@@ -80,15 +85,18 @@ void Gpt2::pad_vocabulary() {
   }
 }
 
-Tensor Gpt2::features(const Tensor& ids) const {
+Tensor Gpt2::features(const Tensor& ids, const Past* past) const {
   if (ids.ndim() != 2 || ids.shape(1) > config.positions) {
     throw ShapeError(fmt::format("GPT-2 takes ids of (batch, at most {} tokens), not {}", config.positions,
                                  format_shape(ids.shape())));
   }
-  const Layers layers{config, weights, product_dtype.value_or(output_weight().dtype())};
-  Tensor x = take(weights.at("wte.weight"), ids) + slice(weights.at("wpe.weight"), 0, 0, ids.shape(1));
-  for (int64_t i = 0; i < config.layers; ++i)
-    x = layers.block(fmt::format("h.{}", i), x, i < recomputed_layers);
+  const Tensor& places = weights.at("wpe.weight");
+  const Layers layers{config, weights, product_dtype.value_or(places.dtype()), past};
+  Tensor x =
+      embed(weights, "wte", ids, places.dtype()) +
+      (past == nullptr ? slice(places, 0, 0, ids.shape(1))
+                       : take(places, expand_dims(past->position, -1) + arange(ids.shape(1), ids.device())));
+  for (int64_t i = 0; i < config.layers; ++i) x = layers.block(i, x, i < recomputed_layers);
   return layers.norm("ln_f", x);
 }
 

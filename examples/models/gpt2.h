@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "models/decoder.h"
+
 namespace example {
 
 /// The defaults are those of the smallest published model.
@@ -48,8 +50,9 @@ struct Gpt2 {
   /// No result changes, and `save` leaves them out.
   void pad_vocabulary();
 
-  /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised.
-  snug::Tensor features(const snug::Tensor& ids) const;
+  /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised. With a `past`,
+  /// the tokens follow it, and are added to its cache.
+  snug::Tensor features(const snug::Tensor& ids, const Past* past = nullptr) const;
   /// (vocabulary and its padding, width).
   const snug::Tensor& output_weight() const;
   /// (batch, tokens, vocabulary): at each position, the scores of the next token.

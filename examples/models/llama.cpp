@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "models/loss_tiles.h"
+#include "models/weights.h"
 
 namespace example {
 
@@ -15,27 +16,32 @@ namespace {
 /// The layers, each named by the prefix of its weights.
 struct Layers {
   const Llama& model;
-  /// Of the tokens.
+  /// Of the tokens, if they have no past.
   Tensor positions;
+  const Past* past;
 
-  Tensor dense(const std::string& name, const Tensor& x) const {
-    const auto bias = model.weights.find(name + ".bias");
-    return nn::linear(x, model.weights.at(name + ".weight"),
-                      bias == model.weights.end() ? Tensor() : bias->second);
-  }
+  Tensor dense(const std::string& name, const Tensor& x) const { return apply_dense(model.weights, name, x); }
 
   Tensor norm(const std::string& name, const Tensor& x) const {
     return rms_norm(x, model.weights.at(name + ".weight"), model.config.epsilon);
   }
 
-  Tensor self_attention(const std::string& name, const Tensor& x) const {
+  Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, int64_t layer) const {
+    if (past != nullptr) {
+      const auto& [keys, values] = past->cache.layers.at(layer);
+      return cached_attention(q, k, v, keys, values, past->position,
+                              {.rotary_frequencies = model.frequencies});
+    }
+    const Tensor turned_q = nn::rotary_embedding(q, positions, model.frequencies);
+    return attention(turned_q, nn::rotary_embedding(k, positions, model.frequencies), v, {.causal = true});
+  }
+
+  Tensor self_attention(const std::string& name, const Tensor& x, int64_t layer) const {
     const LlamaConfig& config = model.config;
     const Tensor all_heads = unflatten(dense(name + ".qkv_proj", x), -1, {-1, config.head_size});
     // Each is (batch, heads, tokens, head size).
     const auto qkv = split(transpose(all_heads, 1, 2), {config.heads, config.key_heads, config.key_heads}, 1);
-    const Tensor q = nn::rotary_embedding(qkv[0], positions, model.frequencies);
-    const Tensor k = nn::rotary_embedding(qkv[1], positions, model.frequencies);
-    const Tensor heads = attention(q, k, qkv[2], {.causal = true});
+    const Tensor heads = attend(qkv[0], qkv[1], qkv[2], layer);
     return dense(name + ".o_proj", flatten(transpose(heads, 1, 2), 2));
   }
 
@@ -44,13 +50,16 @@ struct Layers {
     return dense(name + ".down_proj", silu(gate_up[0]) * gate_up[1]);
   }
 
-  Tensor block(const std::string& name, Tensor x) const {
-    x = x + self_attention(name + ".self_attn", norm(name + ".input_layernorm", x));
+  Tensor block(int64_t layer, Tensor x) const {
+    const std::string name = fmt::format("model.layers.{}", layer);
+    x = x + self_attention(name + ".self_attn", norm(name + ".input_layernorm", x), layer);
     return x + mlp(name + ".mlp", norm(name + ".post_attention_layernorm", x));
   }
 };
 
-Tensor rotary_frequencies(const LlamaConfig& config, Device device) {
+}  // namespace
+
+Tensor Llama::rotary_frequencies(const LlamaConfig& config, Device device) {
   Tensor plain = nn::rotary_frequencies(config.head_size, config.rotary_base, device);
   if (!config.rotary_scaling) return plain;
   const auto& [factor, low, high, original_positions] = *config.rotary_scaling;
@@ -58,8 +67,6 @@ Tensor rotary_frequencies(const LlamaConfig& config, Device device) {
   const Tensor kept = clip((turns - low) / (high - low), 0, 1);
   return plain * (kept + (1 - kept) / factor);
 }
-
-}  // namespace
 
 std::optional<LlamaConfig> LlamaConfig::preset(std::string_view name) {
   if (name == "tiny") {
@@ -125,12 +132,12 @@ Llama Llama::random(const LlamaConfig& config, DType dtype, Device device) {
   return model;
 }
 
-Tensor Llama::features(const Tensor& ids) const {
+Tensor Llama::features(const Tensor& ids, const Past* past) const {
   if (ids.ndim() != 2)
     throw ShapeError(fmt::format("Llama takes ids of (batch, tokens), not {}", format_shape(ids.shape())));
-  const Layers layers{*this, arange(ids.shape(1), ids.device())};
-  Tensor x = take(weights.at("model.embed_tokens.weight"), ids);
-  for (int64_t i = 0; i < config.layers; ++i) x = layers.block(fmt::format("model.layers.{}", i), x);
+  const Layers layers{*this, arange(ids.shape(1), ids.device()), past};
+  Tensor x = embed(weights, "model.embed_tokens", ids, weights.at("model.norm.weight").dtype());
+  for (int64_t i = 0; i < config.layers; ++i) x = layers.block(i, x);
   return layers.norm("model.norm", x);
 }
 

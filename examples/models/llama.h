@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "models/decoder.h"
+
 namespace example {
 
 /// Llama 3's way to a longer context. Pairs that turn fewer than `low_frequency_factor` times in the original
@@ -57,9 +59,11 @@ struct Llama {
   static Llama random(const LlamaConfig& config, snug::DType dtype,
                       snug::Device device = snug::default_device());
   static std::map<std::string, snug::Shape> weight_shapes(const LlamaConfig& config);
+  static snug::Tensor rotary_frequencies(const LlamaConfig& config, snug::Device device);
 
-  /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised.
-  snug::Tensor features(const snug::Tensor& ids) const;
+  /// (batch, tokens, width) from ids of (batch, tokens): the last layer's output, normalised. With a `past`,
+  /// the tokens follow it, and are added to its cache.
+  snug::Tensor features(const snug::Tensor& ids, const Past* past = nullptr) const;
   /// (vocabulary, width).
   const snug::Tensor& output_weight() const;
   /// (batch, tokens, vocabulary): at each position, the scores of the next token.
