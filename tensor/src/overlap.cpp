@@ -7,6 +7,8 @@
 #include <functional>
 #include <map>
 
+#include "core/storage.h"
+
 namespace snug {
 namespace {
 
@@ -51,12 +53,21 @@ class BoundedSum {
 }  // namespace
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  if (a.storage() != b.storage() || a.size() == 0 || b.size() == 0) return false;
+  if (a.size() == 0 || b.size() == 0) return false;
+  int64_t apart = 0;
+  if (a.storage() != b.storage()) {
+    // A caller's memory may have been wrapped twice.
+    const Storage &first = *a.storage(), &second = *b.storage();
+    if (first.buffer() == nullptr || second.buffer() == nullptr || first.device() != second.device())
+      return false;
+    apart = reinterpret_cast<intptr_t>(second.data()) - reinterpret_cast<intptr_t>(first.data());
+    if (apart >= first.bytes() || -apart >= second.bytes()) return false;
+  }
   // A byte is in both if some steps up from the start of `a` meet some steps down from the end of `b`.
   BoundedSum steps;
   steps.add(a);
   steps.add(b);
-  return steps.may_reach((b.layout().highest() + 1) * itemsize(b.dtype()) - 1 -
+  return steps.may_reach(apart + (b.layout().highest() + 1) * itemsize(b.dtype()) - 1 -
                          a.layout().lowest() * itemsize(a.dtype()));
 }
 

@@ -1,6 +1,7 @@
 #include <snug/tensor.h>
 #include <snug/views.h>
 
+#include "core/live_tensors.h"
 #include "core/storage.h"
 #include "core/tracer.h"
 #include "core/transfer.h"
@@ -32,7 +33,7 @@ int64_t Tensor::nbytes() const { return checked_mul(size(), itemsize(dtype())); 
 Device Tensor::device() const { return storage()->device(); }
 
 const Tensor& Tensor::set_name(std::string name) const {
-  storage()->set_name(std::move(name));
+  detail::rename(*storage(), std::move(name));
   return *this;
 }
 
@@ -72,7 +73,7 @@ Tensor Tensor::to(Device device, CallSite /*site*/) const {
 
 Tensor empty(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
   const int64_t bytes = checked_mul(element_count(shape), itemsize(dtype));
-  return {Tracer::current().allocate(device, bytes), dtype, Layout::contiguous(shape)};
+  return detail::note_live({Tracer::current().allocate(device, bytes), dtype, Layout::contiguous(shape)});
 }
 
 Tensor empty(const Shape& shape, Device device, CallSite site) { return empty(shape, f32, device, site); }
@@ -80,12 +81,13 @@ Tensor empty(const Shape& shape, Device device, CallSite site) { return empty(sh
 Tensor empty_pinned(const Shape& shape, DType dtype, Device gpu) {
   const int64_t bytes = checked_mul(element_count(shape), itemsize(dtype));
   auto buffer = std::make_shared<detail::Buffer>(detail::Buffer::Pinned{gpu}, bytes);
-  return {Storage::of_buffer(Device::cpu(), std::move(buffer), bytes), dtype, Layout::contiguous(shape)};
+  return detail::note_live(
+      {Storage::of_buffer(Device::cpu(), std::move(buffer), bytes), dtype, Layout::contiguous(shape)});
 }
 
 Tensor from_bytes(const void* data, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
   const int64_t bytes = checked_mul(element_count(shape), itemsize(dtype));
-  Tensor result(Storage::allocate(device, bytes), dtype, Layout::contiguous(shape));
+  Tensor result = detail::note_live({Storage::allocate(device, bytes), dtype, Layout::contiguous(shape)});
   if (!device.is_meta()) {
     detail::transfer(
         result, {Storage::borrow(Device::cpu(), const_cast<void*>(data), bytes), dtype, result.layout()});

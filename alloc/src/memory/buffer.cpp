@@ -20,10 +20,12 @@ Buffer::Buffer(Device device, int64_t bytes, std::string_view purpose)
 
 Buffer::Buffer(Device device, int64_t bytes, Foreign foreign)
     : allocator_(device),
+      pinned_(device.is_cpu()),  // Its owner may have pinned it, and a GPU then copies it in its own time.
       foreign_(true),
       release_(std::move(foreign.release)),
       data_(foreign.data),
-      bytes_(bytes) {
+      bytes_(bytes),
+      hazards_(pinned_) {
   start_on(Stream::current(device));
 }
 

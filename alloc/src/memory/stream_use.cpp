@@ -20,8 +20,8 @@ void Hazards::wait(const Stream& stream, bool to_write) {
 }
 
 void Hazards::drain(Device device) {
-  if (!device.is_cuda()) return;
   wait(Stream::default_for(Device::cpu()), true);
+  if (!device.is_cuda()) return;
   // Work on the default stream left no mark while it was the only stream.
   Backend& gpu = backend(device);
   gpu.wait_on_host(gpu.record(gpu.default_stream().get()));

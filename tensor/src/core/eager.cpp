@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/live_tensors.h"
 #include "core/lru_cache.h"
 #include "core/storage.h"
 #include "core/tracer.h"
@@ -47,12 +48,20 @@ WorkspaceLimits workspace_limits(Device device) {
   return {std::min(usual.gemm, room), std::min(usual.fft, room), std::min(usual.conv, room)};
 }
 
+Buffer take_workspace(const Target& target) {
+  try {
+    return {target.device, target.workspace, "an op's workspace"};
+  } catch (const OutOfMemory& error) {
+    throw with_live_tensors(error, target.device);
+  }
+}
+
 void run_on_gpu(const Node& node, const Stream& stream, StreamUse& use) {
   const Device device = stream.device();
   const Target target{device, gpu_info(device), node.op->workspace(node, workspace_limits(device))};
   const std::shared_ptr<Launch> launch = prepared(node, target);
 
-  Buffer workspace(device, target.workspace, "an op's workspace");
+  Buffer workspace = take_workspace(target);
   use.write(workspace.hazards());
   Addresses at{.workspace = workspace.data(), .stream = stream.native()};
   for (const Tensor& t : node.inputs) at.inputs.push_back(address_in(t.storage()->data(), t));

@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include "core/host_convert.h"
+#include "core/live_tensors.h"
 
 namespace snug {
 
@@ -9,15 +10,13 @@ std::shared_ptr<Storage> Storage::allocate(Device device, int64_t bytes) {
   try {
     return of_buffer(device, std::make_shared<detail::Buffer>(device, bytes, "a tensor"), bytes);
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(fmt::format("{} (at {})", error.what(), SourceLine::last_call().str()), error.needed(),
-                      error.limit());
+    throw detail::with_live_tensors(error, device);
   }
 }
 
 std::shared_ptr<Storage> Storage::of_buffer(Device device, std::shared_ptr<detail::Buffer> buffer,
                                             int64_t bytes) {
-  auto storage = std::make_shared<Storage>(Kind::memory, device, bytes);
-  storage->data_ = buffer->data();
+  std::shared_ptr<Storage> storage = borrow(device, buffer->data(), bytes);
   storage->buffer_ = std::move(buffer);
   return storage;
 }
