@@ -14,6 +14,8 @@ struct Grid {
   int64_t blocks = 1;
   int threads = 256;
   int64_t shared_bytes = 0;  ///< Dynamic shared memory.
+  /// False for a kernel that does not call `await_inputs()`.
+  bool may_start_early = true;
 };
 
 /// An `extern "C" __global__` function, which must start with `await_inputs()`. It keeps its module loaded.

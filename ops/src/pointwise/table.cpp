@@ -8,6 +8,7 @@
 #include <numbers>
 #include <unordered_map>
 
+#include "pointwise/user_rows.h"
 #include "reference/scalar_math.h"
 
 namespace snug::pointwise {
@@ -184,15 +185,20 @@ std::vector<Row> make_rows() { return {
 
 }  // namespace
 
-const Row& row(std::string_view name) {
+const Row* find_own_row(std::string_view name) {
   static const auto* const by_name = [] {
     auto* rows = new std::unordered_map<std::string_view, Row>;
     for (const Row& op : make_rows()) rows->emplace(op.name, op);
     return rows;
   }();
   const auto found = by_name->find(name);
-  if (found == by_name->end()) throw Error(fmt::format("there is no pointwise op '{}'", name));
-  return found->second;
+  return found == by_name->end() ? nullptr : &found->second;
+}
+
+const Row& row(std::string_view name) {
+  if (const Row* own = find_own_row(name)) return *own;
+  if (const Row* added = find_user_row(name)) return *added;
+  throw Error(fmt::format("there is no pointwise op '{}'", name));
 }
 
 }  // namespace snug::pointwise

@@ -38,7 +38,7 @@ class GpuKernel final : public Kernel {
                                 .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
                                 .hStream = stream,
                                 .attrs = &early_start,
-                                .numAttrs = starts_early_ ? 1U : 0U};
+                                .numAttrs = starts_early_ && grid.may_start_early ? 1U : 0U};
     const cuda::DeviceScope scope(device_);
     check(driver().cuLaunchKernelEx(&config, function_, arguments, nullptr), "cuLaunchKernelEx");
   }
