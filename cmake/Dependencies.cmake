@@ -30,6 +30,9 @@ if(SNUG_BUILD_TESTS)
   snug_require(GTest 1.11 APT libgtest-dev
                GIT https://github.com/google/googletest.git f8d7d77c06936315286eb55f8de22cd23c188571
                    -DBUILD_GMOCK=OFF)
+  # For the tests alone: <snug/dlpack.h> takes the user's own copy.
+  snug_require(dlpack "" OPTIONAL APT libdlpack-dev
+               GIT https://github.com/dmlc/dlpack.git 3ea601bb413074c49a77c4ce3218bc08f8c4703c -DBUILD_MOCK=OFF)
 endif()
 
 set(SNUG_WITH_CUDA OFF)

@@ -43,6 +43,20 @@ function(snug_add_module name)
   endif()
 endfunction()
 
+# Lets a module's sources include OUTPUT: a {path, text} initialiser for each of the files, which are under src/.
+function(snug_embed target output)
+  set(root ${CMAKE_CURRENT_SOURCE_DIR}/src)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
+  list(TRANSFORM ARGN PREPEND ${root}/ OUTPUT_VARIABLE paths)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${root} "-DFILES=${ARGN}" -DOUTPUT=${output} -P ${script}
+    DEPENDS ${paths} ${script}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # Links the modules into snug::snug, which shows users the public headers and nothing else.
 function(snug_add_library)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "MODULES")

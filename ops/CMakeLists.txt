@@ -7,15 +7,5 @@ if(SNUG_WITH_CUDNN)
 endif()
 
 # NVRTC compiles the kernel files when they are first used, so the library carries their text.
-set(root ${CMAKE_CURRENT_SOURCE_DIR}/src)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_files.inc)
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${root} src/*.cu src/*.cuh)
-list(TRANSFORM kernels PREPEND ${root}/ OUTPUT_VARIABLE kernel_paths)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${root} "-DFILES=${kernels}" -DOUTPUT=${embedded}
-          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake
-  DEPENDS ${kernel_paths} ${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake
-  VERBATIM)
-target_sources(snug_ops PRIVATE ${embedded})
-target_include_directories(snug_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/src src/*.cu src/*.cuh)
+snug_embed(snug_ops kernel_files.inc ${kernels})

@@ -40,6 +40,16 @@ PoolStats Pool::stats() const {
   return memory_->stats();
 }
 
+void Pool::release() {
+  const std::lock_guard lock(memory_->mutex());
+  memory_->release();
+}
+
+void Pool::restore() {
+  const std::lock_guard lock(memory_->mutex());
+  memory_->restore();
+}
+
 Device Pool::device() const { return memory_->device(); }
 
 }  // namespace snug

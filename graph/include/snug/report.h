@@ -1,8 +1,12 @@
 #pragma once
 
-#include <snug/plan.h>
+#include <snug/pool.h>
 
 #include <string>
+#include <vector>
+
+// Plans and timings, for people and for tools. A file is replaced whole or not at all, and FormatError says
+// why not.
 
 namespace snug {
 
@@ -10,4 +14,39 @@ namespace snug {
 /// unlimited is null.
 std::string to_json(const Plan& plan);
 
+/// One replay, kernel by kernel.
+struct Profile {
+  Plan plan;
+  /// For each of `plan.kernels`. On a GPU each includes a few microseconds for its launch and its timer, and
+  /// no kernel overlaps another, so their sum is a little more than a plain replay takes.
+  std::vector<double> seconds;
+  std::string device;
+  /// The bytes per second that the GPU's memory is rated for. 0 on the CPU.
+  double peak_bandwidth = 0;
+};
+
+/// Replays `graph` once with a timer between its kernels, and waits. State changes as in any replay. Replay
+/// it a few times first, so that the GPU's clocks are up.
+Profile profile(const AnyGraph& graph, const std::vector<Tensor>& inputs);
+
+template <std::convertible_to<Tensor>... Inputs>
+Profile profile(const AnyGraph& graph, const Inputs&... inputs) {
+  return profile(graph, std::vector<Tensor>{inputs...});
+}
+
+/// A table with the dearest first: time, share of the memory's bandwidth and source line. Kernels of the same
+/// name, line and size, such as those of a model's layers, share a row.
+std::string to_string(const Profile& profile);
+
+/// In Chrome's trace format, for Perfetto: the kernels, and the bytes in use.
+void save_trace(const std::string& path, const Profile& profile);
+
+/// A picture of the plan, address against time, as one HTML file that loads nothing else.
+void save_html(const std::string& path, const Plan& plan);
+/// The same, with the kernels' times.
+void save_html(const std::string& path, const Profile& profile);
+
 }  // namespace snug
+
+template <>
+struct fmt::formatter<snug::Profile> : snug::detail::TextFormatter<snug::Profile> {};

@@ -1,6 +1,6 @@
 #pragma once
 
-// All of snug.
+// All of snug, but for <snug/dlpack.h> and <snug/eigen.h>, which need those libraries' headers.
 
 #include <snug/attention.h>
 #include <snug/autograd.h>
@@ -8,10 +8,13 @@
 #include <snug/cached_attention.h>
 #include <snug/conv.h>
 #include <snug/create.h>
+#include <snug/custom.h>
 #include <snug/debug.h>
+#include <snug/embed.h>
 #include <snug/fft.h>
 #include <snug/fit.h>
 #include <snug/index.h>
+#include <snug/interop.h>
 #include <snug/io.h>
 #include <snug/json_text.h>
 #include <snug/loss.h>

@@ -2,6 +2,7 @@
 
 #include <snug/report.h>
 
+#include "io/file.h"
 #include "report/memory_map.h"
 
 namespace snug {
@@ -56,6 +57,12 @@ Json detail::plan_as_json(const Plan& plan) {
 
 std::string detail::json_text(const Json& value) {
   return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+void detail::save_text(const std::string& path, std::string_view text) {
+  io::AtomicFile file(path);
+  file.write(text);
+  file.commit();
 }
 
 std::string to_json(const Plan& plan) { return detail::json_text(detail::plan_as_json(plan)); }

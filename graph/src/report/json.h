@@ -13,4 +13,7 @@ Json plan_as_json(const Plan& plan);
 /// In ASCII. Bytes of a user's name that are not UTF-8 become U+FFFD.
 std::string json_text(const Json& value);
 
+/// Replaces the file whole, or throws FormatError.
+void save_text(const std::string& path, std::string_view text);
+
 }  // namespace snug::detail

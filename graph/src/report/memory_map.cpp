@@ -84,7 +84,7 @@ std::string detail::format_seconds(double seconds) {
   return size >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.2f} us", seconds * 1e6);
 }
 
-int64_t detail::fullest_kernel(const Plan& plan) {
+std::vector<int64_t> detail::live_arena_bytes(const Plan& plan) {
   std::vector<int64_t> live(plan.kernels.size() + 1, 0);
   for (const PlannedBuffer& buffer : plan.buffers) {
     if (!is_in_arena(buffer)) continue;
@@ -92,6 +92,11 @@ int64_t detail::fullest_kernel(const Plan& plan) {
     live.at(buffer.last + 1) -= buffer.bytes;
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
+}
+
+int64_t detail::fullest_kernel(const Plan& plan) {
+  const std::vector<int64_t> live = live_arena_bytes(plan);
   return std::ranges::max_element(live) - live.begin();
 }
 

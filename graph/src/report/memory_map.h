@@ -10,6 +10,8 @@ std::string_view measure_name(Measure::Kind kind);
 /// "12.3 ms".
 std::string format_seconds(double seconds);
 
+/// For each kernel, and then 0.
+std::vector<int64_t> live_arena_bytes(const Plan& plan);
 /// The first kernel during which the arena is fullest.
 int64_t fullest_kernel(const Plan& plan);
 

@@ -3,7 +3,7 @@
 #include <snug/settings.h>
 #include <snug/views.h>
 
-#include "backend/backend.h"
+#include "core/live_tensors.h"
 #include "core/tracer.h"
 #include "ir/trace.h"
 #include "pointwise/write.h"
@@ -57,7 +57,7 @@ Executable::~Executable() {
   const std::lock_guard lock(pool_->mutex());
   try {
     // A replay in flight still needs the kernels' modules and plans.
-    if (last_stream_) backend(device()).wait_on_host(backend(device()).record(last_stream_->native()));
+    pool_->arena().hazards().drain(device());
   } catch (const CudaError&) {
     // The context is lost, or the process is ending, so nothing is in flight.
   }
@@ -82,13 +82,13 @@ void Executable::record(const std::vector<StepInput>& inputs) {
     bases_[i] = placeholder.data();
   }
 
-  last_stream_ = Stream::current(device());
-  StreamUse use(*last_stream_);
+  const Stream stream = Stream::current(device());
+  StreamUse use(stream);
   const std::vector<OutputCache::BufferPtr> outputs = pool_->take_outputs(planned_, {});
   bind(examples, outputs, use);
   if (pool_->options().tune && !is_deterministic()) {
     const PoolStats stats = pool_->stats();
-    tune(planned_, kernels_, bases_, has_memory, stats.budget - stats.total, *last_stream_);
+    tune(planned_, kernels_, bases_, has_memory, stats.budget - stats.total, stream);
   }
   use.commit();
   replayer_ = cuda_replayer(planned_, kernels_, bases_, device());
@@ -169,12 +169,12 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Wor
   const std::vector<Tensor> bound = bindable(inputs);
 
   const std::lock_guard lock(pool_->mutex());
-  pool_->arena().grow(planned_.plan.arena);
+  pool_->restore_arena();
   const std::vector<OutputCache::BufferPtr> buffers = pool_->take_outputs(planned_, inputs);
-  last_stream_ = Stream::current(device());
-  StreamUse use(*last_stream_);
+  const Stream stream = Stream::current(device());
+  StreamUse use(stream);
   bind(bound, buffers, use);
-  work(bases_, last_stream_->native());
+  work(bases_, stream.native());
   use.commit();
 
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -185,7 +185,10 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Wor
   outputs.reserve(traced_.outputs.size());
   for (const Tensor& t : traced_.outputs) {
     const size_t i = planned_.buffer_of.at(t.storage().get()) - inputs.size();
-    if (!storages[i]) storages[i] = Storage::of_buffer(device(), buffers[i], t.storage()->bytes());
+    if (!storages[i]) {
+      storages[i] = Storage::of_buffer(device(), buffers[i], t.storage()->bytes());
+      note_live(with_storage(t, storages[i]));
+    }
     outputs.push_back(with_storage(t, storages[i]));
   }
   return outputs;

@@ -31,6 +31,9 @@ class Executable {
   void check_inputs(const std::vector<Tensor>& inputs) const;
 
   Device device() const { return pool_->device(); }
+  /// To be held while its kernels are queued.
+  std::recursive_mutex& mutex() const { return pool_->mutex(); }
+  std::shared_ptr<const void> pin_arena() const { return pool_->pin_arena(); }
   const Ir& traced() const { return traced_; }
   const PlannedStep& planned() const { return planned_; }
   const std::vector<PreparedKernel>& kernels() const { return kernels_; }
@@ -55,7 +58,6 @@ class Executable {
   Bases bases_;
   std::vector<PreparedKernel> kernels_;
   std::unique_ptr<Replayer> replayer_;
-  std::optional<Stream> last_stream_;
 };
 
 }  // namespace snug::detail

@@ -5,6 +5,8 @@
 #include <future>
 #include <thread>
 
+#include "report/terminal_progress.h"
+
 namespace snug::detail {
 namespace {
 
@@ -58,9 +60,12 @@ std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device devi
   const size_t count = step.ir.nodes.size();
   std::vector<std::optional<PreparedKernel>> prepared(count);
   std::atomic<size_t> next = 0;
+  TerminalProgress progress("compiling kernels", count);
   const auto work = [&] {
-    for (size_t position = next++; position < count; position = next++)
+    for (size_t position = next++; position < count; position = next++) {
       prepared[position].emplace(step, position, device);
+      progress.advance();
+    }
   };
   const size_t threads =
       device.is_cuda() ? std::min<size_t>({count, std::thread::hardware_concurrency(), 16}) : 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/live_tensors.h"
 #include "report/memory_map.h"
 
 namespace snug::detail {
@@ -68,6 +69,8 @@ void PoolMemory::remove(const PlannedStep& step) noexcept {
   std::erase(steps_, &step);
   try {
     recount();
+    if (is_pinned() || arena_.size() == 0) return;
+    arena_.hazards().wait(Stream::default_for(Device::cpu()), true);  // The device knows no caller's stream.
     // The arena shrinks only by the steps in which it grew. It holds nothing between replays, so it can start
     // anew.
     arena_.shrink(arena_bytes_);
@@ -107,6 +110,27 @@ std::vector<OutputCache::BufferPtr> PoolMemory::take_outputs(const PlannedStep& 
   std::vector<int64_t> sizes;
   append_output_sizes(step, sizes);
   return outputs_.take(sizes, limit);
+}
+
+void PoolMemory::release() {
+  if (is_pinned()) throw Error("release: an EmbeddedStep still uses this pool's arena");
+  arena_.hazards().drain(device_);
+  arena_.shrink(0);
+  outputs_.shrink_to(0);
+  release_cached_memory(device_);
+}
+
+void PoolMemory::restore_arena() {
+  try {
+    arena_.grow(arena_bytes_);
+  } catch (const OutOfMemory& error) {
+    throw with_live_tensors(error, device_);
+  }
+}
+
+void PoolMemory::restore() {
+  restore_arena();
+  for (const PlannedStep* step : steps_) take_outputs(*step, {});
 }
 
 PoolStats PoolMemory::stats() const {

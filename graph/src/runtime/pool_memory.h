@@ -36,6 +36,14 @@ class PoolMemory {
   std::vector<OutputCache::BufferPtr> take_outputs(const PlannedStep& step,
                                                    const std::vector<Tensor>& inputs);
 
+  /// As Pool's.
+  void release();
+  void restore();
+  void restore_arena();
+  /// While the result lives, work that the pool cannot see may be using the arena, so none of it is given
+  /// back.
+  std::shared_ptr<const void> pin_arena() const { return pin_; }
+
   PoolStats stats() const;
   void count_driver_overhead(int64_t bytes) { driver_overhead_ += bytes; }
 
@@ -43,6 +51,7 @@ class PoolMemory {
   /// The largest value of a member of Plan among the steps.
   int64_t largest(int64_t Plan::*bytes) const;
   void recount();
+  bool is_pinned() const { return pin_.use_count() > 1; }
 
   Device device_;
   PoolOptions options_;
@@ -51,6 +60,7 @@ class PoolMemory {
   OutputCache outputs_;
   std::vector<const PlannedStep*> steps_;
   std::unordered_set<const Storage*> state_;
+  std::shared_ptr<const void> pin_ = std::make_shared<bool>();
   int64_t state_bytes_ = 0;
   int64_t arena_bytes_ = 0;
   int64_t driver_overhead_ = 0;

@@ -3,6 +3,8 @@
 #include <set>
 #include <utility>
 
+#include "report/terminal_progress.h"
+
 namespace snug::detail {
 namespace {
 
@@ -26,7 +28,9 @@ std::set<size_t> needing_stand_ins(const PlannedStep& step, const PreparedKernel
 
 void tune(const PlannedStep& step, const std::vector<PreparedKernel>& kernels, const Bases& bases,
           const std::vector<bool>& has_memory, int64_t spare_bytes, const Stream& stream) {
+  TerminalProgress progress("tuning kernels", kernels.size());
   for (const PreparedKernel& kernel : kernels) {
+    progress.advance();
     if (!kernel.launch().wants_tuning()) continue;
     const std::set<size_t> replaced = needing_stand_ins(step, kernel, has_memory);
     int64_t bytes = 0;

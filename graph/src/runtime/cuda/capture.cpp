@@ -33,4 +33,10 @@ Owned<cudaGraph_t> Capture::end() {
   return {graph, [](cudaGraph_t g) { warn(cudaGraphDestroy(g), "cudaGraphDestroy"); }};
 }
 
+Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph) {
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
+  return {executable, [](cudaGraphExec_t e) { warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
+}
+
 }  // namespace snug::cuda

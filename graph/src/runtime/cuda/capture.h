@@ -24,4 +24,6 @@ class Capture {
   bool is_open_ = true;
 };
 
+Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph);
+
 }  // namespace snug::cuda

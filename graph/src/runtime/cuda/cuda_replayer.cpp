@@ -83,10 +83,7 @@ class CudaReplayer final : public Replayer {
   void instantiate(const Bases& bases) {
     executable_.reset();
     graph_ = record(bases, true);
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, graph_.get(), 0), "cudaGraphInstantiate");
-    executable_ = {executable,
-                   [](cudaGraphExec_t e) { cuda::warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
+    executable_ = cuda::instantiate(graph_.get());
     for (Movable& movable : movables_) movable.bound = movable.bases_in(bases);
   }
 

@@ -1,0 +1,62 @@
+#include <snug/embed.h>
+
+#include "runtime/executable.h"
+
+#if SNUG_WITH_CUDA
+#include "runtime/cuda/capture.h"
+#endif
+
+namespace snug {
+
+struct EmbeddedStep::Binding {
+  AnyGraph graph;
+  std::vector<Tensor> inputs;
+  std::shared_ptr<const void> pin;
+  detail::Bases bases;
+  std::vector<Tensor> outputs;
+};
+
+EmbeddedStep::EmbeddedStep(const AnyGraph& graph, const std::vector<Tensor>& inputs) {
+  detail::Executable& step = graph.executable();
+  Binding binding{graph, inputs, step.pin_arena()};
+  binding.outputs =
+      step.run(inputs, [&](const detail::Bases& bases, NativeStream) { binding.bases = bases; });
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].size() == 0 || binding.bases[i] == inputs[i].data()) continue;
+    throw CaptureError(
+        fmt::format("EmbeddedStep: input {} would have to be copied. It needs the captured strides, an "
+                    "address that is a multiple of 16, and no memory that the step writes otherwise",
+                    i));
+  }
+  synchronize(step.device());
+  binding_ = std::make_shared<const Binding>(std::move(binding));
+}
+
+const std::vector<Tensor>& EmbeddedStep::outputs() const { return binding_->outputs; }
+
+void EmbeddedStep::enqueue(NativeStream stream) const {
+  const detail::Executable& step = binding_->graph.executable();
+  const std::lock_guard lock(step.mutex());
+  for (const detail::PreparedKernel& kernel : step.kernels()) kernel.enqueue(binding_->bases, stream);
+}
+
+CUgraphNode_st* EmbeddedStep::add_to([[maybe_unused]] CUgraph_st* graph,
+                                     [[maybe_unused]] std::span<CUgraphNode_st* const> dependencies) const {
+  const Device device = binding_->graph.executable().device();
+#if SNUG_WITH_CUDA
+  if (device.is_cuda()) {
+    const cuda::DeviceScope scope(device);
+    const cuda::Owned<cudaStream_t> stream = cuda::new_stream();
+    cuda::Capture capture(stream.get());
+    enqueue(stream.get());
+    cudaGraphNode_t node = nullptr;
+    cuda::check(cudaGraphAddChildGraphNode(&node, graph, dependencies.data(), dependencies.size(),
+                                           capture.end().get()),
+                "cudaGraphAddChildGraphNode");
+    return node;
+  }
+#endif
+  throw CudaError(fmt::format("a step on {} cannot join a CUDA graph", device));
+}
+
+}  // namespace snug

@@ -1,0 +1,26 @@
+#include <snug/report.h>
+
+#include "runtime/executable.h"
+#include "runtime/kernel_times.h"
+
+namespace snug {
+
+Profile profile(const AnyGraph& graph, const std::vector<Tensor>& inputs) {
+  detail::Executable& step = graph.executable();
+  const Device device = step.device();
+  Profile result{.plan = graph.plan(), .device = device.is_cuda() ? device.description() : device.str()};
+  step.run(inputs, [&](const detail::Bases& bases, NativeStream stream) {
+#if SNUG_WITH_CUDA
+    if (device.is_cuda()) {
+      result.seconds = detail::time_on_gpu(step.kernels(), bases, Stream::current(device));
+      result.peak_bandwidth = detail::rated_bandwidth(device);
+      return;
+    }
+#endif
+    for (const detail::PreparedKernel& kernel : step.kernels())
+      result.seconds.push_back(time_ms([&] { kernel.enqueue(bases, stream); }, device) / 1e3);
+  });
+  return result;
+}
+
+}  // namespace snug

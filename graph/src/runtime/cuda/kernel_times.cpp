@@ -1,0 +1,54 @@
+#include "runtime/kernel_times.h"
+
+#include "runtime/cuda/capture.h"
+
+namespace snug::detail {
+
+using cuda::check;
+
+// The events are nodes of a graph. Launched from the host one by one, short kernels would be timed by how
+// fast the host queues them.
+std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, const Bases& bases,
+                                const Stream& stream) {
+  const cuda::DeviceScope scope(stream.device());
+  const cuda::Owned<cudaStream_t> recorder = cuda::new_stream();
+  std::vector<cuda::Owned<cudaEvent_t>> marks;
+  const auto mark = [&] {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "cudaEventCreate");
+    marks.emplace_back(event, [](cudaEvent_t e) { cuda::warn(cudaEventDestroy(e), "cudaEventDestroy"); });
+    check(cudaEventRecordWithFlags(event, recorder.get(), cudaEventRecordExternal), "cudaEventRecord");
+  };
+
+  cuda::Capture capture(recorder.get());
+  mark();
+  for (const PreparedKernel& kernel : kernels) {
+    kernel.enqueue(bases, recorder.get());
+    mark();
+  }
+  const cuda::Owned<cudaGraph_t> graph = capture.end();
+  const cuda::Owned<cudaGraphExec_t> executable = cuda::instantiate(graph.get());
+  check(cudaGraphUpload(executable.get(), stream.native()), "cudaGraphUpload");
+  check(cudaGraphLaunch(executable.get(), stream.native()), "cudaGraphLaunch");
+  stream.synchronize();
+
+  std::vector<double> seconds;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + 1].get()), "cudaEventElapsedTime");
+    seconds.push_back(milliseconds / 1e3);
+  }
+  return seconds;
+}
+
+double rated_bandwidth(Device gpu) {
+  int kilohertz = 0;
+  int bits = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, gpu.index()),
+        "cudaDeviceGetAttribute");
+  check(cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, gpu.index()),
+        "cudaDeviceGetAttribute");
+  return 2e3 * kilohertz * bits / 8;  // Two transfers in each cycle.
+}
+
+}  // namespace snug::detail
