@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/command_line.h"
-#include "models/model_config.h"
+#include "models/decoders.h"
 #include "models/training_step.h"
 
 using namespace snug;
@@ -21,6 +21,7 @@ struct Options {
   std::string card;
   std::string dtype = "auto";
   std::string largest;
+  std::string html;
   bool train = false;
   bool json = false;
 };
@@ -34,16 +35,25 @@ Gpt2 unset_model(const Gpt2Config& config, DType dtype) {
   return model;
 }
 
-template <class Config>
-Plan plan_model(const Config& config, DType dtype, const Options& options) {
-  const auto model = unset_model(config, dtype);
-  const PoolOptions pool{.budget = options.budget};
+Plan plan_training(const ModelConfig& config, DType dtype, const Options& options) {
   const Spec tokens{{options.batch, options.length}, i64};
-  if (options.train) return plan(pool, TrainingStep(model), tokens, tokens);
-  const auto next_scores = [&](const Tensor& ids) {
-    return nn::linear(select(model.features(ids), 1, -1), model.output_weight());
+  const auto plan_for = [&](const auto& model) {
+    return plan({.budget = options.budget}, TrainingStep(unset_model(model, dtype)), tokens, tokens);
   };
-  return plan(pool, next_scores, tokens);
+  return std::visit(plan_for, config.model);
+}
+
+/// The hardest step of generating: from a whole prompt to its keys and values, and the scores of the next
+/// token.
+Plan plan_reading(const ModelConfig& config, DType dtype, const Options& options) {
+  const auto decoder = make_decoder(config, {.dtype = dtype});
+  const auto read = [&](const Tensor& ids) {
+    const Cache cache = decoder->make_cache(options.batch, options.length);
+    std::vector results = {decoder->next_logits(ids, zeros({}, i64), cache)};
+    for (const auto& [keys, values] : cache.layers) results.insert(results.end(), {keys, values});
+    return results;
+  };
+  return plan({.budget = options.budget}, read, Spec{{options.batch, options.length}, i64});
 }
 
 /// Sets the batch or the length to the largest that fits. Returns that size, which is 0 if none does.
@@ -94,9 +104,7 @@ bool answer(Options options) {
   }
   const ModelConfig config = ModelConfig::find(options.config);
   const DType dtype = options.dtype == "auto" ? config.dtype.value_or(f32) : parse_dtype(options.dtype);
-  const auto plan_it = [&] {
-    return std::visit([&](const auto& model) { return plan_model(model, dtype, options); }, config.model);
-  };
+  const auto plan_it = [&] { return (options.train ? plan_training : plan_reading)(config, dtype, options); };
 
   std::optional<int64_t> largest;
   if (!options.largest.empty()) {
@@ -104,6 +112,7 @@ bool answer(Options options) {
     largest = find_largest(options, positions, plan_it);
   }
   const Plan planned = plan_it();
+  if (!options.html.empty()) save_html(options.html, planned);
   (options.json ? print_json : print_text)(planned, options, dtype, largest);
   return planned.fits();
 }
@@ -129,5 +138,6 @@ int main(int argc, char** argv) {
               "Of the weights; auto is the config's, else f32")
       .choice("--largest", options.largest, {"batch", "seq"}, "Search for the largest that fits")
       .flag("--json", options.json, "Print the plan as JSON")
+      .option("--html", options.html, "Draw the plan in this file")
       .run(argc, argv, [&] { return answer(options); });
 }

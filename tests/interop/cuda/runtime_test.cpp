@@ -1,0 +1,86 @@
+// With the caller's own memory, stream and graph from the CUDA runtime.
+
+#include <snug/snug.h>
+
+#include <thread>
+
+#include "runtime/cuda/capture.h"
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+using cuda::check;
+
+SNUG_SUITE(CudaRuntime, gpu_only);
+
+/// Work that is queued after this and is not ordered with it will run first.
+void delay(cudaStream_t stream) {
+  const auto sleep = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); };
+  check(cudaLaunchHostFunc(stream, sleep, nullptr), "cudaLaunchHostFunc");
+}
+
+Tensor doubled_sum(const Tensor& x) { return sum(cumsum(x.to(i32) * 2, 0)); }
+
+TEST_P(CudaRuntime, AStepRunsInOrderOnTheCallersStreamAndOutlivesIt) {
+  const Spec spec{{100}, u8};
+  Pool pool;
+  const auto graph = pool.capture(doubled_sum, spec);
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, 100), "cudaMalloc");
+  check(cudaMemset(memory, 0, 100), "cudaMemset");
+  check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+  Tensor x, result;
+  {
+    const cuda::Owned<cudaStream_t> own = cuda::new_stream();
+    const StreamScope scope(Stream::wrap(own.get(), device()));
+    delay(own.get());
+    check(cudaMemsetAsync(memory, 3, 100, own.get()), "cudaMemsetAsync");
+    x = from_pointer(memory, spec, device(), {.release = [memory] { check(cudaFree(memory), "cudaFree"); }});
+    result = graph(x);
+  }
+  pool.release();
+  EXPECT_EQ(result.item<int>(), 6 * 5050);
+  EXPECT_EQ(sum(x).item<int>(), 300);
+}
+
+TEST_P(CudaRuntime, ExternalUseIsOrderedBothWays) {
+  const cuda::Owned<cudaStream_t> own = cuda::new_stream();
+  const Stream stream = Stream::wrap(own.get(), device());
+  const Tensor t = zeros({64}, u8);
+  EXPECT_EQ(sum(t += 1).item<int>(), 64);  // Loads the kernels, which would wait for the device.
+  delay(Stream::current(device()).native());
+  t += 1;
+  order_external_use(t, stream);
+  check(cudaMemsetAsync(t.data(), 5, 32, own.get()), "cudaMemsetAsync");
+  delay(own.get());
+  check(cudaMemsetAsync(t.data(), 7, 16, own.get()), "cudaMemsetAsync");
+  order_external_use(t, stream);
+  EXPECT_EQ(sum(t).item<int>(), 16 * 7 + 16 * 5 + 32 * 2);
+}
+
+TEST_P(CudaRuntime, HostMemoryIsNotTakenForTheGpus) {
+  std::vector<float> host(4);
+  EXPECT_TRUE(throws<Error>([&] { from_pointer(host.data(), {{4}}, device()); }, {"not memory of cuda:"}));
+}
+
+TEST_P(CudaRuntime, AStepJoinsTheCallersGraph) {
+  const Tensor x = zeros({100}, u8), w = ones({64, 64});
+  const auto product = [&](const Tensor& a) { return sum(matmul(w * doubled_sum(a), w)) / (64 * 64 * 64); };
+  const EmbeddedStep step(Pool().capture(product, x), {x});
+  const cuda::Owned<cudaStream_t> own = cuda::new_stream();
+  for (const int value : {1, 2}) {
+    cuda::Capture capture(own.get());
+    check(cudaMemsetAsync(x.data(), value, 100, own.get()), "cudaMemsetAsync");
+    const std::vector<cudaGraphNode_t> before = capture.nodes();
+    if (value == 1) step.enqueue(own.get());
+    const cuda::Owned<cudaGraph_t> graph = capture.end();
+    if (value == 2) step.add_to(graph.get(), before);
+    check(cudaGraphLaunch(cuda::instantiate(graph.get()).get(), own.get()), "cudaGraphLaunch");
+    check(cudaStreamSynchronize(own.get()), "cudaStreamSynchronize");
+    EXPECT_NEAR(step.outputs()[0].item<double>(), value * 2 * 5050, 0.1);
+  }
+}
+
+}  // namespace
+}  // namespace snug::test
