@@ -8,20 +8,12 @@
 #include <nlohmann/json.hpp>
 
 #include "models/gpt2.h"
+#include "models/load_weights.h"
 
 namespace example {
 
 using namespace snug;
 using nlohmann::json;
-
-namespace {
-
-std::string without_prefix(const std::string& name) {
-  constexpr std::string_view prefix = "transformer.";
-  return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
-}
-
-}  // namespace
 
 void Gpt2Config::write(const std::string& path) const {
   // The last token ends a text, as in the published models. This model has no dropout.
@@ -75,23 +67,15 @@ std::map<std::string, Shape> Gpt2::weight_shapes(const Gpt2Config& config) {
 }
 
 Gpt2 Gpt2::load(const std::string& folder, DType dtype) {
+  if (!is_floating(dtype)) throw TypeError(fmt::format("GPT-2's weights are floats, not {}", dtype));
   Gpt2 model{Gpt2Config::read(std::filesystem::path(folder) / "config.json")};
-  // Older checkpoints also hold each layer's causal mask, and a second copy of a tied weight.
-  const auto is_weight = [&](const std::string& name) {
-    return !name.ends_with(".attn.bias") && !name.ends_with(".attn.masked_bias") &&
-           !(model.config.tied && name == "lm_head.weight");
-  };
-  std::map<std::string, Shape> missing = weight_shapes(model.config);
-  for (const auto& [stored_name, tensor] : load_safetensors(folder, default_device(), {dtype, is_weight})) {
-    const auto expected = missing.extract(without_prefix(stored_name));
-    if (!expected) throw FormatError(fmt::format("{}: its config has no use for '{}'", folder, stored_name));
-    if (tensor.shape() != expected.mapped() || tensor.dtype() != dtype) {
-      throw FormatError(fmt::format("{}: '{}' is {}, and its config needs floats of shape {}", folder,
-                                    stored_name, tensor.spec(), format_shape(expected.mapped())));
-    }
-    model.weights[expected.key()] = tensor;
+  // First with no memory, so that a wrong config is not taken for a model that is too large.
+  for (const Device device : {Device::meta(), default_device()}) {
+    std::vector<WeightSlot> slots;
+    for (const auto& [name, shape] : weight_shapes(model.config))
+      slots.push_back({name, model.weights[name] = empty(shape, dtype, device).set_name(name)});
+    load_weights(folder, slots);
   }
-  if (!missing.empty()) throw FormatError(fmt::format("{}: it lacks '{}'", folder, missing.begin()->first));
   return model;
 }
 

@@ -1,0 +1,91 @@
+#include "models/load_weights.h"
+
+#include <snug/safetensors_reader.h>
+#include <snug/views.h>
+
+#include <algorithm>
+
+namespace example {
+
+using namespace snug;
+
+namespace {
+
+using Match = std::pair<const StoredTensor*, const WeightSlot*>;
+
+std::string without_prefix(const std::string& name) {
+  constexpr std::string_view prefix = "transformer.";
+  return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
+}
+
+/// Older checkpoints also hold causal masks, rotary frequencies, and a second copy of a tied weight.
+bool is_redundant(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".rotary_emb.inv_freq") || name == "lm_head.weight";
+}
+
+std::vector<Match> match(const std::string& folder, const SafetensorsReader& reader,
+                         const std::vector<WeightSlot>& slots) {
+  std::multimap<std::string, const WeightSlot*> unfilled;
+  for (const WeightSlot& slot : slots) unfilled.emplace(slot.name, &slot);
+  std::vector<Match> matches;
+  for (const StoredTensor& stored : reader.tensors()) {
+    const std::string name = without_prefix(stored.name);
+    if (!unfilled.contains(name) && !is_redundant(name))
+      throw FormatError(fmt::format("{}: its config has no use for '{:.200}'", stored.file, stored.name));
+    while (const auto node = unfilled.extract(name)) {
+      const Shape& shape = node.mapped()->target.shape();
+      if (stored.shape != shape || !stored.dtype || !is_floating(*stored.dtype)) {
+        throw FormatError(fmt::format("{}: '{}' is {:.20} {}, and its config needs floats of shape {}",
+                                      stored.file, stored.name, stored.dtype_name, format_shape(stored.shape),
+                                      format_shape(shape)));
+      }
+      matches.emplace_back(&stored, node.mapped());
+    }
+  }
+  if (unfilled.empty()) return matches;
+  const std::vector<StoredTensor>& all = reader.tensors();
+  const bool is_one_file = !all.empty() && all.front().file == all.back().file;
+  throw FormatError(fmt::format("{}: it lacks '{}', which its config needs",
+                                is_one_file ? all[0].file : folder, unfilled.begin()->first));
+}
+
+/// A scale needs all of its elements at once, so the slices run along the axis of the scales.
+void read_quantized(SafetensorsReader& reader, const std::string& name, const WeightSlot& slot) {
+  Shape shape = slot.scale.shape();
+  shape.insert(shape.begin(), slot.target.ndim() - slot.scale.ndim(), 1);
+  const Tensor scale = reshape(slot.scale, shape);
+  const int64_t axis = std::ranges::mismatch(shape, Shape(shape.size(), 1)).in1 - shape.begin();
+  if (axis == scale.ndim()) {
+    const Tensor whole = empty(slot.target.shape(), f32, slot.target.device());
+    reader.read(name, whole);
+    return slot.assign(whole);
+  }
+  reader.read_slices(name, axis, slot.target.device(), [&](const Tensor& part, int64_t start) {
+    const int64_t stop = start + part.shape(axis);
+    WeightSlot{name, slice(slot.target, axis, start, stop), slice(scale, axis, start, stop)}.assign(part);
+  });
+}
+
+}  // namespace
+
+void load_weights(const std::string& folder, const std::vector<WeightSlot>& slots,
+                  const std::function<void(int64_t, int64_t)>& progress) {
+  int64_t done = 0;
+  int64_t total = 0;
+  SafetensorsReader reader(folder, [&](int64_t bytes) {
+    if (progress) progress(done += bytes, total);
+  });
+  const std::vector<Match> matches = match(folder, reader, slots);
+  for (const Match& pair : matches) total += pair.first->bytes;
+  for (const auto& [stored, slot] : matches) {
+    if (slot->target.device().is_meta()) continue;
+    if (slot->scale.defined()) {
+      read_quantized(reader, stored->name, *slot);
+    } else {
+      reader.read(stored->name, slot->target);
+    }
+  }
+}
+
+}  // namespace example
