@@ -1,0 +1,193 @@
+#include "fuzz/targets.h"
+
+#include <snug/bytes.h>
+#include <snug/io.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "io/safetensors_format.h"
+#include "jit/disk_cache.h"
+#include "models/model_config.h"
+#include "support/files.h"
+#include "text/tokenizer.h"
+#include "text/utf8.h"
+
+namespace snug::test {
+namespace {
+
+namespace fs = std::filesystem;
+using example::Tokenizer;
+
+constexpr std::string_view mixed_text = "It's  12345 caf\u00e9s,\r\n\t\u6f6e\U0001F642 <s>abc ";
+
+constexpr const char* tokenizer_json =
+    R"({"added_tokens":[{"id":6,"content":"<s>","special":true,"lstrip":false}],
+"normalizer":{"type":"Sequence","normalizers":[]},"decoder":{"type":"ByteLevel"},
+"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits","individual_digits":true},
+{"type":"Split","pattern":{"Regex":"\\s+"},"behavior":"Isolated"},{"type":"ByteLevel","use_regex":true}]},
+"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"s"}},{"Sequence":{"id":"A"}}],
+"special_tokens":{"s":{"ids":[6]}}},
+"model":{"type":"BPE","vocab":{"a":0,"b":1,"c":2,"ab":3,"abc":4,"\u0120":5},"merges":["a b",["ab","c"]]}})";
+
+void require(bool holds, const char* promise) {
+  if (!holds) throw std::logic_error(promise);
+}
+
+const TemporaryFolder& scratch() {
+  static const TemporaryFolder folder;
+  return folder;
+}
+
+/// A file's parser may throw only FormatError, with the file's name first.
+bool parse_file(const std::string& contents, const std::function<void(const std::string& path)>& parse) {
+  const std::string path = scratch() / "input";
+  // Some file systems flush a file that is overwritten.
+  fs::remove(path);
+  write_file(path, contents);
+  try {
+    parse(path);
+    return true;
+  } catch (const FormatError& error) {
+    require(std::string_view(error.what()).starts_with(path), "an error names its file");
+    return false;
+  }
+}
+
+/// After `prefix`, the header's length in `length_bytes`, then the header and 16 bytes of data.
+std::string framed(const std::string& prefix, size_t length_bytes, const std::string& header) {
+  const uint64_t length = header.size();
+  return prefix + std::string(reinterpret_cast<const char*>(&length), length_bytes) + header +
+         "0123456789abcdef";
+}
+
+bool npy(const std::string& input) {
+  return parse_file(input, [&](const std::string& path) {
+    require(load_npy(path, Device::cpu()).nbytes() <= std::ssize(input),
+            "an array is no larger than its file");
+  });
+}
+
+bool safetensors(const std::string& input) {
+  return parse_file(input, [&](const std::string& path) {
+    int64_t bytes = 0;
+    for (const auto& named : load_safetensors(path, Device::cpu())) bytes += named.second.nbytes();
+    require(bytes <= std::ssize(input), "tensors are no larger than their file");
+  });
+}
+
+bool shard_index(const std::string& input) {
+  return parse_file(input, [](const std::string& path) {
+    for (const auto& entry : io::read_safetensors_index(io::InputFile(path))) {
+      const std::string shard = (fs::path("/model") / entry.second).lexically_normal();
+      require(shard.starts_with("/model/"), "a shard is inside the folder");
+    }
+  });
+}
+
+bool config(const std::string& input) {
+  return parse_file(input, [](const std::string& path) {
+    const auto has_sizes = [](const auto& model) {
+      return model.width > 0 && model.heads > 0 && model.layers > 0;
+    };
+    require(std::visit(has_sizes, example::ModelConfig::read(path).model), "sizes are positive");
+  });
+}
+
+bool tokenizer(const std::string& input) {
+  return parse_file(input, [](const std::string& path) {
+    const Tokenizer loaded = Tokenizer::load(path);
+    try {
+      require(!example::find_invalid_utf8(loaded.decode(loaded.encode(mixed_text))), "decoding gives UTF-8");
+    } catch (const Error&) {
+      // Its pattern backtracks past the limit.
+    }
+  });
+}
+
+bool pattern(const std::string& input) try {
+  std::string joined;
+  example::Regex(input).split(mixed_text, [&](std::string_view piece, bool /*is_match*/) {
+    require(!piece.empty() && !example::find_invalid_utf8(piece), "a piece is whole characters");
+    joined += piece;
+  });
+  require(joined == mixed_text, "the pieces make up the text");
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+bool text(const std::string& input) {
+  static const Tokenizer loaded = [] {
+    write_file(scratch() / "tokenizer.json", tokenizer_json);
+    return Tokenizer::load(scratch() / "tokenizer.json");
+  }();
+  example::Utf8Stream stream;
+  std::string streamed;
+  for (const char byte : input) streamed += stream.push({&byte, 1});
+  streamed += stream.finish();
+  const bool is_valid = !example::find_invalid_utf8(input);
+  require(!example::find_invalid_utf8(streamed) && (streamed == input) == is_valid,
+          "only broken text is mended");
+
+  // The tokenizer has no other letters, and drops them.
+  const auto letters = [](std::string all) {
+    std::erase_if(all, [](char c) { return c < 'a' || c > 'c'; });
+    return all;
+  };
+  require(letters(loaded.decode(loaded.encode(streamed))) == letters(input), "decoding undoes encoding");
+  return is_valid;
+}
+
+bool byte_size(const std::string& input) try {
+  const int64_t bytes = parse_bytes(input);
+  require(bytes >= 0 && !format_bytes(bytes).empty(), "a size is not negative");
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+/// The input is XORed over an entry, and lengthens or shortens it.
+bool cache_entry(const std::string& input) {
+  const fs::path folder = scratch() / "cache";
+  setenv("SNUG_CACHE_DIR", folder.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  fs::remove_all(folder);
+  jit::write_cached("key", "value");
+  const fs::path path = *fs::directory_iterator(folder);
+  const std::string entry = read_file(path);
+  std::string damaged = input;
+  for (size_t i = 0; i < std::min(entry.size(), damaged.size()); ++i) damaged[i] ^= entry[i];
+  write_file(path, damaged);
+  const std::optional<std::string> value = jit::read_cached("key");
+  require(damaged == entry ? value == "value" : !value, "only a whole entry is read");
+  return value.has_value();
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  using namespace std::string_literals;
+  static const std::map<std::string, FuzzTarget> targets = {
+      {"npy",
+       {npy,
+        {framed("\x93NUMPY\1\0"s, 2, "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 2), }\n"),
+         framed("\x93NUMPY\2\0"s, 4, R"({"shape": (1L, 0, 3), "descr": ">c8", "fortran_order": True})")}}},
+      {"safetensors", {safetensors, {framed("", 8, R"({"__metadata__":{"k":"v"},
+"a":{"dtype":"F16","shape":[2,3],"data_offsets":[0,12]},"b":{"dtype":"BOOL","shape":[4],"data_offsets":[12,16]},
+"c":{"dtype":"I64","shape":[0,99],"data_offsets":[16,16]}})")}}},
+      {"shard_index",
+       {shard_index, {R"({"metadata":{"total_size":1},"weight_map":{"a":"x/../1.safetensors"}})"}}},
+      {"config",
+       {config,
+        {R"({"model_type":"gpt2","n_embd":8,"n_head":2,"n_inner":null,"pruned_heads":{},"eos_token_id":0})",
+         R"({"model_type":"llama","head_dim":8,"num_key_value_heads":2,"dtype":"float16","eos_token_id":[1,2],
+"rope_scaling":{"rope_type":"llama3","factor":8.0,"low_freq_factor":1,"high_freq_factor":4e0}})"}}},
+      {"tokenizer", {tokenizer, {tokenizer_json}}},
+      {"pattern", {pattern, {R"((?i:'s|'t)|[^\r\n\p{L}]?\p{L}+|\p{N}{1,3}| ?[^\s\d]+|\s+(?!\S)|x*)"}}},
+      {"text", {text, {std::string(mixed_text)}}},
+      {"byte_size", {byte_size, {"1.5 GiB", "24e3kb"}}},
+      {"cache_entry", {cache_entry, {std::string(25, '\0')}}}};
+  return targets;
+}
+
+}  // namespace snug::test
