@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+WITHOUT_PEER = {"batch_buckets", "capture", "load_permuted", "sampling"}
 Row = dict[str, Any]
 
 
@@ -65,7 +66,7 @@ def main() -> int:
         return listed.returncode
     names = listed.stdout.split()
     ours = rows_from([arguments.bench, *names])
-    with_peer = [name for name in names if name != "capture"]
+    with_peer = [name for name in names if name not in WITHOUT_PEER]
     peers = rows_from([sys.executable, str(HERE / "torch_peers.py"), *with_peer]) if with_peer else []
 
     header = [
