@@ -1,0 +1,94 @@
+#include "models/generator.h"
+
+#include <snug/snug.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace example {
+
+using namespace snug;
+
+namespace {
+
+/// Kernels are compiled for their shapes, so prompts of many lengths should share a few sizes.
+int64_t common_size(int64_t size, int64_t least) {
+  return std::max(static_cast<int64_t>(std::bit_ceil<uint64_t>(size)), least);
+}
+
+void check_prompt(const Decoder& model, const std::vector<int64_t>& prompt) {
+  if (prompt.empty()) throw Error("the prompt has no tokens");
+  if (std::ssize(prompt) > model.most_positions()) {
+    throw Error(fmt::format("the prompt has {} tokens, and the model takes at most {}", prompt.size(),
+                            model.most_positions()));
+  }
+  for (const int64_t id : prompt) {
+    if (id >= 0 && id < model.vocabulary()) continue;
+    throw IndexError(
+        fmt::format("the prompt has token {}, and the model only {} tokens: the tokenizer is not its own", id,
+                    model.vocabulary()));
+  }
+}
+
+}  // namespace
+
+Generator::Generator(const Decoder& model, std::vector<int64_t> prompt, const GeneratorOptions& options)
+    : prompt_(std::move(prompt)),
+      chunk_(options.chunk),
+      // The last token is never fed back, so it needs no position.
+      most_tokens_(std::min(options.max_tokens, model.most_positions() - std::ssize(prompt_) + 1)),
+      pool_(default_device(), {.budget = options.budget}),
+      position_(zeros({}, i64).set_name("position")) {
+  check_prompt(model, prompt_);
+  if (options.max_tokens < 1 || chunk_ < 1)
+    throw Error("a generator's max_tokens and chunk must be at least 1");
+  const bool compiles = default_device().is_cuda();
+  const int64_t length = std::ssize(prompt_);
+  const int64_t whole_chunks = (length - 1) / chunk_ * chunk_;
+  const int64_t rest = length - whole_chunks;
+  const int64_t last_chunk =
+      std::min({compiles ? common_size(rest, 16) : rest, chunk_, model.most_positions() - whole_chunks});
+  const int64_t used = std::max(whole_chunks + last_chunk, length + most_tokens_ - 1);
+  const Cache cache = model.make_cache(1, std::min(round_up(used, 256), model.most_positions()));
+
+  const Tensor token = zeros({1, 1}, i64).set_name("token");
+  const auto advance = [&](const Tensor& tokens, const Tensor& last) {
+    Tensor next = categorical(model.next_logits(tokens, position_, cache, last), options.sampling);
+    token.assign(next);
+    position_ += last.defined() ? Operand(last + 1) : Operand(1);
+    return next;
+  };
+  prefill_ = capture_buckets(pool_, {whole_chunks > 0 ? chunk_ : last_chunk, last_chunk}, advance,
+                             Spec{{1, varying}, i64}, Spec{{}, i64});
+  if (most_tokens_ > 1) decode_ = pool_.capture([&] { return advance(token, {}); });
+}
+
+Tensor Generator::prefill() const {
+  position_.assign(0);
+  Tensor next;
+  for (auto first = prompt_.begin(); first != prompt_.end();) {
+    const int64_t count = std::min(chunk_, prompt_.end() - first);
+    next = prefill_(from_bytes(&*first, {1, count}, i64), from_vector({count - 1}, {}));
+    first += count;
+  }
+  return next;
+}
+
+void Generator::run(const std::function<bool(int64_t)>& take) const {
+  const Stream reading(default_device());
+  const auto read = [&](const Tensor& token) {
+    const StreamScope scope(reading);
+    return token.item<int64_t>();
+  };
+  // A GPU is given the next step before this token is read, on another stream, so that it never waits for the
+  // host.
+  const bool runs_ahead = default_device().is_cuda();
+  Tensor token = prefill();
+  for (int64_t left = most_tokens_ - 1;; --left) {
+    const Tensor ahead = runs_ahead && left > 0 ? decode_() : Tensor();
+    if (!take(read(token)) || left == 0) return;
+    token = runs_ahead ? ahead : decode_();
+  }
+}
+
+}  // namespace example
