@@ -38,18 +38,28 @@ DecoderOptions precision(const std::string& name, const ModelConfig& config) {
   return {.dtype = default_device().is_cuda() ? config.dtype.value_or(f32) : f32, .quantized = name == "i8"};
 }
 
-/// Finds what is wrong with the checkpoint or the budget before any memory is taken.
-void check_weights(const Options& options, const ModelConfig& config, const DecoderOptions& precision) {
-  const std::vector<WeightSlot> slots = make_decoder(config, precision, Device::meta())->slots();
-  load_weights(options.folder, slots);
-  int64_t bytes = 0;
-  for (const WeightSlot& slot : slots) bytes += slot.target.nbytes();
-  if (const int64_t budget = options.generator.budget; bytes > budget) {
-    throw OutOfMemory(
-        fmt::format("the weights alone take {}, and the budget is {}{}", format_bytes(bytes),
-                    format_bytes(budget), precision.quantized ? "" : "; try a narrower --dtype"),
-        bytes, budget);
-  }
+/// `model` is on the meta device.
+void check_budget(const Decoder& model, const std::vector<int64_t>& prompt, const GeneratorOptions& options) {
+  int64_t weights = 0;
+  int64_t cache = 0;
+  for (const WeightSlot& slot : model.slots()) weights += slot.target.nbytes();
+  const Cache outline = model.make_cache(1, Generator::cache_capacity(model, prompt, options));
+  for (const auto& [keys, values] : outline.layers)
+    cache = checked_add(cache, checked_add(keys.nbytes(), values.nbytes()));
+  if (cache <= options.budget - weights) return;
+  throw OutOfMemory(
+      fmt::format("the weights take {} and the cache {}, and the budget is {}. They shrink with --dtype{}",
+                  format_bytes(weights), format_bytes(cache), format_bytes(options.budget),
+                  weights < options.budget ? " and --max-tokens" : ""),
+      checked_add(weights, cache), options.budget);
+}
+
+std::unique_ptr<Decoder> load(const std::string& folder, const ModelConfig& config,
+                              const DecoderOptions& options) {
+  std::unique_ptr<Decoder> model = make_decoder(config, options);
+  ProgressBar bar("Loading");
+  load_weights(folder, model->slots(), [&](int64_t done, int64_t total) { bar.show(done, total); });
+  return model;
 }
 
 void write(const std::string& text) {
@@ -64,17 +74,17 @@ bool generate(const Options& options) {
     throw FormatError(options.folder + ": is not a folder. Download the model first, as with `hf download`");
   const ModelConfig config = ModelConfig::read(options.folder);
   const DecoderOptions weights = precision(options.dtype, config);
-  check_weights(options, config, weights);
+
+  // What is wrong with the files, the prompt or the budget is found before any memory is taken.
+  const std::unique_ptr<Decoder> outline = make_decoder(config, weights, Device::meta());
+  load_weights(options.folder, outline->slots());
   const Tokenizer tokenizer = Tokenizer::load(std::filesystem::path(options.folder) / "tokenizer.json");
   const std::vector<int64_t> prompt = tokenizer.encode(options.prompt);
+  check_budget(*outline, prompt, options.generator);
 
   set_memory_budget(options.generator.budget);
-  const std::unique_ptr<Decoder> model = make_decoder(config, weights);
+  const std::unique_ptr<Decoder> model = load(options.folder, config, weights);
   const Generator generator(*model, prompt, options.generator);
-  {
-    ProgressBar bar("Loading");
-    load_weights(options.folder, model->slots(), [&](int64_t done, int64_t total) { bar.show(done, total); });
-  }
 
   seed(options.seed);
   synchronize();

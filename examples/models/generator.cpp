@@ -30,27 +30,45 @@ void check_prompt(const Decoder& model, const std::vector<int64_t>& prompt) {
   }
 }
 
+struct Sizes {
+  int64_t most_tokens;
+  /// With its padding.
+  int64_t last_chunk;
+  /// Of the cache.
+  int64_t capacity;
+};
+
+Sizes sizes_for(const Decoder& model, const std::vector<int64_t>& prompt, const GeneratorOptions& options) {
+  check_prompt(model, prompt);
+  if (options.max_tokens < 1 || options.chunk < 1)
+    throw Error("a generator's max_tokens and chunk must be at least 1");
+  const int64_t length = std::ssize(prompt);
+  const int64_t limit = model.most_positions();
+  // The last token is never fed back, so it needs no position.
+  const int64_t most_tokens = std::min(options.max_tokens, limit - length + 1);
+  const int64_t whole_chunks = (length - 1) / options.chunk * options.chunk;
+  const int64_t rest = length - whole_chunks;
+  const int64_t last_chunk = std::min(
+      {default_device().is_cuda() ? common_size(rest, 16) : rest, options.chunk, limit - whole_chunks});
+  const int64_t used = std::max(whole_chunks + last_chunk, length + most_tokens - 1);
+  return {most_tokens, last_chunk, std::min(round_up(used, 256), limit)};
+}
+
 }  // namespace
+
+int64_t Generator::cache_capacity(const Decoder& model, const std::vector<int64_t>& prompt,
+                                  const GeneratorOptions& options) {
+  return sizes_for(model, prompt, options).capacity;
+}
 
 Generator::Generator(const Decoder& model, std::vector<int64_t> prompt, const GeneratorOptions& options)
     : prompt_(std::move(prompt)),
       chunk_(options.chunk),
-      // The last token is never fed back, so it needs no position.
-      most_tokens_(std::min(options.max_tokens, model.most_positions() - std::ssize(prompt_) + 1)),
       pool_(default_device(), {.budget = options.budget}),
       position_(zeros({}, i64).set_name("position")) {
-  check_prompt(model, prompt_);
-  if (options.max_tokens < 1 || chunk_ < 1)
-    throw Error("a generator's max_tokens and chunk must be at least 1");
-  const bool compiles = default_device().is_cuda();
-  const int64_t length = std::ssize(prompt_);
-  const int64_t whole_chunks = (length - 1) / chunk_ * chunk_;
-  const int64_t rest = length - whole_chunks;
-  const int64_t last_chunk =
-      std::min({compiles ? common_size(rest, 16) : rest, chunk_, model.most_positions() - whole_chunks});
-  const int64_t used = std::max(whole_chunks + last_chunk, length + most_tokens_ - 1);
-  const Cache cache = model.make_cache(1, std::min(round_up(used, 256), model.most_positions()));
-
+  const Sizes sizes = sizes_for(model, prompt_, options);
+  most_tokens_ = sizes.most_tokens;
+  const Cache cache = model.make_cache(1, sizes.capacity);
   const Tensor token = zeros({1, 1}, i64).set_name("token");
   const auto advance = [&](const Tensor& tokens, const Tensor& last) {
     Tensor next = categorical(model.next_logits(tokens, position_, cache, last), options.sampling);
@@ -58,8 +76,9 @@ Generator::Generator(const Decoder& model, std::vector<int64_t> prompt, const Ge
     position_ += last.defined() ? Operand(last + 1) : Operand(1);
     return next;
   };
-  prefill_ = capture_buckets(pool_, {whole_chunks > 0 ? chunk_ : last_chunk, last_chunk}, advance,
-                             Spec{{1, varying}, i64}, Spec{{}, i64});
+  prefill_ =
+      capture_buckets(pool_, {std::ssize(prompt_) > chunk_ ? chunk_ : sizes.last_chunk, sizes.last_chunk},
+                      advance, Spec{{1, varying}, i64}, Spec{{}, i64});
   if (most_tokens_ > 1) decode_ = pool_.capture([&] { return advance(token, {}); });
 }
 

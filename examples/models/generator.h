@@ -22,9 +22,13 @@ struct GeneratorOptions {
 /// makes every token, and the host only reads them.
 class Generator {
  public:
-  /// Makes the cache and captures the graphs, for which the weights need not be set yet. Throws snug::Error
-  /// if the model cannot take the prompt, and snug::OutOfMemory.
+  /// Makes the cache and captures the graphs. Throws snug::Error if the model cannot take the prompt, and
+  /// snug::OutOfMemory.
   Generator(const Decoder& model, std::vector<int64_t> prompt, const GeneratorOptions& options);
+
+  /// The positions that its cache would have. It checks the prompt too, and takes no memory.
+  static int64_t cache_capacity(const Decoder& model, const std::vector<int64_t>& prompt,
+                                const GeneratorOptions& options);
 
   /// How many tokens `run` makes, unless it is stopped.
   int64_t most_tokens() const { return most_tokens_; }
@@ -39,7 +43,7 @@ class Generator {
 
   std::vector<int64_t> prompt_;
   int64_t chunk_;
-  int64_t most_tokens_;
+  int64_t most_tokens_ = 0;
   snug::Pool pool_;
   snug::Tensor position_;
   snug::Buckets<> prefill_;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
 # Fuzzes each parser for that long (600 s by default), one on each core, under AddressSanitizer and UBSan.
-# It needs Clang and build/libsnug.so. Corpora, logs and findings go to build/fuzz/.
+# It needs Clang and a finished build/. Corpora, logs and findings go to build/fuzz/.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 seconds=${1:-600}
@@ -10,7 +10,7 @@ out=$PWD/build/fuzz
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 mkdir -p "$out"
 
-# Only the parsers are instrumented. The rest comes from the library.
+# Only the parsers are instrumented. The rest comes from the build.
 sources=(tests/fuzz/{libfuzzer,targets}.cpp tests/support/files.cpp alloc/src/bytes.cpp tensor/src/shape.cpp
   tensor/src/io/*.cpp ops/src/jit/disk_cache.cpp examples/models/model_config.cpp examples/text/*.cpp)
 flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all
@@ -18,7 +18,7 @@ flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined" -
 objects=("${sources[@]/#/$out/}")
 make -s -j"$jobs" -f - <<END
 $out/fuzzer: ${objects[*]/%/.o}
-	clang++ ${flags[*]} \$^ -o \$@ -Lbuild -Wl,-rpath,$PWD/build -lsnug -lfmt -lpcre2-8
+	clang++ ${flags[*]} \$^ -o \$@ -Lbuild -Lbuild/examples -Wl,-rpath,$PWD/build -lsnug_example_models -lsnug -lfmt -lpcre2-8
 $out/%.o: %
 	mkdir -p \$(@D) && clang++ ${flags[*]} ${CXXFLAGS:-} -MMD -MP -c \$< -o \$@
 -include ${objects[*]/%/.d}

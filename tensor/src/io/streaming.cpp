@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <span>
 
-#include "core/storage.h"
-
 namespace snug::io {
 namespace {
 
@@ -56,15 +54,14 @@ Untraced::Untraced(std::string_view action) {
 }
 
 Tensor Streamer::staging(const Spec& spec, Device device) {
+  if (!device.is_cuda()) return empty(spec.shape, spec.dtype, Device::cpu());
   std::swap(buffers_[0], buffers_[1]);
   Tensor& buffer = buffers_[0];
   const int64_t bytes = element_count(spec.shape) * itemsize(spec.dtype);
-  const bool needs_pinning = device.is_cuda() && buffer.defined() && !buffer.storage()->buffer()->is_pinned();
-  if (!buffer.defined() || buffer.nbytes() < bytes || needs_pinning) {
+  if (!buffer.defined() || buffer.nbytes() < bytes) {
     buffer = {};
     // Pinning is slow, so pieces make a buffer at most twice.
-    const Shape size = {bytes <= 64_KiB ? 64_KiB : std::max(bytes, piece_bytes)};
-    buffer = device.is_cuda() ? empty_pinned(size, u8, device) : empty(size, u8, Device::cpu());
+    buffer = empty_pinned({bytes <= 64_KiB ? 64_KiB : std::max(bytes, piece_bytes)}, u8, device);
   }
   return {buffer.storage(), spec.dtype, Layout::contiguous(spec.shape)};
 }

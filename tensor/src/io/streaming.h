@@ -43,8 +43,8 @@ class Streamer {
   void write(AtomicFile& file, const Tensor& tensor);
 
  private:
-  /// A contiguous CPU tensor on its way to or from `device`. Two take turns, so that the disk can fill one
-  /// while the GPU empties the other.
+  /// A contiguous CPU tensor on its way to or from `device`. For a GPU two take turns, so that the disk can
+  /// fill one while the GPU empties the other.
   Tensor staging(const Spec& spec, Device device);
   /// Fills `host`, which is contiguous, from `runs` equal stretches of the file that are `stride` bytes
   /// apart.
