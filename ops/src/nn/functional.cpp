@@ -1,13 +1,14 @@
-// The layers that have no weights of their own. They are composites, whose gradients and fusion come for
-// free.
+// The layers that have no weights of their own. They are composites, so they fuse with their neighbours.
 
 #include <snug/create.h>
 #include <snug/matmul.h>
 #include <snug/nn.h>
 #include <snug/pointwise.h>
 #include <snug/random.h>
+#include <snug/reduce.h>
 #include <snug/views.h>
 
+#include "core/tracer.h"
 #include "nn/checks.h"
 
 namespace snug::nn {
@@ -38,6 +39,46 @@ Tensor dropout(const Arg& x, double probability) {
   return where(rand(x.shape(), x.device()) >= probability, scaled, 0).to(x.dtype());
 }
 
+namespace {
+
+/// With the two halves on an axis of their own, an element's partner is a flip away, and nothing is joined.
+Tensor pairs_of(const Tensor& x) { return unflatten(x, -1, {2, x.shape(-1) / 2}); }
+
+Tensor signs_of_halves(DType dtype, Device device) {
+  return expand_dims(arange(-1, 2, 2, dtype, device), -1);
+}
+
+/// `direction` is 1, or -1 to turn back. The result is laid out as `x` is, so that heads stay side by side.
+Tensor rotated(const Tensor& x, const Tensor& positions, const Tensor& frequencies, int direction) {
+  const DType wide = compute_dtype(x.dtype());
+  const Tensor pairs = pairs_of(x).to(wide);
+  const Tensor angles = expand_dims(expand_dims(positions, -1), -1).to(wide) * frequencies;
+  const Tensor along = pairs * cos(angles);
+  const Tensor across = flip(pairs, -2) * (signs_of_halves(wide, x.device()) * sin(angles));
+  Tensor result = empty_like(x);
+  pairs_of(result).assign(direction > 0 ? along + across : along - across);
+  return result;
+}
+
+/// Turning the gradient back is one pass, where the gradients of the separate ops would store f32 values.
+std::vector<Tensor> rotary_gradients(const Backward& b) {
+  const Tensor& positions = b.inputs[1];
+  const Tensor& frequencies = b.inputs[2];
+  std::vector<Tensor> grads(3);
+  if (b.wanted[0]) grads[0] = rotated(b.grads[0], positions, frequencies, -1);
+  if (!b.wanted[1] && !b.wanted[2]) return grads;
+
+  const DType wide = compute_dtype(b.inputs[0].dtype());
+  const Tensor turned = pairs_of(rotated(b.inputs[0].to(wide), positions, frequencies, 1));
+  const Tensor angles =
+      sum(pairs_of(b.grads[0]) * flip(turned, -2) * signs_of_halves(wide, turned.device()), -2);
+  if (b.wanted[1]) grads[1] = sum(angles * frequencies, -1);
+  if (b.wanted[2]) grads[2] = angles * expand_dims(positions, -1);
+  return grads;
+}
+
+}  // namespace
+
 Tensor rotary_frequencies(int64_t size, double base, Device device) {
   if (size <= 0 || size % 2 != 0)
     throw ShapeError(fmt::format("rotary_frequencies: {} elements do not make pairs", size));
@@ -57,12 +98,8 @@ Tensor rotary_embedding(const Arg& x, const Tensor& positions, const Tensor& fre
     throw ShapeError(fmt::format("rotary_embedding: positions of {} do not broadcast to {}",
                                  format_shape(positions.shape()), format_shape(others)));
   }
-  // With the two halves on an axis of their own, an element's partner is a flip away, and nothing is joined.
-  const DType wide = compute_dtype(x.dtype());
-  const Tensor pairs = unflatten(x, -1, {2, frequencies.size()}).to(wide);
-  const Tensor angles = expand_dims(expand_dims(positions, -1), -1).to(wide) * frequencies;
-  const Tensor signs = expand_dims(arange(-1, 2, 2, wide, x.device()), -1);
-  return flatten((pairs * cos(angles) + flip(pairs, -2) * (signs * sin(angles))).to(x.dtype()), -2);
+  return detail::differentiable(
+      {x, positions, frequencies}, [&] { return rotated(x, positions, frequencies, 1); }, rotary_gradients);
 }
 
 }  // namespace snug::nn
