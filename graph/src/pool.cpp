@@ -1,6 +1,7 @@
 #include <snug/pool.h>
 
 #include "ir/trace.h"
+#include "planner/remedy.h"
 #include "report/dot.h"
 #include "report/profiler_range.h"
 #include "runtime/executable.h"
@@ -31,8 +32,17 @@ Pool::Pool(Device device, const PoolOptions& options) {
 
 AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<StepInput>& inputs) {
   const detail::ProfilerRange range("snug capture");
-  return AnyGraph(
-      std::make_shared<detail::Executable>(memory_, detail::trace(step, inputs, device()), inputs));
+  detail::Ir traced = detail::trace(step, inputs, device());
+  try {
+    return AnyGraph(std::make_shared<detail::Executable>(memory_, std::move(traced), inputs));
+  } catch (const OverBudget& error) {
+    const auto need = [&](const detail::PlannedStep& planned) { return memory_->need_with(planned); };
+    const std::lock_guard lock(memory_->mutex());
+    throw detail::with_remedies(error, inputs, [&](const std::vector<StepInput>& smaller) {
+      return need(detail::plan_ir(detail::trace(step, smaller, device()), memory_->options(), need)) <=
+             error.limit();
+    });
+  }
 }
 
 PoolStats Pool::stats() const {

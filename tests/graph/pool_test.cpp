@@ -86,7 +86,8 @@ TEST_P(Pools, FitInExactlyThePlannedPeak) {
   const auto graph = pool.capture(step, spec);
   EXPECT_EQ(pool.stats().total, planned.peak);
   EXPECT_TRUE(verify(graph, randn(spec.shape)).ok());
-  EXPECT_TRUE(throws<OutOfMemory>([&] { Pool(device(), {.budget = planned.peak - 1}).capture(step, spec); }));
+  EXPECT_TRUE(throws<OutOfMemory>(
+      [&] { Pool(device(), {.budget = planned.peak - 1, .fit = false}).capture(step, spec); }));
 }
 
 TEST_P(Pools, CountSharedStateOnce) {

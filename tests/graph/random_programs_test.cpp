@@ -1,13 +1,13 @@
-// Seeded programs of views, overlapping writes, reductions and products, optimised against op by op. They
-// work on integers, so the results must be equal. SNUG_RANDOM_PROGRAMS sets how many there are.
+// Seeded programs, captured against op by op. SNUG_RANDOM_PROGRAMS sets how many there are of each kind, and
+// SNUG_FIRST_PROGRAM the first seed.
 
 #include <snug/snug.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
-#include <random>
+#include <map>
 
+#include "graph/random_program.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "support/emulator.h"
@@ -17,105 +17,101 @@
 namespace snug::test {
 namespace {
 
-class RandomProgram {
- public:
-  RandomProgram(unsigned seed, std::vector<Tensor> inputs) : random_(seed), values_(std::move(inputs)) {}
+using Kind = RandomProgram::Kind;
 
-  std::vector<Tensor> run() {
-    for (int64_t ops = 4 + below(24); ops > 0; --ops) values_.push_back(next());
-    return {values_.back(), pick(), pick()};
-  }
+unsigned first_seed() {
+  const char* given = std::getenv("SNUG_FIRST_PROGRAM");
+  return given != nullptr ? std::stoul(given) : 0;
+}
 
- private:
-  int64_t below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
-  int64_t axis_of(const Tensor& t) { return below(t.ndim()); }
-  /// Recent values are likelier, so that chains form.
-  Tensor pick() { return values_[values_.size() - 1 - below(1 + below(std::ssize(values_)))]; }
+/// The outputs, and then the inputs as they are afterwards.
+std::vector<Tensor> results_of(const std::vector<Tensor>& inputs, const detail::FlatStep& step) {
+  seed(1);
+  std::vector<Tensor> arguments = inputs;
+  std::vector<Tensor> results = step(arguments);
+  results.insert(results.end(), inputs.begin(), inputs.end());
+  return results;
+}
 
-  Tensor view_of(const Tensor& t) {
-    const int64_t axis = axis_of(t);
-    const int64_t size = t.shape(axis);
-    switch (below(5)) {
-      case 0: return transpose(t, axis, axis_of(t));
-      case 1: return flip(t, axis);
-      case 2: {
-        const int64_t start = below(size);
-        return slice(t, axis, start, size, 1 + below(2));
+class RandomPrograms : public ModeTest {
+ protected:
+  /// Captures the program under a share of what it would like, or else under the budget that is suggested.
+  testing::AssertionResult fits_and_matches(const RandomProgram& program, double share) {
+    std::vector<Tensor> expected;
+    std::vector<Tensor> inputs;
+    on_reference([&] {
+      inputs = mirror(program.inputs(), device());
+      expected = results_of(program.inputs(), program.step());
+    });
+    const std::vector<StepInput> specs(inputs.begin(), inputs.end());
+    const Plan free = detail::plan_step({}, program.step(), specs);
+    int64_t budget = free.peak - static_cast<int64_t>((1 - share) * static_cast<double>(free.arena));
+    const auto capture = [&](const std::vector<StepInput>& given) {
+      return Pool(device(), {.budget = budget, .tune = false}).capture_list(program.step(), given);
+    };
+    try {
+      capture(specs);
+    } catch (const OverBudget& error) {
+      ++refusals_;
+      if (const int64_t leading = error.largest_leading_dimension(); leading > 0) {
+        std::vector<StepInput> smaller = specs;
+        for (StepInput& input : smaller) {
+          if (input.spec.shape[0] == inputs[0].shape(0)) input.spec.shape[0] = leading;
+          input.example = {};
+        }
+        capture(smaller);
       }
-      case 3: return unflatten(t, axis, {-1, std::gcd(size, 2 + below(3))});
-      default: return flatten(t, axis, std::min(axis + 1, t.ndim() - 1));
+      budget = error.needed();
+    }
+    const AnyGraph graph = capture(specs);
+    if (graph.plan().peak > budget) return testing::AssertionFailure() << "it is over its budget";
+    for (const Measure& measure : graph.plan().measures) ++measures_[measure.kind];
+    return program.agree(results_of(inputs, [&](auto& given) { return graph.replay(given); }), expected);
+  }
+
+  void check(Kind kind, unsigned count, bool is_tight) {
+    for (unsigned i = 0; i < program_count(device().is_cuda() ? count / 40 : count); ++i) {
+      const unsigned seed = first_seed() + i;
+      const double share = is_tight ? (seed / 4 % 10) / 10.0 : 1;
+      ASSERT_TRUE(
+          holds_for({kind, seed}, [&](const auto& program) { return fits_and_matches(program, share); }));
     }
   }
 
-  /// An earlier value that broadcasts to `t`, through a view if need be.
-  Tensor partner_of(const Tensor& t) {
-    for (int attempt = 0; attempt < 20; ++attempt) {
-      Tensor other = attempt % 2 == 0 ? pick() : view_of(pick());
-      const auto fits = [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; };
-      if (other.ndim() <= t.ndim() &&
-          std::equal(other.shape().rbegin(), other.shape().rend(), t.shape().rbegin(), fits))
-        return other;
-      if (other.size() == t.size()) return reshape(other, t.shape());
-    }
-    return flip(t, axis_of(t));
-  }
-
-  Tensor next() {
-    const Tensor t = pick();
-    const int64_t axis = axis_of(t);
-    switch (below(16)) {
-      case 0: return t + partner_of(t);
-      case 1: return t * partner_of(t);
-      case 2: return where(t > partner_of(t), t, -t);
-      case 3: return t * 3 - 1;
-      case 4: return sum(t, axis, true);
-      case 5: return t - max(t, axis, true);
-      case 6: return argmax(t, axis, true);
-      case 7: return t += partner_of(t);
-      case 8: return t.assign(partner_of(t));
-      case 9: return clone(t);
-      case 10: return t.size() > 4000 ? t.to(i32) : concat({t, t * 2}, axis);
-      case 11: return take_along_axis(t, partner_of(t) * ones_like(t) % t.shape(axis), axis);
-      case 12: return t.ndim() < 2 || t.shape(-2) > 64 ? cumsum(t, axis) : matmul(t, transpose(t));
-      default: return view_of(t);
-    }
-  }
-
-  std::mt19937 random_;
-  std::vector<Tensor> values_;
+  std::map<Measure::Kind, int> measures_;
+  int refusals_ = 0;
 };
 
-unsigned program_count(unsigned usual) {
-  const char* given = std::getenv("SNUG_RANDOM_PROGRAMS");
-  return given != nullptr ? std::stoul(given) : usual;
-}
-
-std::vector<Tensor> inputs_for(unsigned seed) {
-  const Shape shape = seed % 4 == 0 ? Shape{72, 72} : Shape{4, 6, 6};
-  return {sample(shape, i64, {-9, 9}), sample(shape, i32, {-9, 9}), sample({shape.back()}, i64, {-9, 9})};
-}
-
-detail::FlatStep program(unsigned seed) {
-  return [seed](std::vector<Tensor>& inputs) { return RandomProgram(seed, inputs).run(); };
-}
-
 constexpr std::array captured_modes = {Mode::cpu_captured, Mode::gpu_captured};
-SNUG_SUITE(RandomPrograms, captured_modes);
+SNUG_RUN_IN(RandomPrograms, captured_modes);
 
-TEST_P(RandomPrograms, MatchOpByOp) {
-  for (unsigned seed = 0; seed < program_count(device().is_cuda() ? 30 : 1000); ++seed) {
-    ASSERT_TRUE(list_matches_reference(program(seed), inputs_for(seed))) << "seed " << seed;
-  }
+TEST_P(RandomPrograms, OfIntegersMatchOpByOp) {
+  check(Kind::integers, 600, /*is_tight=*/false);
+  EXPECT_TRUE(measures_.empty());
+}
+
+TEST_P(RandomPrograms, WithGradientsMatchOpByOp) { check(Kind::gradients, 120, /*is_tight=*/false); }
+
+TEST_P(RandomPrograms, WithFftsMatchOpByOp) { check(Kind::spectra, 80, /*is_tight=*/false); }
+
+TEST_P(RandomPrograms, FitTheirBudgetsOrHaveARemedy) {
+  check(Kind::integers, 400, /*is_tight=*/true);
+  check(Kind::gradients, 120, /*is_tight=*/true);
+  check(Kind::spectra, 40, /*is_tight=*/true);
+  EXPECT_GT(refusals_, 0);
+  EXPECT_GT(measures_[Measure::Kind::tile], 0);
+  EXPECT_GT(measures_[Measure::Kind::recompute], 0);
 }
 
 TEST(FusedKernels, MatchOpByOpOnTheEmulator) {
   for (unsigned seed = 0; seed < program_count(1000) / 50; ++seed) {
-    std::vector<Tensor> inputs = inputs_for(seed);
+    const RandomProgram program(Kind::integers, seed);
+    const std::vector<Tensor> inputs = program.inputs();
     const auto check = [&](std::string_view pass, const detail::Ir& ir) {
       EXPECT_NO_THROW(check_ir(ir)) << pass << ", seed " << seed;
     };
     const detail::Ir ir =
-        detail::optimize(detail::trace(program(seed), {inputs.begin(), inputs.end()}, Device::cpu()), check);
+        detail::optimize(detail::trace(program.step(), {inputs.begin(), inputs.end()}, Device::cpu()), check);
 
     detail::ReferenceRun memory;
     for (size_t i = 0; i < inputs.size(); ++i) memory.get(ir.inputs[i]).assign(inputs[i]);
@@ -123,12 +119,19 @@ TEST(FusedKernels, MatchOpByOpOnTheEmulator) {
       detail::transform_operands(node, [&](const Tensor& t) { return memory.get(t); });
       EmulatedGpu().record(std::move(node));
     }
-    const std::vector<Tensor> expected = program(seed)(inputs);
-    for (size_t i = 0; i < expected.size(); ++i)
-      ASSERT_TRUE(equal(memory.get(ir.outputs[i]), expected[i])) << "seed " << seed;
-    for (size_t i = 0; i < inputs.size(); ++i)
-      ASSERT_TRUE(equal(memory.get(ir.inputs[i]), inputs[i])) << "seed " << seed;
+    std::vector<Tensor> got = ir.outputs;
+    got.insert(got.end(), ir.inputs.begin(), ir.inputs.end());
+    for (Tensor& t : got) t = memory.get(t);
+    ASSERT_TRUE(program.agree(got, results_of(inputs, program.step()))) << "seed " << seed;
   }
+}
+
+TEST(Shrinking, LeavesOnlyTheOpsThatFail) {
+  const RandomProgram program(Kind::integers, 3);
+  const auto lacks_op = [&](const RandomProgram& tried) {
+    return testing::AssertionResult(std::ranges::count(tried.ops, program.ops[2]) == 0);
+  };
+  EXPECT_TRUE(internal::mentions(holds_for(program, lacks_op).message(), {"Seed 3, shrunk to 1 ops"}));
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ struct PoolOptions {
   bool optimize = true;
   /// Whether a step that is over budget may be reordered, tiled and partly computed again to make it fit.
   bool fit = true;
+  /// The most weights of a sharded step that are gathered ahead of their use. Fewer are if the budget asks.
+  int64_t prefetch = 8;
 };
 
 /// One piece of memory that a step uses.
@@ -89,6 +91,11 @@ struct Plan {
   /// The time of a replay by the planner's model of an H100, and how much of it the measures added.
   double expected_seconds = 0;
   double added_seconds = 0;
+
+  /// For a step that is shared among ranks: how many weights are gathered ahead of their use, and the bytes
+  /// that this rank sends to the others in one replay.
+  int64_t prefetch = 0;
+  int64_t sent = 0;
 
   /// If not, `peak` is the smallest budget that works.
   bool fits() const { return peak <= budget; }

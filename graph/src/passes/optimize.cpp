@@ -1,27 +1,43 @@
 #include <array>
+#include <span>
 
 #include "passes/passes.h"
 
 namespace snug::detail {
+namespace {
 
-Ir optimize(Ir ir, const std::function<void(std::string_view, const Ir&)>& after_each) {
-  struct Pass {
-    std::string_view name;
-    Ir (*run)(Ir);
-  };
-  constexpr std::array<Pass, 8> passes = {{{"remove_dead_code", remove_dead_code},
-                                           {"forward_copies", forward_copies},
-                                           {"fold_neighbours", fold_neighbours},
-                                           {"inline_elementwise", inline_elementwise},
-                                           {"merge_loops", merge_loops},
-                                           {"remove_dead_code", remove_dead_code},
-                                           {"write_in_place", write_in_place},
-                                           {"pack_loops", pack_loops}}};
+struct Pass {
+  std::string_view name;
+  Ir (*run)(Ir);
+};
+
+constexpr std::array<Pass, 4> simplifying = {{{"remove_dead_code", remove_dead_code},
+                                              {"forward_copies", forward_copies},
+                                              {"fold_neighbours", fold_neighbours},
+                                              {"inline_elementwise", inline_elementwise}}};
+constexpr std::array<Pass, 4> joining = {{{"merge_loops", merge_loops},
+                                          {"remove_dead_code", remove_dead_code},
+                                          {"write_in_place", write_in_place},
+                                          {"pack_loops", pack_loops}}};
+
+Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}) {
   for (const Pass& pass : passes) {
     ir = pass.run(std::move(ir));
     if (after_each) after_each(pass.name, ir);
   }
   return ir;
+}
+
+}  // namespace
+
+Ir simplify(Ir ir) { return run_all(simplifying, std::move(ir)); }
+
+Ir join_loops(Ir ir, bool packs) {
+  return run_all(std::span(joining).first(joining.size() - (packs ? 0 : 1)), std::move(ir));
+}
+
+Ir optimize(Ir ir, const AfterPass& after_each) {
+  return run_all(joining, run_all(simplifying, std::move(ir), after_each), after_each);
 }
 
 }  // namespace snug::detail

@@ -25,7 +25,13 @@ Ir write_in_place(Ir ir);
 /// Puts independent loops in one launch.
 Ir pack_loops(Ir ir);
 
+/// The passes before merge_loops, and those from it on. The planner makes a step fit in between, while each
+/// node still does one thing.
+Ir simplify(Ir ir);
+Ir join_loops(Ir ir, bool packs);
+
+using AfterPass = std::function<void(std::string_view pass, const Ir&)>;
 /// All of them, in order. `after_each` is for tests.
-Ir optimize(Ir ir, const std::function<void(std::string_view pass, const Ir&)>& after_each = {});
+Ir optimize(Ir ir, const AfterPass& after_each = {});
 
 }  // namespace snug::detail

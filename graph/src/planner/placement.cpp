@@ -3,65 +3,153 @@
 #include <snug/bytes.h>
 
 #include <algorithm>
-#include <map>
+#include <bit>
 #include <numeric>
 
 namespace snug::detail {
 namespace {
 
-struct Placed {
-  Block block;
-  int64_t offset;
+/// Addresses, as sorted ranges that do not touch. Blocks lie close together, so there are few.
+class Ranges {
+ public:
+  void add(int64_t begin, int64_t end) {
+    const auto first = std::ranges::lower_bound(ranges_, begin, {}, &Range::end);
+    const auto past = std::ranges::upper_bound(ranges_, end, {}, &Range::begin);
+    if (first == past) {
+      ranges_.insert(first, {begin, end});
+      return;
+    }
+    *first = {std::min(begin, first->begin), std::max(end, std::prev(past)->end)};
+    ranges_.erase(first + 1, past);
+  }
+
+  /// The lowest address from `offset` on at which `bytes` are free.
+  int64_t next_gap(int64_t offset, int64_t bytes) const {
+    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
+    for (; range != ranges_.end() && range->begin - offset < bytes; ++range) offset = range->end;
+    return offset;
+  }
+
+ private:
+  struct Range {
+    int64_t begin;
+    int64_t end;
+  };
+  std::vector<Range> ranges_;
 };
 
-int64_t peak_of_live_bytes(const std::vector<Block>& blocks) {
-  std::map<int64_t, int64_t> change_at;
-  for (const Block& block : blocks) {
-    change_at[block.first] = checked_add(change_at[block.first], block.bytes);
-    change_at[block.last + 1] = checked_add(change_at[block.last + 1], -block.bytes);
+/// The addresses in use over time, as a segment tree whose leaves are the kernels.
+class Occupancy {
+ public:
+  explicit Occupancy(size_t kernels) : leaves_(std::bit_ceil(kernels)), spans_(2 * leaves_) {}
+
+  /// Takes the lowest address that is free for all of the block's life.
+  int64_t take(const Block& block) {
+    inside_.clear();
+    partly_.clear();
+    find_spans(block, 1, 0, static_cast<int64_t>(leaves_));
+    int64_t offset = 0;
+    for (int64_t tried = -1; tried != offset;) {
+      tried = offset;
+      for (const Span* span : inside_) offset = span->sometimes.next_gap(offset, block.bytes);
+      for (const Span* span : partly_) offset = span->always.next_gap(offset, block.bytes);
+    }
+    const int64_t end = checked_add(offset, block.bytes);
+    for (Span* span : inside_) span->always.add(offset, end);
+    for (const auto* spans : {&inside_, &partly_}) {
+      for (Span* span : *spans) span->sometimes.add(offset, end);
+    }
+    return offset;
   }
-  int64_t live = 0;
-  int64_t peak = 0;
-  for (const auto& [time, change] : change_at) peak = std::max(peak, live = checked_add(live, change));
-  return peak;
+
+ private:
+  /// Blocks that cover a span's parent are in the parent alone.
+  struct Span {
+    Ranges always;
+    Ranges sometimes;
+  };
+
+  void find_spans(const Block& block, size_t span, int64_t begin, int64_t end) {
+    if (block.last < begin || block.first >= end) return;
+    const bool is_inside = block.first <= begin && block.last >= end - 1;
+    (is_inside ? inside_ : partly_).push_back(&spans_[span]);
+    if (is_inside) return;
+    find_spans(block, 2 * span, begin, (begin + end) / 2);
+    find_spans(block, 2 * span + 1, (begin + end) / 2, end);
+  }
+
+  size_t leaves_;
+  std::vector<Span> spans_;
+  std::vector<Span*> inside_;
+  std::vector<Span*> partly_;
+};
+
+std::vector<int64_t> needed_at_each_kernel(const std::vector<Block>& blocks) {
+  int64_t kernels = 0;
+  for (const Block& block : blocks) kernels = std::max(kernels, block.last + 1);
+  std::vector<int64_t> needed(kernels + 1, 0);
+  for (const Block& block : blocks) {
+    needed[block.first] = checked_add(needed[block.first], block.bytes);
+    needed[block.last + 1] = checked_add(needed[block.last + 1], -block.bytes);
+  }
+  std::partial_sum(needed.begin(), needed.end(), needed.begin(), checked_add);
+  return needed;
 }
 
-/// `placed` is in the order of its offsets.
-int64_t tightest_gap(const Block& block, const std::vector<Placed>& placed) {
-  int64_t free_from = 0;
-  int64_t best = -1;
-  int64_t best_size = unlimited;
-  for (const Placed& other : placed) {
-    if (other.block.last < block.first || other.block.first > block.last) continue;
-    const int64_t size = other.offset - free_from;
-    if (size >= block.bytes && size < best_size) std::tie(best, best_size) = std::pair(free_from, size);
-    free_from = std::max(free_from, other.offset + other.block.bytes);
+class Placer {
+ public:
+  explicit Placer(const std::vector<Block>& blocks) : blocks_(blocks) {
+    const std::vector<int64_t> needed = needed_at_each_kernel(blocks);
+    kernels_ = needed.size();
+    best_.fullest = std::ranges::max_element(needed) - needed.begin();
+    best_.lower_bound = needed[best_.fullest];
+    best_.size = unlimited;
   }
-  return best >= 0 ? best : free_from;
-}
+
+  const Placement& best() const { return best_; }
+  bool is_tight() const { return best_.size - best_.lower_bound <= best_.lower_bound / 200; }
+
+  /// Places the blocks of higher priority first. Those that end above the bound get more for the next try.
+  void try_order(std::vector<double>& priority) {
+    std::vector<size_t> order(blocks_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) {
+      return std::tuple(priority[i], blocks_[i].last - blocks_[i].first, blocks_[i].bytes);
+    });
+    Occupancy occupancy(kernels_);
+    std::vector<int64_t> offsets(blocks_.size(), 0);
+    int64_t size = 0;
+    for (const size_t i : order) {
+      if (blocks_[i].bytes > 0) offsets[i] = occupancy.take(blocks_[i]);
+      size = std::max(size, offsets[i] + blocks_[i].bytes);
+      if (offsets[i] + blocks_[i].bytes > best_.lower_bound) priority[i] *= 2.5;
+    }
+    if (size < best_.size) std::tie(best_.offsets, best_.size) = std::pair(std::move(offsets), size);
+  }
+
+ private:
+  const std::vector<Block>& blocks_;
+  size_t kernels_;
+  Placement best_;
+};
 
 }  // namespace
 
 Placement place(const std::vector<Block>& blocks) {
-  std::vector<size_t> order(blocks.size());
-  std::iota(order.begin(), order.end(), 0);
-  // Among equals the longest-lived goes first, as it is the hardest to fit.
-  const auto difficulty = [&](size_t i) {
-    return std::pair(blocks[i].bytes, blocks[i].last - blocks[i].first);
-  };
-  std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return difficulty(a) > difficulty(b); });
-
-  Placement result{.offsets = std::vector<int64_t>(blocks.size()), .lower_bound = peak_of_live_bytes(blocks)};
-  std::vector<Placed> placed;
-  for (const size_t i : order) {
-    const int64_t offset = tightest_gap(blocks[i], placed);
-    const auto is_before = [](int64_t value, const Placed& other) { return value < other.offset; };
-    placed.insert(std::upper_bound(placed.begin(), placed.end(), offset, is_before), {blocks[i], offset});
-    result.offsets[i] = offset;
-    result.size = std::max(result.size, checked_add(offset, blocks[i].bytes));
+  // The largest first suits most steps, and the longest-lived first the stack that training builds.
+  std::vector<std::vector<double>> priorities(3);
+  for (const Block& block : blocks) {
+    const auto bytes = static_cast<double>(block.bytes);
+    const auto life = static_cast<double>(block.last - block.first + 1);
+    priorities[0].push_back(bytes);
+    priorities[1].push_back(life);
+    priorities[2].push_back(bytes * life);
   }
-  return result;
+  constexpr size_t most_tries = 18;
+  Placer placer(blocks);
+  for (size_t i = 0; i < most_tries && !placer.is_tight(); ++i)
+    placer.try_order(priorities[i % priorities.size()]);
+  return placer.best();
 }
 
 }  // namespace snug::detail

@@ -19,9 +19,12 @@ struct Placement {
   int64_t size = 0;
   /// The most bytes that are needed at one time, which no placement can beat.
   int64_t lower_bound = 0;
+  /// The first kernel that needs that many.
+  int64_t fullest = 0;
 };
 
-/// Places the largest block first, each in the tightest gap among those that are alive with it.
+/// Puts each block in the lowest gap among those that are alive with it, in the best of a few orders. It
+/// takes near-linear time.
 Placement place(const std::vector<Block>& blocks);
 
 }  // namespace snug::detail

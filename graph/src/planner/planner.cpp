@@ -1,109 +1,162 @@
+// The search for a plan that fits. The measures work on estimates, since they come before loops are joined
+// and buffers placed, so each idea is finished and its target corrected by what the estimate missed.
+
 #include "planner/planner.h"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
 #include "ir/trace.h"
-#include "loop/pack.h"
 #include "passes/passes.h"
-#include "planner/placement.h"
+#include "planner/layout.h"
+#include "planner/measures.h"
+#include "planner/usage.h"
 
 namespace snug::detail {
 namespace {
 
-using Role = PlannedBuffer::Role;
+// What tiles may cost, in seconds for a byte: nothing, about what computing a value again does, and any.
+constexpr std::array tile_prices = {0.0, 2e-6 / 1_MiB, HUGE_VAL};
+constexpr int most_rounds = 6;
+constexpr int most_corrections = 5;
 
-/// Adds the storage of `t`, unless it is there, and returns its buffer.
-PlannedBuffer& buffer_for(PlannedStep& step, const Tensor& t, Role role,
-                          const std::function<std::string()>& name, int64_t first) {
-  const Storage& storage = *t.storage();
-  const auto [entry, is_new] = step.buffer_of.try_emplace(&storage, step.plan.buffers.size());
-  if (is_new) {
-    step.plan.buffers.push_back({.role = role,
-                                 .name = storage.name().empty() ? name() : storage.name(),
-                                 .line = role == Role::input ? SourceLine() : storage.line(),
-                                 .bytes = round_up(storage.bytes(), allocation_alignment),
-                                 .first = first,
-                                 .last = first});
-    step.storages.push_back(t.storage());
-  }
-  return step.plan.buffers[entry->second];
-}
+int64_t largest_of(const WorkspaceLimits& limits) { return std::max({limits.gemm, limits.fft, limits.conv}); }
 
-void list_buffers(PlannedStep& step, const WorkspaceLimits& limits) {
-  const Ir& ir = step.ir;
-  for (size_t i = 0; i < ir.inputs.size(); ++i)
-    buffer_for(
-        step, ir.inputs[i], Role::input, [&] { return fmt::format("input {}", i); }, 0);
-  for (size_t i = 0; i < ir.outputs.size(); ++i)
-    buffer_for(
-        step, ir.outputs[i], Role::output, [&] { return fmt::format("output {}", i); }, 0);
-
-  for (int64_t position = 0; position < std::ssize(ir.nodes); ++position) {
-    const Node& node = ir.nodes[position];
-    step.plan.kernels.push_back({node.op->name(), node.line});
-    for (const Node& part : loop::unpack(node)) {
-      for_each_addressed(part, [&](const Tensor& t, bool /*is_output*/) {
-        const bool is_closed_over = is_state(*t.storage());
-        const auto name = [&] { return is_closed_over ? std::string() : part.op->name(); };
-        buffer_for(step, t, is_closed_over ? Role::state : Role::temporary, name, position).last = position;
-      });
-    }
-    const int64_t bytes = round_up(node.op->workspace(node, limits), allocation_alignment);
-    step.workspace_of.push_back(bytes > 0 ? std::optional(step.plan.buffers.size()) : std::nullopt);
-    if (bytes == 0) continue;
-    step.plan.buffers.push_back({Role::workspace,
-                                 step.plan.kernels.back().name,
-                                 {{bytes}, u8},
-                                 node.line,
-                                 bytes,
-                                 -1,
-                                 position,
-                                 position});
-    step.storages.emplace_back();
-  }
-}
-
-void place_buffers(Plan& plan) {
-  std::vector<Block> blocks;
-  std::vector<PlannedBuffer*> in_arena;
-  for (PlannedBuffer& buffer : plan.buffers) {
-    if (buffer.role == Role::temporary || buffer.role == Role::workspace) {
-      blocks.push_back({buffer.bytes, buffer.first, buffer.last});
-      in_arena.push_back(&buffer);
-    } else {
-      int64_t& total = buffer.role == Role::state   ? plan.state
-                       : buffer.role == Role::input ? plan.inputs
-                                                    : plan.outputs;
-      total = checked_add(total, buffer.bytes);
-    }
-  }
-  const Placement placement = place(blocks);
-  for (size_t i = 0; i < in_arena.size(); ++i) in_arena[i]->offset = placement.offsets[i];
-  const int64_t fixed = checked_add(plan.state, checked_add(plan.inputs, plan.outputs));
-  plan.arena = placement.size;
-  plan.peak = checked_add(fixed, placement.size);
-  plan.lower_bound = fixed + placement.lower_bound;
-}
-
-/// Each storage as the step first saw it. The passes merge and reorder axes, which would make it hard to
-/// recognise.
-std::unordered_map<const Storage*, Spec> specs_of(const Ir& traced) {
-  std::unordered_map<const Storage*, Spec> specs;
-  const auto note = [&](const Tensor& t, bool /*is_output*/) {
-    const Storage& storage = *t.storage();
-    if (specs.contains(&storage)) return;
-    const Shape flat = {storage.bytes() / itemsize(t.dtype())};
-    specs[&storage] = {covers_storage(t) ? unbroadcast(t).shape() : flat, t.dtype()};
+Draft with_workspaces_under(Draft draft, int64_t cap) {
+  WorkspaceLimits& limits = draft.limits;
+  const WorkspaceLimits smaller{std::min(limits.gemm, cap), std::min(limits.fft, cap),
+                                std::min(limits.conv, cap)};
+  const auto shrinks = [&](const Node& node) {
+    return node.op->workspace(node, smaller) < node.op->workspace(node, limits);
   };
-  for_each_addressed({traced.inputs, traced.outputs}, note);
-  for (const Node& node : traced.nodes) for_each_addressed(node, note);
-  return specs;
+  if (std::ranges::any_of(draft.ir.nodes, shrinks)) {
+    draft.measures.push_back({Measure::Kind::shrink_workspaces,
+                              fmt::format("Limits each library call's workspace to {}.", format_bytes(cap))});
+  }
+  limits = smaller;
+  return draft;
 }
 
-PlannedStep plan_within(const Ir& ir, const WorkspaceLimits& limits) {
-  PlannedStep step{.ir = ir};
-  list_buffers(step, limits);
-  place_buffers(step.plan);
-  return step;
+int64_t estimate_of(const Draft& draft) {
+  const Usage usage(draft.ir, draft.limits);
+  return most_live_bytes(usage.steps(), usage.bytes());
 }
+
+/// Tiles and recomputes in turn, until the estimate meets the target or stops falling.
+Draft squeezed(Draft draft, int64_t target, double tile_price) {
+  int64_t estimate = estimate_of(draft);
+  for (int round = 0; round < most_rounds && estimate > target; ++round) {
+    Draft next = draft;
+    // Each tile of one region is a peak of its own, so tiles are not nested without end.
+    constexpr size_t most_growth = 20'000;
+    const bool may_tile = tile_price > 0 && (round == 0 || draft.ir.nodes.size() < most_growth);
+    const bool has_tiled = may_tile && tile(next, target, tile_price);
+    if (!recompute(next, target) && !has_tiled) break;
+    const int64_t before = std::exchange(estimate, estimate_of(next));
+    if (estimate > before) break;
+    draft = std::move(next);
+    if (!has_tiled && before - estimate < before / 100) break;
+  }
+  return draft;
+}
+
+class Search {
+ public:
+  Search(const PoolOptions& options, const Need& need) : options_(options), need_(need) {}
+
+  PlannedStep run(Draft draft) {
+    PlannedStep plain = finish(draft, /*packs=*/true);
+    const int64_t peak = plain.plan.peak;
+    const double seconds = plain.plan.expected_seconds;
+    PlannedStep step = fits(plain) ? std::move(plain) : search(std::move(draft), std::move(plain));
+    step.plan.budget = options_.budget;
+    step.plan.unconstrained_peak = peak;
+    step.plan.added_seconds = std::max(step.plan.expected_seconds - seconds, 0.0);
+    return step;
+  }
+
+ private:
+  bool fits(const PlannedStep& step) const { return need_(step) <= options_.budget; }
+
+  PlannedStep finish(const Draft& draft, bool packs) const {
+    Ir ir = options_.optimize ? join_loops(draft.ir, packs) : draft.ir;
+    PlannedStep step = lay_out(without_fences(std::move(ir)), draft.limits);
+    step.plan.measures = draft.measures;
+    return step;
+  }
+
+  /// Keeps the draft's plan if it is the fastest that fits so far. Returns the size of its arena.
+  int64_t consider(const Draft& draft) {
+    PlannedStep step = finish(draft, /*packs=*/true);
+    // Loops that share a launch need their memory at the same time, which matters only if all are small.
+    if (!fits(step) && step.plan.arena < 64_MiB) step = finish(draft, /*packs=*/false);
+    const int64_t arena = step.plan.arena;
+    if (fits(step) && (!best_ || step.plan.expected_seconds < best_->plan.expected_seconds))
+      best_ = std::move(step);
+    return arena;
+  }
+
+  void shrink_workspaces(const Draft& draft, int64_t arena) {
+    if (largest_of(draft.limits) == 0 || !fits(finish(with_workspaces_under(draft, 0), /*packs=*/true)))
+      return;
+    for (int64_t cap = std::min(largest_of(draft.limits), arena); !best_;) {
+      cap = cap > 64_KiB ? cap / 2 : 0;
+      consider(with_workspaces_under(draft, cap));
+    }
+  }
+
+  void squeeze_into(const Draft& draft, int64_t room, double tile_price) {
+    int64_t target = room;
+    for (int correction = 0; correction < most_corrections && target > 0; ++correction) {
+      const Draft tried = squeezed(draft, target, tile_price);
+      const int64_t estimate = estimate_of(tried);
+      if (estimate > 2 * room) return;
+      const int64_t spare = room - consider(tried);
+      if (spare >= 0 ? spare <= room / 50 : estimate > target) return;
+      const int64_t next = estimate + spare - (spare < 0 ? (room >> 9 << correction) : 0);
+      if (spare >= 0 && next <= target) return;
+      target = next;
+    }
+  }
+
+  /// It does not depend on the budget, so its peak is a budget that is sure to work.
+  PlannedStep smallest(const Draft& original, const Draft& reordered, PlannedStep plain) const {
+    const auto keep_if_smaller = [&](const Draft& draft) {
+      PlannedStep step = finish(draft, /*packs=*/false);
+      if (step.plan.peak < plain.plan.peak) plain = std::move(step);
+    };
+    keep_if_smaller(with_workspaces_under(original, 0));
+    if (!may_rewrite()) return plain;
+    const Draft lean = with_workspaces_under(reordered, 0);
+    keep_if_smaller(lean);
+    for (const double price : {tile_prices.front(), tile_prices.back()})
+      keep_if_smaller(squeezed(lean, 0, price));
+    return plain;
+  }
+
+  bool may_rewrite() const { return options_.fit && options_.optimize; }
+
+  PlannedStep search(Draft original, PlannedStep plain) {
+    const int64_t room = options_.budget - (need_(plain) - plain.plan.arena);
+    original.fixed = plain.plan.peak - plain.plan.arena;
+    Draft draft = original;
+    if (may_rewrite() && reorder(draft) && room >= 0) consider(draft);
+    if (!best_ && room >= 0) shrink_workspaces(draft, plain.plan.arena);
+    if (!best_ && room > 0 && may_rewrite()) {
+      const Draft lean = with_workspaces_under(draft, room / 16);
+      for (const double price : tile_prices) {
+        if (!best_ || price < HUGE_VAL) squeeze_into(lean, room, price);
+      }
+    }
+    return best_ ? std::move(*best_) : smallest(original, draft, std::move(plain));
+  }
+
+  const PoolOptions& options_;
+  const Need& need_;
+  std::optional<PlannedStep> best_;
+};
 
 }  // namespace
 
@@ -113,29 +166,24 @@ void check_options(const PoolOptions& options) {
   }
 }
 
-PlannedStep plan_ir(const Ir& traced, const PoolOptions& options,
-                    const std::function<bool(const PlannedStep&)>& fits) {
-  WorkspaceLimits limits{options.gemm_workspace, options.fft_workspace, options.conv_workspace};
-  const Ir ir = options.optimize ? optimize(traced) : traced;
-
-  PlannedStep smallest = plan_within(ir, limits);
-  while (!fits(smallest) && std::max({limits.gemm, limits.fft, limits.conv}) > 0) {
-    const int64_t largest = std::min(std::max({limits.gemm, limits.fft, limits.conv}), smallest.plan.arena);
-    const int64_t cap = largest > 64_KiB ? largest / 2 : 0;
-    limits = {std::min(limits.gemm, cap), std::min(limits.fft, cap), std::min(limits.conv, cap)};
-    PlannedStep leaner = plan_within(ir, limits);
-    if (leaner.plan.peak < smallest.plan.peak) smallest = std::move(leaner);
+PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& need) {
+  Appearances appearances(traced);
+  PlannedStep step =
+      Search(options, need)
+          .run({.ir = options.optimize ? simplify(traced) : traced,
+                .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
+                .appearances = &appearances});
+  for (size_t i = 0; i < step.storages.size(); ++i) {
+    if (step.storages[i]) step.plan.buffers[i].spec = appearances.of(step.storages[i]);
   }
-  const std::unordered_map<const Storage*, Spec> specs = specs_of(traced);
-  for (const auto& [storage, buffer] : smallest.buffer_of)
-    smallest.plan.buffers[buffer].spec = specs.at(storage);
-  return smallest;
+  return step;
 }
 
 Plan plan_step(const PoolOptions& options, const FlatStep& step, const std::vector<StepInput>& inputs) {
   check_options(options);
-  const auto fits = [&](const PlannedStep& planned) { return planned.plan.peak <= options.budget; };
-  return plan_ir(trace(step, inputs, {}), options, fits).plan;
+  return plan_ir(trace(step, inputs, {}), options,
+                 [](const PlannedStep& planned) { return planned.plan.peak; })
+      .plan;
 }
 
 }  // namespace snug::detail

@@ -23,9 +23,11 @@ struct PlannedStep {
 /// Throws Error if a size is negative.
 void check_options(const PoolOptions& options);
 
-/// Runs the passes and places the buffers. While `fits` says no, it asks the ops to do with less workspace.
-/// The result is the first that fits, or else the smallest.
-PlannedStep plan_ir(const Ir& traced, const PoolOptions& options,
-                    const std::function<bool(const PlannedStep&)>& fits);
+/// The least budget that a step needs. A pool that has other graphs needs more than the step's own peak.
+using Need = std::function<int64_t(const PlannedStep&)>;
+
+/// Runs the passes and places the buffers. If the need is over the budget, the result is the fastest plan
+/// that it finds within it, or else the smallest, which any budget that is large enough for it also gets.
+PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& need);
 
 }  // namespace snug::detail

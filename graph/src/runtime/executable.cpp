@@ -25,8 +25,7 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     : pool_(std::move(pool)), traced_(std::move(traced)) {
   const std::lock_guard lock(pool_->mutex());
   const PoolOptions& options = pool_->options();
-  planned_ = plan_ir(traced_, options,
-                     [&](const PlannedStep& step) { return pool_->need_with(step) <= options.budget; });
+  planned_ = plan_ir(traced_, options, [&](const PlannedStep& step) { return pool_->need_with(step); });
 
   const std::vector<PlannedBuffer>& buffers = planned_.plan.buffers;
   is_written_.resize(buffers.size());

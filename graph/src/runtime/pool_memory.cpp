@@ -46,10 +46,10 @@ void PoolMemory::add(const PlannedStep& step) {
         format_bytes(plan.arena), buffers_at_peak(plan));
   };
   if (const int64_t need = need_with(step); need > options_.budget) {
-    throw OutOfMemory(
+    throw OverBudget(
         fmt::format("capture: with this step the pool needs {} ({} bytes), and its budget is {}. {}",
                     format_bytes(need), need, format_bytes(options_.budget), details()),
-        need, options_.budget);
+        need, options_.budget, 0);
   }
   steps_.push_back(&step);
   try {
@@ -58,7 +58,11 @@ void PoolMemory::add(const PlannedStep& step) {
     take_outputs(step, {});
   } catch (const OutOfMemory& error) {
     remove(step);
-    throw OutOfMemory(fmt::format("capture: {}. {}", error.what(), details()), error.needed(), error.limit());
+    throw OutOfMemory(
+        fmt::format(
+            "capture: {}. {}\nWith a budget that the device has room for, the pool makes the step smaller.",
+            error.what(), details()),
+        error.needed(), error.limit());
   } catch (...) {
     remove(step);
     throw;

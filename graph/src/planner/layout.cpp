@@ -1,0 +1,99 @@
+#include "planner/layout.h"
+
+#include "loop/pack.h"
+#include "planner/cost.h"
+#include "planner/placement.h"
+
+namespace snug::detail {
+namespace {
+
+using Role = PlannedBuffer::Role;
+
+/// Adds the storage of `t`, unless it is there, and returns its buffer.
+PlannedBuffer& buffer_for(PlannedStep& step, const Tensor& t, Role role,
+                          const std::function<std::string()>& name, int64_t first) {
+  const Storage& storage = *t.storage();
+  const auto [entry, is_new] = step.buffer_of.try_emplace(&storage, step.plan.buffers.size());
+  if (is_new) {
+    step.plan.buffers.push_back({.role = role,
+                                 .name = storage.name().empty() ? name() : storage.name(),
+                                 .line = role == Role::input ? SourceLine() : storage.line(),
+                                 .bytes = round_up(storage.bytes(), allocation_alignment),
+                                 .first = first,
+                                 .last = first});
+    step.storages.push_back(t.storage());
+  }
+  return step.plan.buffers[entry->second];
+}
+
+void list_buffers(PlannedStep& step, const WorkspaceLimits& limits) {
+  const Ir& ir = step.ir;
+  for (size_t i = 0; i < ir.inputs.size(); ++i)
+    buffer_for(
+        step, ir.inputs[i], Role::input, [&] { return fmt::format("input {}", i); }, 0);
+  for (size_t i = 0; i < ir.outputs.size(); ++i)
+    buffer_for(
+        step, ir.outputs[i], Role::output, [&] { return fmt::format("output {}", i); }, 0);
+
+  for (int64_t position = 0; position < std::ssize(ir.nodes); ++position) {
+    const Node& node = ir.nodes[position];
+    step.plan.kernels.push_back({node.op->name(), node.line, traffic_of(node), node.op->flops(node)});
+    step.plan.expected_seconds += expected_seconds(node);
+    for (const Node& part : loop::unpack(node)) {
+      for_each_addressed(part, [&](const Tensor& t, bool /*is_output*/) {
+        const bool is_closed_over = is_state(*t.storage());
+        const auto name = [&] { return is_closed_over ? std::string() : part.op->name(); };
+        buffer_for(step, t, is_closed_over ? Role::state : Role::temporary, name, position).last = position;
+      });
+    }
+    const int64_t bytes = round_up(node.op->workspace(node, limits), allocation_alignment);
+    step.workspace_of.push_back(bytes > 0 ? std::optional(step.plan.buffers.size()) : std::nullopt);
+    if (bytes == 0) continue;
+    step.plan.buffers.push_back({Role::workspace,
+                                 step.plan.kernels.back().name,
+                                 {{bytes}, u8},
+                                 node.line,
+                                 bytes,
+                                 -1,
+                                 position,
+                                 position});
+    step.storages.emplace_back();
+  }
+}
+
+void place_buffers(Plan& plan) {
+  std::vector<Block> blocks;
+  std::vector<PlannedBuffer*> in_arena;
+  for (PlannedBuffer& buffer : plan.buffers) {
+    if (buffer.role == Role::temporary || buffer.role == Role::workspace) {
+      blocks.push_back({buffer.bytes, buffer.first, buffer.last});
+      in_arena.push_back(&buffer);
+    } else {
+      int64_t& total = buffer.role == Role::state   ? plan.state
+                       : buffer.role == Role::input ? plan.inputs
+                                                    : plan.outputs;
+      total = checked_add(total, buffer.bytes);
+    }
+  }
+  const Placement placement = place(blocks);
+  for (size_t i = 0; i < in_arena.size(); ++i) in_arena[i]->offset = placement.offsets[i];
+  const int64_t fixed = checked_add(plan.state, checked_add(plan.inputs, plan.outputs));
+  plan.arena = placement.size;
+  plan.peak = checked_add(fixed, placement.size);
+  plan.lower_bound = fixed + placement.lower_bound;
+  for (const PlannedBuffer* buffer : in_arena) {
+    if (buffer->first <= placement.fullest && placement.fullest <= buffer->last)
+      (buffer->role == Role::temporary ? plan.temporaries : plan.workspaces) += buffer->bytes;
+  }
+}
+
+}  // namespace
+
+PlannedStep lay_out(Ir ir, const WorkspaceLimits& limits) {
+  PlannedStep step{.ir = std::move(ir)};
+  list_buffers(step, limits);
+  place_buffers(step.plan);
+  return step;
+}
+
+}  // namespace snug::detail

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "passes/passes.h"
+#include "planner/drops.h"
+#include "planner/measures.h"
+
+namespace snug::detail {
+namespace {
+
+/// The order of the nodes once some values are dropped, with the repeated ones in it. It is all numbers, so
+/// that many can be tried. Values past those of the Usage are the repeats' results.
+class Repeats {
+ public:
+  Repeats(const Usage& usage, size_t cut, std::span<const Drop> drops)
+      : usage_(usage), bytes_(usage.bytes()), is_gone_(bytes_.size()), now_(bytes_.size()) {
+    for (size_t value = 0; value < now_.size(); ++value) now_[value] = value;
+    for (const Drop& drop : drops) {
+      for (const size_t value : drop.gone) is_gone_[value] = true;
+    }
+    steps_.assign(usage.steps().begin(), usage.steps().begin() + static_cast<ptrdiff_t>(cut));
+    for (size_t position = 0; position < cut; ++position) origins_.push_back(position);
+    for (size_t position = cut; position < usage.steps().size(); ++position) {
+      for (const size_t writer : writers_to_repeat(position)) append(writer, /*is_repeat=*/true);
+      append(position, /*is_repeat=*/false);
+    }
+    forget_unread(cut, drops);
+  }
+
+  int64_t peak() const { return most_live_bytes(steps_, bytes_); }
+
+  void apply(Draft& draft, size_t cut) const {
+    std::vector<std::shared_ptr<Storage>> storages(bytes_.size());
+    std::vector<Node> nodes;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      Node node = draft.ir.nodes[origins_[i]];
+      if (i < cut) {
+        nodes.push_back(std::move(node));
+        continue;
+      }
+      if (origins_[i] < cut && (i == cut || origins_[i - 1] >= cut)) nodes.push_back(fence());
+      const auto rename = [&](std::vector<Tensor>& tensors, std::vector<size_t> Usage::Step::*list) {
+        const std::vector<size_t>& before = usage_.steps()[origins_[i]].*list;
+        for (Tensor& t : tensors) {
+          if (!t.storage()->is_addressed()) continue;
+          const size_t value =
+              (steps_[i].*list)[std::ranges::find(before, usage_.value_of(t)) - before.begin()];
+          if (value < usage_.values().size()) continue;
+          if (!storages[value])
+            storages[value] = draft.appearances->derive(t.storage(), t.storage()->bytes());
+          t = with_storage(t, storages[value]);
+        }
+      };
+      rename(node.inputs, &Usage::Step::reads);
+      rename(node.outputs, &Usage::Step::writes);
+      nodes.push_back(std::move(node));
+    }
+    draft.ir.nodes = std::move(nodes);
+    draft.ir = remove_dead_code(std::move(draft.ir));
+  }
+
+ private:
+  size_t add_value(size_t like) {
+    bytes_.push_back(bytes_[like]);
+    return bytes_.size() - 1;
+  }
+
+  /// Gives new numbers to the dropped values that the node needs, and returns what makes them, in order.
+  std::set<size_t> writers_to_repeat(size_t position) {
+    std::set<size_t> writers;
+    for (std::vector<size_t> open = {position}; !open.empty();) {
+      const Usage::Step& step = usage_.steps()[open.back()];
+      open.pop_back();
+      for (const auto* values : {&step.reads, &step.writes}) {
+        for (const size_t value : *values) {
+          if (!is_gone_[value] || now_[value] != value) continue;
+          now_[value] = add_value(value);
+          for (const size_t writer : usage_.values()[value].writers) {
+            if (writers.insert(writer).second) open.push_back(writer);
+          }
+        }
+      }
+    }
+    return writers;
+  }
+
+  void append(size_t position, bool is_repeat) {
+    Usage::Step& step = steps_.emplace_back(usage_.steps()[position]);
+    origins_.push_back(position);
+    for (size_t& value : step.reads) value = now_[value];
+    for (size_t& value : step.writes) value = is_repeat && !is_gone_[value] ? add_value(value) : now_[value];
+  }
+
+  /// A value that only the repeats needed is no longer made the first time.
+  void forget_unread(size_t cut, std::span<const Drop> drops) {
+    for (const Drop& drop : drops) {
+      if (is_unread_before(usage_, drop.value, cut)) bytes_[drop.value] = 0;
+    }
+  }
+
+  const Usage& usage_;
+  std::vector<Usage::Step> steps_;
+  /// For each step, its node.
+  std::vector<size_t> origins_;
+  std::vector<int64_t> bytes_;
+  std::vector<bool> is_gone_;
+  std::vector<size_t> now_;
+};
+
+/// The fewest drops from the front that meet the target, or else that come nearest. More is not always less:
+/// in the end everything is made again at once.
+size_t count_needed(const Usage& usage, size_t cut, std::span<const Drop> drops, int64_t peak,
+                    int64_t target) {
+  const auto peak_with = [&](size_t count) { return Repeats(usage, cut, drops.first(count)).peak(); };
+  constexpr size_t samples = 16;
+  const size_t stride = (drops.size() + samples - 1) / samples;
+  size_t best = 0;
+  for (size_t count = 0; count < drops.size() && peak > target;) {
+    count = std::min(count + stride, drops.size());
+    if (const int64_t reached = peak_with(count); reached < peak)
+      std::tie(best, peak) = std::pair(count, reached);
+  }
+  target = std::max(target, peak);
+  for (size_t too_few = best - std::min(best, stride); too_few + 1 < best;) {
+    const size_t middle = (too_few + best) / 2;
+    (peak_with(middle) <= target ? best : too_few) = middle;
+  }
+  return best;
+}
+
+void apply(Draft& draft, const Usage& usage, size_t cut, std::span<const Drop> drops) {
+  std::map<std::string, std::pair<int64_t, int64_t>> kinds;
+  for (const Drop& drop : drops) {
+    auto& [bytes, count] = kinds[describe(draft, usage, drop.value)];
+    bytes += usage.bytes()[drop.value];
+    ++count;
+  }
+  std::vector<std::pair<std::string, std::pair<int64_t, int64_t>>> sorted(kinds.begin(), kinds.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const auto& kind) { return kind.second; });
+  for (const auto& [what, totals] : sorted) {
+    const std::string times = totals.second > 1 ? fmt::format(" in {} places", totals.second) : "";
+    draft.measures.push_back(
+        {Measure::Kind::recompute, fmt::format("Computes {} again{}, in place of keeping {}.", what, times,
+                                               format_bytes(totals.first))});
+  }
+  Repeats(usage, cut, drops).apply(draft, cut);
+}
+
+}  // namespace
+
+bool recompute(Draft& draft, int64_t target) {
+  const Usage usage(draft.ir, draft.limits);
+  std::vector<int64_t> excess = live_bytes(usage.steps(), usage.bytes());
+  if (excess.empty()) return false;
+  const size_t cut = std::ranges::max_element(excess) - excess.begin();
+  const int64_t peak = excess[cut];
+  if (peak <= target) return false;
+  for (int64_t& bytes : excess) bytes = std::max<int64_t>(bytes - target, 0);
+
+  const std::vector<Drop> drops = rank_drops(draft.ir, usage, cut, excess, peak / 8192);
+  const size_t count = count_needed(usage, cut, drops, peak, target);
+  if (count > 0) apply(draft, usage, cut, std::span(drops).first(count));
+  return count > 0;
+}
+
+bool recompute_across(Draft& draft, size_t position, int64_t least_bytes) {
+  const Usage usage(draft.ir, draft.limits);
+  const std::vector<Drop> drops =
+      rank_drops(draft.ir, usage, position, std::vector<int64_t>(usage.steps().size(), 1), least_bytes);
+  if (!drops.empty()) apply(draft, usage, position, drops);
+  return !drops.empty();
+}
+
+}  // namespace snug::detail

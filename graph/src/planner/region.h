@@ -1,0 +1,83 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "planner/usage.h"
+
+namespace snug::detail {
+
+/// One way to run a node in tiles.
+struct Cut {
+  /// The node, with axes merged where that gives a longer one.
+  Node node;
+  ParallelAxis axis;
+  /// Whether the tiles add up, and do not lie side by side.
+  bool is_summed = false;
+  int64_t size = 0;
+};
+
+/// Nodes that run tile by tile, all of them on one tile before any on the next.
+///
+/// A tile is the same share of each node's axis. In memory it is that share of every `period` bytes of a
+/// storage, so views of different shapes line up if their periods are equal.
+struct Region {
+  /// By position.
+  std::map<size_t, Cut> members;
+  /// The period of each value that the members write.
+  std::map<size_t, int64_t> periods;
+  /// The temporaries that only the members use, and that hold one tile at a time.
+  std::vector<size_t> inner;
+  /// The other nodes among the members, which run before the first tile or after the last.
+  std::vector<size_t> before;
+  std::vector<size_t> after;
+  /// Tiles are whole numbers of these equal parts, and all but the last a multiple of `granule` of them.
+  int64_t parts = 0;
+  int64_t granule = 1;
+
+  size_t first() const { return members.begin()->first; }
+  size_t last() const { return members.rbegin()->first; }
+};
+
+/// Finds the regions of an Ir.
+class RegionFinder {
+ public:
+  RegionFinder(const Ir& ir, const Usage& usage)
+      : ir_(ir), usage_(usage), dependencies_(usage.dependencies()) {}
+
+  /// Those in which the temporary is inner: for each axis the smallest, and then ever larger ones that take
+  /// in its large neighbours.
+  std::vector<Region> around(size_t value);
+  /// A node that stood in the way of the last search: it needs all the tiles, and some of them need it.
+  std::optional<size_t> obstacle() const { return obstacle_; }
+
+ private:
+  const std::vector<Cut>& cuts_of(size_t position);
+  bool add(Region& region, size_t position, size_t value, int64_t period);
+  bool take_in(Region& region, size_t value, int64_t period);
+  std::optional<size_t> sort_others(Region& region) const;
+  bool close(Region& region);
+  bool settle(Region& region) const;
+  void grow(std::vector<Region>& regions, int64_t least_bytes);
+
+  const Ir& ir_;
+  const Usage& usage_;
+  std::vector<std::vector<size_t>> dependencies_;
+  std::map<size_t, std::vector<Cut>> cuts_;
+  std::optional<size_t> obstacle_;
+};
+
+/// Calls `function(tensor, axis, is_output)` for each operand of the cut's node.
+template <class AnyCut, class Function>
+void for_each_operand(AnyCut& cut, Function function) {
+  for (size_t i = 0; i < cut.node.inputs.size(); ++i) function(cut.node.inputs[i], cut.axis.inputs[i], false);
+  for (size_t i = 0; i < cut.node.outputs.size(); ++i)
+    function(cut.node.outputs[i], cut.axis.outputs[i], true);
+}
+
+/// The ways to run the node in tiles.
+std::vector<Cut> cuts_of(const Node& node);
+/// In bytes; 0 if tiles of `t` along `axis` do not lie in memory in that way.
+int64_t period_of(const Tensor& t, int64_t axis);
+
+}  // namespace snug::detail

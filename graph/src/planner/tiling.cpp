@@ -1,0 +1,119 @@
+#include "planner/tiling.h"
+
+#include "loop/loop.h"
+
+namespace snug::detail {
+namespace {
+
+/// Parts `first` to `first + count` of a region.
+class Tile {
+ public:
+  Tile(const Region& region, const Usage& usage, int64_t first, int64_t count)
+      : region_(region), usage_(usage), first_(first), count_(count) {}
+
+  Node of(Cut cut, Appearances& appearances) {
+    for_each_operand(cut, [&](Tensor& t, int64_t axis, bool /*is_output*/) {
+      if (axis == ParallelAxis::whole) return;
+      Layout layout = t.layout();
+      layout.shape[axis] = share(layout.shape[axis]);
+      if (is_inner(t)) {
+        t = in_own_storage(t, std::move(layout), appearances);
+      } else {
+        layout.offset += t.shape(axis) / region_.parts * first_ * layout.strides[axis];
+        t = Tensor(t.storage(), t.dtype(), std::move(layout));
+      }
+    });
+    return cut.is_summed ? cut.node.op->add_tile(cut.node, first_ == 0) : std::move(cut.node);
+  }
+
+ private:
+  int64_t share(int64_t whole) const { return whole / region_.parts * count_; }
+
+  bool is_inner(const Tensor& t) const {
+    const auto is_this = [&](size_t value) { return usage_.values()[value].storage == t.storage(); };
+    return std::ranges::any_of(region_.inner, is_this);
+  }
+
+  /// Each period of the storage shrinks to the tile's share of it.
+  Tensor in_own_storage(const Tensor& whole, Layout layout, Appearances& appearances) {
+    const size_t value = usage_.value_of(whole);
+    const int64_t period = region_.periods.at(value) / itemsize(whole.dtype());
+    for (int64_t& stride : layout.strides) stride = stride % period == 0 ? share(stride) : stride;
+    layout.offset = share(layout.offset / period * period) + layout.offset % period;
+
+    std::shared_ptr<Storage>& storage = storages_[value];
+    if (!storage) {
+      const int64_t bytes = share(whole.storage()->bytes());
+      Shape shape = {bytes / itemsize(whole.dtype())};
+      if (covers_storage(whole) && !layout.overlaps_itself()) shape = layout.shape;
+      storage = appearances.derive(whole.storage(), bytes, Spec{shape, whole.dtype()});
+    }
+    return {storage, whole.dtype(), std::move(layout)};
+  }
+
+  const Region& region_;
+  const Usage& usage_;
+  int64_t first_;
+  int64_t count_;
+  std::map<size_t, std::shared_ptr<Storage>> storages_;
+};
+
+Node rounding(const Tensor& total, const Tensor& result, SourceLine line) {
+  using Code = loop::Instruction::Code;
+  const loop::Program program{
+      .code = {{.code = Code::load, .dtype = total.dtype(), .input = 0}, {Code::cast, result.dtype(), {0}}},
+      .results = {1}};
+  return loop::Loop{.names = {"cast"},
+                    .shape = result.shape(),
+                    .reduced = std::vector<bool>(result.shape().size()),
+                    .inputs = {loop::Access::of(total)},
+                    .outputs = {loop::Access::of(result)},
+                    .program = program}
+      .to_node(line);
+}
+
+/// Has the sums of 16-bit results add up in their compute dtype, and returns the nodes that round them.
+std::vector<Node> widen_totals(std::vector<Cut>& cuts, Appearances& appearances) {
+  std::vector<Node> roundings;
+  for (Cut& cut : cuts) {
+    for (Tensor& output : cut.node.outputs) {
+      const int64_t bytes = cut.is_summed ? bytes_of_total(output) : 0;
+      if (bytes == 0) continue;
+      const Spec spec{unbroadcast(output).shape(), compute_dtype(output.dtype())};
+      const Tensor total(
+          appearances.derive(output.storage(), bytes, spec), spec.dtype,
+          {output.shape(), output.strides(), output.layout().offset - output.layout().lowest()});
+      roundings.push_back(rounding(unbroadcast(total), unbroadcast(output), cut.node.line));
+      output = total;
+    }
+  }
+  return roundings;
+}
+
+}  // namespace
+
+int64_t bytes_of_total(const Tensor& output) {
+  const DType wide = compute_dtype(output.dtype());
+  if (wide == output.dtype()) return 0;
+  return checked_mul(output.layout().highest() - output.layout().lowest() + 1, itemsize(wide));
+}
+
+void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, std::vector<Node>& nodes) {
+  const Region& region = tiling.region;
+  std::vector<Cut> cuts;
+  cuts.reserve(region.members.size());
+  for (const auto& [position, cut] : region.members) cuts.push_back(cut);
+  const std::vector<Node> roundings = widen_totals(cuts, *draft.appearances);
+
+  for (const size_t position : region.before) nodes.push_back(draft.ir.nodes[position]);
+  for (int64_t first = 0; first < region.parts; first += tiling.tile_parts) {
+    nodes.push_back(fence());
+    Tile tile(region, usage, first, std::min(tiling.tile_parts, region.parts - first));
+    for (const Cut& cut : cuts) nodes.push_back(tile.of(cut, *draft.appearances));
+  }
+  nodes.push_back(fence());
+  nodes.insert(nodes.end(), roundings.begin(), roundings.end());
+  for (const size_t position : region.after) nodes.push_back(draft.ir.nodes[position]);
+}
+
+}  // namespace snug::detail
