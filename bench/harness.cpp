@@ -34,23 +34,46 @@ double median_ms(const std::function<void()>& step, Timing timing) {
 
 Measurement::Measurement(std::string workload, std::string variant)
     : workload_(std::move(workload)), variant_(std::move(variant)) {
-  release_cached_memory();
-  reset_peak_memory();
+  if (!only_plans()) {
+    release_cached_memory();
+    reset_peak_memory();
+    driver_before_ = memory_stats().driver_used - memory_stats().reserved;
+  }
   began_ = std::chrono::steady_clock::now();
 }
 
+void Measurement::set_plan(const Plan& plan) {
+  set("kernels", static_cast<double>(plan.kernels.size()));
+  set("plan_bytes", static_cast<double>(plan.peak));
+  set("lower_bound_bytes", static_cast<double>(plan.lower_bound));
+  set("arena_bytes", static_cast<double>(plan.arena));
+  set("expected_ms", rounded(plan.expected_seconds * 1000, 1000));
+  if (only_plans()) set("plan_s", rounded(seconds_since(began_), 1000));
+  uses_generator_ = std::ranges::count(plan.buffers, "generator", &PlannedBuffer::name) > 0;
+}
+
+void Measurement::set_counts(int64_t ledger_peak) {
+  if (!pool_) return;
+  // The generator that made the inputs lives on, whether or not the step draws from it.
+  const int64_t generator = uses_generator_ ? 0 : round_up(generator_state().nbytes(), 256);
+  set("ledger_bytes", static_cast<double>(ledger_peak - generator));
+  const int64_t overhead = driver_before_ + pool_->stats().driver_overhead;
+  set("driver_bytes", static_cast<double>(memory_stats().driver_used - overhead));
+  set("overhead_MiB", to_mib(overhead));
+}
+
 void Measurement::of_graph(const AnyGraph& graph, const std::vector<Tensor>& inputs, Timing timing) {
-  set("kernels", static_cast<double>(graph.plan().kernels.size()));
   of_step([&] { graph.replay(inputs); }, [&] { require(verify(graph, inputs)); }, timing);
 }
 
 void Measurement::of_step(const std::function<void()>& step, const std::function<void()>& check,
                           Timing timing) {
+  if (only_plans()) return print();
   step();
   synchronize();
-  set("first_s",
-      rounded(std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count(), 100));
+  set("first_s", rounded(seconds_since(began_), 100));
   const int64_t peak_before_check = memory_stats().peak;
+  set_counts(peak_before_check);
   check();
   release_cached_memory();
   reset_peak_memory();
@@ -72,6 +95,10 @@ void Measurement::print() const {
 
 void require(const Verification& verification) {
   if (!verification.ok()) throw Error(to_string(verification));
+}
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 double to_mib(int64_t bytes) { return std::round(static_cast<double>(bytes) / 1_MiB); }

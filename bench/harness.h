@@ -5,6 +5,7 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 
 namespace bench {
@@ -15,12 +16,30 @@ struct Timing {
   int inner = 1;
 };
 
+/// Whether the workloads run on meta tensors, to be planned without a GPU.
+inline bool only_plans() { return snug::default_device().is_meta(); }
+
 /// One line of results. Make it when the inputs exist and before the capture: its peak memory and its time to
 /// the first result count from then, so both include compiling and tuning.
 class Measurement {
  public:
   /// `workload` is the name of the peer's line.
   explicit Measurement(std::string workload, std::string variant = "snug");
+
+  /// Captures in a new pool, and adds the plan's figures to the line. With --plan it only plans, and then
+  /// nothing is run on the graph that it returns.
+  template <class Step, class... Inputs>
+  snug::Graph<snug::detail::StepResult<Step, Inputs...>> capture(const snug::PoolOptions& options,
+                                                                 Step&& step, const Inputs&... inputs) {
+    if (only_plans()) {
+      set_plan(snug::plan(options, step, inputs...));
+      return {};
+    }
+    pool_.emplace(snug::default_device(), options);
+    auto graph = pool_->capture(step, inputs...);
+    set_plan(graph.plan());
+    return graph;
+  }
 
   /// Replays the graph, verifies it, times it and prints the line. Throws if it is wrong.
   void of_graph(const snug::AnyGraph& graph, const std::vector<snug::Tensor>& inputs, Timing timing = {});
@@ -34,16 +53,25 @@ class Measurement {
   void print() const;
 
  private:
+  void set_plan(const snug::Plan& plan);
+  /// What the ledger and the driver counted, to compare with the plan.
+  void set_counts(int64_t ledger_peak);
+
   std::string workload_;
   std::string variant_;
   std::chrono::steady_clock::time_point began_;
   std::map<std::string, double> fields_;
+  std::optional<snug::Pool> pool_;
+  bool uses_generator_ = false;
+  /// The driver's count beyond snug's own before the capture: the context, and the modules loaded so far.
+  int64_t driver_before_ = 0;
 };
 
 /// Throws snug::Error with the report unless it is ok.
 void require(const snug::Verification& verification);
 
 double to_mib(int64_t bytes);
+double seconds_since(std::chrono::steady_clock::time_point start);
 
 /// Prints the line of a workload that failed.
 void print_error(const std::string& workload, const std::string& message);

@@ -4,10 +4,12 @@
 int main(int argc, char** argv) {
   std::vector<std::string> chosen;
   bool list = false;
+  bool only_plan = false;
   return example::CommandLine(
              "Runs workloads on a GPU, checks them, and prints a JSON object a line, as torch_peers.py does.")
       .option("workloads", chosen, "Which to run; all by default")
       .flag("--list", list, "Print their names and stop")
+      .flag("--plan", only_plan, "Only plan them, on meta tensors; this needs no GPU")
       .run(argc, argv, [&] {
         for (const std::string& name : chosen) {
           if (!bench::workloads().contains(name))
@@ -20,7 +22,8 @@ int main(int argc, char** argv) {
           for (const std::string& name : chosen) fmt::print("{}\n", name);
           return true;
         }
-        if (!snug::default_device().is_cuda())
+        if (only_plan) snug::set_default_device(snug::Device::meta());
+        if (!only_plan && !snug::default_device().is_cuda())
           throw snug::Error("the workloads are sized for a GPU, and there is none in use");
 
         bool all_ran = true;

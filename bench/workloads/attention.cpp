@@ -54,7 +54,7 @@ SNUG_WORKLOAD(attention) {
   for (const Shape& shape : {Shape{16, 12, 1024, 64}, Shape{2, 32, 8192, 128}}) {
     const std::vector in = {randn(shape, bf16), randn(shape, bf16), randn(shape, bf16), randn(shape, bf16)};
     bench::Measurement measurement(fmt::format("attention {}", fmt::join(shape, "x")));
-    const auto graph = Pool().capture(both_passes, in[0], in[1], in[2], in[3]);
+    const auto graph = measurement.capture({}, both_passes, in[0], in[1], in[2], in[3]);
     measurement.of_step([&] { graph.replay(in); }, [&] { check_ends(in, graph.replay(in)); }, {.inner = 5});
   }
 }

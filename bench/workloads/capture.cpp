@@ -17,10 +17,10 @@ SNUG_WORKLOAD(capture) {
     return t;
   };
   const auto measure = [&](const std::string& name, const auto& step) {
-    Pool().capture(step,
-                   x);  // Warms the kernel cache, so that `first_s` is the time of a capture and a replay.
+    // Warms the kernel cache, so that `first_s` is the time of a capture and a replay.
+    if (!bench::only_plans()) Pool(default_device()).capture(step, x);
     bench::Measurement measurement("capture 1000 ops: " + name);
-    measurement.of_graph(Pool().capture(step, x), {x});
+    measurement.of_graph(measurement.capture({}, step, x), {x});
   };
   measure("pointwise", chain);
   measure("layers", layers);

@@ -10,7 +10,7 @@ void measure(const Tensor& signal, const Tensor& kernel, ConvMode mode, bench::T
                                              mode == ConvMode::circular ? "circular" : "causal"));
   // The kernel is an input, so its transform is timed too, as the peer's is.
   const auto step = [mode](const Tensor& x, const Tensor& k) { return fft_conv(x, k, mode); };
-  measurement.of_graph(Pool().capture(step, signal, kernel), {signal, kernel}, timing);
+  measurement.of_graph(measurement.capture({}, step, signal, kernel), {signal, kernel}, timing);
 }
 
 }  // namespace
@@ -44,5 +44,5 @@ SNUG_WORKLOAD(fft_conv_backward) {
     return std::tuple{y, grads[0], grads[1]};
   };
   bench::Measurement measurement("fft_conv_backward");
-  measurement.of_graph(Pool().capture(step, signal, kernel, upstream), {signal, kernel, upstream});
+  measurement.of_graph(measurement.capture({}, step, signal, kernel, upstream), {signal, kernel, upstream});
 }

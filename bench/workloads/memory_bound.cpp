@@ -9,12 +9,14 @@ SNUG_WORKLOAD(ceilings) {
   {
     const Tensor source = randn({int64_t{1} << 30});
     bench::Measurement measurement("ceiling", "snug: copy 4 GiB (8 GiB moved)");
-    measurement.of_graph(Pool().capture([](const Tensor& x) { return clone(x); }, source), {source});
+    measurement.of_graph(measurement.capture(
+                             {}, [](const Tensor& x) { return clone(x); }, source),
+                         {source});
   }
   const Tensor a = randn({8192, 8192}, bf16);
   const Tensor b = randn({8192, 8192}, bf16);
   bench::Measurement measurement("ceiling", "snug: bf16 gemm 8192^3");
-  measurement.of_graph(Pool().capture([&] { return matmul(a, b); }), {});
+  measurement.of_graph(measurement.capture({}, [&] { return matmul(a, b); }), {});
 }
 
 SNUG_WORKLOAD(wide_matmul) {
@@ -25,9 +27,10 @@ SNUG_WORKLOAD(wide_matmul) {
   for (const DType dtype : {i8, f16}) {
     b = b.to(dtype);
     bench::Measurement measurement(fmt::format("wide_matmul_{}", dtype));
-    Pool pool(default_device(), {.budget = 22_GiB});
-    measurement.of_graph(pool.capture([](const Tensor& x, const Tensor& w) { return matmul(x, w); }, a, b),
-                         {a, b});
+    measurement.of_graph(
+        measurement.capture(
+            {.budget = 22_GiB}, [](const Tensor& x, const Tensor& w) { return matmul(x, w); }, a, b),
+        {a, b});
   }
 }
 
@@ -35,11 +38,11 @@ SNUG_WORKLOAD(permute_copy) {
   const Tensor weights = randn({3, 3, 2560, 1280});
   const auto relayout = [](const Tensor& w) { return contiguous(permute(w, {3, 2, 0, 1})); };
   bench::Measurement measurement("permute_copy");
-  measurement.of_graph(Pool().capture(relayout, weights), {weights}, {.inner = 10});
+  measurement.of_graph(measurement.capture({}, relayout, weights), {weights}, {.inner = 10});
 }
 
 SNUG_WORKLOAD(norm_backward) {
   const auto step = example::NormBackward::random(2048, 6656, 17920);
   bench::Measurement measurement("norm_backward");
-  measurement.of_graph(Pool().capture(step), {}, {.inner = 5});
+  measurement.of_graph(measurement.capture({}, step), {}, {.inner = 5});
 }

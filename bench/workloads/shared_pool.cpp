@@ -15,6 +15,11 @@ SNUG_WORKLOAD(shared_pool) {
       return sum(take(noise, arange(0, noise.size(), 256)));
     };
   };
+  {
+    bench::Measurement largest("shared_pool", "snug: the largest alone");
+    largest.of_graph(largest.capture({}, step(3)), {});
+    if (bench::only_plans()) return;
+  }
   std::array<float, 4> expected{};
   for (const int size : {1, 2, 3}) {
     seed(size);
@@ -37,7 +42,7 @@ SNUG_WORKLOAD(shared_pool) {
       }
     } while (std::next_permutation(replays.begin(), replays.end()));
     if (most_reserved == 0) {
-      for (const int size : order) bench::require(verify(graphs.at(size)));
+      for (const int size : {1, 2}) bench::require(verify(graphs.at(size)));
     }
     most_reserved = std::max(most_reserved, pool.stats().reserved);
     measurement.set("largest_need_MiB", static_cast<double>(graphs[3].plan().arena) / 1_MiB);

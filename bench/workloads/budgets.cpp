@@ -1,0 +1,124 @@
+// Training steps under budgets that they do not fit as they are written.
+
+#include <cmath>
+
+#include "harness.h"
+#include "models/gpt2.h"
+#include "models/llama.h"
+#include "models/training_step.h"
+
+using namespace snug;
+
+namespace {
+
+/// The losses of the first steps from the first weights, and the ends of each first moment after one, which
+/// is a tenth of the gradient.
+struct Course {
+  std::vector<double> losses;
+  TensorMap moments;
+};
+
+TensorMap ends_of_moments(const optim::Optimizer& optimizer) {
+  constexpr int64_t end = 1 << 16;
+  TensorMap ends;
+  for (const auto& [name, moment] : optimizer.state()) {
+    if (!name.ends_with(".exp_avg")) continue;
+    const Tensor flat = flatten(moment);
+    ends[name] =
+        concat({slice(flat, 0, 0, end).to(Device::cpu()), slice(flat, 0, -end, {}).to(Device::cpu())})
+            .to(f64);
+  }
+  return ends;
+}
+
+/// Two plans round some sums in another order, and every bf16 value after those may then round the other way.
+void require_same(const Course& got, const Course& expected, bench::Measurement& measurement) {
+  double loss_error = 0;
+  for (size_t i = 0; i < got.losses.size(); ++i)
+    loss_error = std::max(loss_error, std::abs(got.losses[i] / expected.losses[i] - 1));
+  double squares = 0;
+  for (const auto& [name, moment] : expected.moments) {
+    squares += (sum(square(got.moments.at(name) - moment)) / (sum(square(moment)) + 1e-300)).item<double>();
+  }
+  const double gradient_error = std::sqrt(squares / static_cast<double>(expected.moments.size()));
+  measurement.set("loss_error", loss_error);
+  measurement.set("gradient_error", gradient_error);
+  // Those roundings add in squares, and there is one on the way for each weight. A loss is a mean of many.
+  const double allowed = epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
+  if (!(loss_error <= epsilon(bf16) / 16) || !(gradient_error <= allowed) ||
+      !std::isfinite(got.losses.back())) {
+    throw Error(fmt::format("its losses differ from the first budget's by {}, and its gradients by {}",
+                            loss_error, gradient_error));
+  }
+}
+
+/// Each budget must train as the first does, whose loss must be that of the model run op by op.
+template <class Make>
+void measure_budgets(const std::string& workload, Make make_model, const optim::AdamWOptions& options,
+                     const Shape& batch, int64_t vocabulary, const std::vector<int64_t>& budgets,
+                     bench::Timing timing) {
+  const Tensor ids = randint(0, vocabulary, batch);
+  const Tensor targets = randint(0, vocabulary, batch);
+  std::optional<Course> first;
+  for (const int64_t budget : budgets) {
+    seed(0);
+    const example::TrainingStep step(make_model(), options);
+    const double eager =
+        first || bench::only_plans() ? 0 : step.model.loss(ids, targets).template item<double>();
+
+    bench::Measurement measurement(workload, "snug: budget " + format_bytes(budget));
+    measurement.set("budget_MiB", budget == unlimited ? 0 : bench::to_mib(budget));
+    const auto graph = measurement.capture({.budget = budget}, step, ids, targets);
+    Tensor loss;
+    const auto replay = [&] {
+      loss = {};
+      loss = graph(ids, targets);
+    };
+    const auto check = [&] {
+      Course course{{loss.item<double>()}, ends_of_moments(step.optimizer)};
+      for (int i = 0; i < timing.runs; ++i) {
+        replay();
+        course.losses.push_back(loss.item<double>());
+      }
+      if (first) return require_same(course, *first, measurement);
+      if (!(std::abs(course.losses[0] / eager - 1) <= epsilon(bf16) / 16))
+        throw Error(fmt::format("its first loss is {}, and {} op by op", course.losses[0], eager));
+      first = course;
+    };
+    measurement.of_step(replay, check, timing);
+  }
+}
+
+}  // namespace
+
+SNUG_WORKLOAD(gpt2_budgets) {
+  const auto make_model = [] {
+    auto model = example::Gpt2::random({.vocabulary = 50304});
+    model.product_dtype = bf16;
+    return model;
+  };
+  measure_budgets("gpt2_train", make_model, {.rate = 1e-4}, {16, 1024}, 50257,
+                  {unlimited, 6_GiB, 5_GiB, 4_GiB, 3_GiB, 2560_MiB}, {.runs = 10});
+}
+
+SNUG_WORKLOAD(llama8b_train) {
+  const example::LlamaConfig config = example::LlamaConfig::preset("8b").value();
+  measure_budgets("llama8b_train", [&] { return example::Llama::random(config, bf16); }, {.rate = 1e-5},
+                  {1, 8192}, config.vocabulary, {76_GiB, 56_GiB}, {.runs = 3});
+}
+
+SNUG_WORKLOAD(planning) {
+  for (const int64_t times : {1, 10}) {
+    example::LlamaConfig config = example::LlamaConfig::preset("8b").value();
+    config.layers *= times;
+    const example::TrainingStep step(example::Llama::empty(config, bf16, Device::meta()));
+    const Spec ids{{1, 8192}, i64};
+    bench::Measurement measurement(fmt::format("planning llama8b_train, {} layers", config.layers));
+    const auto began = std::chrono::steady_clock::now();
+    const Plan planned = plan({.budget = 56_GiB * times}, step, ids, ids);
+    measurement.set("ms", std::round(bench::seconds_since(began) * 1000));
+    measurement.set("kernels", static_cast<double>(planned.kernels.size()));
+    if (!planned.fits()) throw Error("it does not fit");
+    measurement.print();
+  }
+}
