@@ -3,7 +3,7 @@
 #include "runtime/executable.h"
 
 #if SNUG_WITH_CUDA
-#include "runtime/cuda/capture.h"
+#include "cuda/capture.h"
 #endif
 
 namespace snug {

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "backend/backend.h"
-#include "cuda/api.h"
+#include "cuda/capture.h"
 
 namespace snug::detail {
 namespace {
@@ -11,13 +11,8 @@ namespace {
 using cuda::check;
 using cuda::DeviceScope;
 using cuda::driver;
+using cuda::new_event;
 using cuda::warn;
-
-Event new_event(unsigned flags) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate");
-  return {event, [](cudaEvent_t e) { warn(cudaEventDestroy(e), "cudaEventDestroy"); }};
-}
 
 /// False for a full device; throws for any other failure.
 bool had_room(cudaError_t status, std::string_view call) {
@@ -169,9 +164,7 @@ class CudaBackend final : public Backend {
     work();
     check(cudaEventRecord(stop.get(), stream), "cudaEventRecord");
     wait_on_host(stop);
-    float elapsed = 0;
-    check(cudaEventElapsedTime(&elapsed, start.get(), stop.get()), "cudaEventElapsedTime");
-    return elapsed;
+    return cuda::elapsed_ms(start.get(), stop.get());
   }
 
   void copy(void* to, const void* from, int64_t bytes, NativeStream stream) override {

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "runtime/cuda/capture.h"
+#include "cuda/capture.h"
 #include "support/fixtures.h"
 
 namespace snug::test {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "cuda/capture.h"
 #include "report/profiler_range.h"
-#include "runtime/cuda/capture.h"
 #include "runtime/replayer.h"
 
 namespace snug::detail {

@@ -1,6 +1,6 @@
 #include "runtime/kernel_times.h"
 
-#include "runtime/cuda/capture.h"
+#include "cuda/capture.h"
 
 namespace snug::detail {
 
@@ -14,9 +14,7 @@ std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, cons
   const cuda::Owned<cudaStream_t> recorder = cuda::new_stream();
   std::vector<cuda::Owned<cudaEvent_t>> marks;
   const auto mark = [&] {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreate(&event), "cudaEventCreate");
-    marks.emplace_back(event, [](cudaEvent_t e) { cuda::warn(cudaEventDestroy(e), "cudaEventDestroy"); });
+    cudaEvent_t event = marks.emplace_back(cuda::new_event()).get();
     check(cudaEventRecordWithFlags(event, recorder.get(), cudaEventRecordExternal), "cudaEventRecord");
   };
 
@@ -33,11 +31,8 @@ std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, cons
   stream.synchronize();
 
   std::vector<double> seconds;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + 1].get()), "cudaEventElapsedTime");
-    seconds.push_back(milliseconds / 1e3);
-  }
+  for (size_t i = 0; i < kernels.size(); ++i)
+    seconds.push_back(cuda::elapsed_ms(marks[i].get(), marks[i + 1].get()) / 1e3);
   return seconds;
 }
 

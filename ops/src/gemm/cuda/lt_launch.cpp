@@ -18,11 +18,25 @@ constexpr int candidate_count = 8;
 
 /// The disk cache holds the winner's place in the heuristic's list, so that no entry can name an algorithm
 /// that does not suit the call.
-std::optional<size_t> recorded_winner(const LtMatmul& matmul, size_t candidates) {
+std::shared_ptr<size_t> recorded_winner(const LtMatmul& matmul, size_t candidates) {
   const std::string text = jit::read_cached(matmul.key()).value_or("");
   size_t winner = 0;
   const bool is_number = std::from_chars(text.data(), text.data() + text.size(), winner).ec == std::errc{};
-  return is_number && winner < candidates ? std::optional(winner) : std::nullopt;
+  return is_number && winner < candidates ? std::make_shared<size_t>(winner) : nullptr;
+}
+
+detail::LruCache<size_t>& winners() {
+  static detail::LruCache<size_t> all(4096);
+  return all;
+}
+
+/// The winner that this process has used, or else what `find` gives, which may be null. So all its launches
+/// of one problem agree, whatever other processes write to the disk cache, and that is read once.
+template <class Find>
+std::optional<size_t> winner_of(const LtMatmul& matmul, size_t candidates, Find find) {
+  const std::shared_ptr<size_t> winner =
+      winners().get(fmt::format("{} of {}", matmul.key(), candidates), find);
+  return winner ? std::optional(*winner) : std::nullopt;
 }
 
 /// Enough runs to dwarf the events' resolution, without dwelling on a product that is long already.
@@ -40,7 +54,9 @@ class LtCalls {
     const bool has_own = is_supported() && !calls.call.settings.deterministic && calls.count() == 1 &&
                          calls.start == ByRole<int64_t>{} && is_small(calls.call);
     candidates_ = matmul_.algorithm_count() + (has_own ? 1 : 0);
-    algorithm_ = candidates_ > 1 ? recorded_winner(matmul_, candidates_) : 0;
+    algorithm_ = candidates_ > 1
+                     ? winner_of(matmul_, candidates_, [&] { return recorded_winner(matmul_, candidates_); })
+                     : 0;
     if (algorithm_) compile(*algorithm_);
   }
 
@@ -54,12 +70,9 @@ class LtCalls {
   }
 
   void tune(const Addresses& at) {
-    // A model's layers are all prepared before the first is tuned, so the disk cache comes too late for them.
-    static detail::LruCache<size_t> winners(4096);
     if (!wants_tuning()) return;
     compile(candidates_ - 1);
-    const std::string key = fmt::format("{} of {}", matmul_.key(), candidates_);
-    algorithm_ = *winners.get(key, [&] { return std::make_shared<size_t>(race(at)); });
+    algorithm_ = winner_of(matmul_, candidates_, [&] { return std::make_shared<size_t>(race(at)); });
   }
 
  private:

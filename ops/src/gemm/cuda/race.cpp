@@ -4,12 +4,13 @@
 #include <limits>
 #include <vector>
 
-#include "cuda/api.h"
+#include "cuda/capture.h"
 
 namespace snug::gemm {
 namespace {
 
 using cuda::check;
+using cuda::new_event;
 using cuda::Owned;
 
 constexpr int rounds = 4;
@@ -17,34 +18,6 @@ constexpr int rounds = 4;
 constexpr float hopeless = 1.2F;
 /// A smaller lead is within the noise.
 constexpr float clear_lead = 1.01F;
-
-Owned<cudaEvent_t> new_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event), "cudaEventCreate");
-  return {event, [](cudaEvent_t e) { cuda::warn(cudaEventDestroy(e), "cudaEventDestroy"); }};
-}
-
-/// Candidates are timed as graphs, since the host takes longer to launch a small kernel than the GPU to run
-/// it.
-Owned<cudaGraphExec_t> record(cudaStream_t recorder, const std::function<void()>& enqueue) {
-  check(cudaStreamBeginCapture(recorder, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
-  std::exception_ptr failure;
-  try {
-    enqueue();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(recorder, &captured);
-  const Owned<cudaGraph_t> graph(captured,
-                                 [](cudaGraph_t g) { cuda::warn(cudaGraphDestroy(g), "cudaGraphDestroy"); });
-  if (failure) std::rethrow_exception(failure);
-  check(status, "cudaStreamEndCapture");
-
-  cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, graph.get(), 0), "cudaGraphInstantiate");
-  return {executable, [](cudaGraphExec_t e) { cuda::warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
-}
 
 struct Runner {
   Owned<cudaGraphExec_t> graph;
@@ -60,10 +33,8 @@ struct Runner {
   }
 
   void await_time() {
-    float ms = 0;
     check(cudaEventSynchronize(stop.get()), "cudaEventSynchronize");
-    check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "cudaEventElapsedTime");
-    best_ms = std::min(best_ms, ms);
+    best_ms = std::min(best_ms, cuda::elapsed_ms(start.get(), stop.get()));
   }
 };
 
@@ -74,9 +45,10 @@ size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqu
   const Owned<cudaStream_t> recorder = cuda::new_stream();
   std::vector<Runner> runners;
   for (size_t candidate = 0; candidate < count; ++candidate) {
-    runners.push_back({record(recorder.get(), [&] {
-      for (int i = 0; i < repeats; ++i) enqueue(candidate, recorder.get());
-    })});
+    // Timed as a graph, since the host takes longer to launch a small kernel than the GPU to run it.
+    cuda::Capture capture(recorder.get());
+    for (int i = 0; i < repeats; ++i) enqueue(candidate, recorder.get());
+    runners.push_back({cuda::instantiate(capture.end().get())});
   }
 
   // They take turns, so that a drifting clock favours none.

@@ -1,4 +1,4 @@
-#include "runtime/cuda/capture.h"
+#include "cuda/capture.h"
 
 namespace snug::cuda {
 
@@ -37,6 +37,18 @@ Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph) {
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
   return {executable, [](cudaGraphExec_t e) { warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
+}
+
+Owned<cudaEvent_t> new_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate");
+  return {event, [](cudaEvent_t e) { warn(cudaEventDestroy(e), "cudaEventDestroy"); }};
+}
+
+float elapsed_ms(cudaEvent_t start, cudaEvent_t stop) {
+  float elapsed = 0;
+  check(cudaEventElapsedTime(&elapsed, start, stop), "cudaEventElapsedTime");
+  return elapsed;
 }
 
 }  // namespace snug::cuda

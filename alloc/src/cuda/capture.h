@@ -4,6 +4,8 @@
 
 #include "cuda/api.h"
 
+// Recording work as a graph, and timing it.
+
 namespace snug::cuda {
 
 /// Turns the work queued on a stream into a graph, from construction until `end`.
@@ -25,5 +27,10 @@ class Capture {
 };
 
 Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph);
+
+Owned<cudaEvent_t> new_event(unsigned flags = cudaEventDefault);
+
+/// Between two events that have both happened.
+float elapsed_ms(cudaEvent_t start, cudaEvent_t stop);
 
 }  // namespace snug::cuda
