@@ -45,8 +45,8 @@ def sample_texts(rng: random.Random) -> list[str]:
     return ["", *PIECES, *mixed, *sweep, *long_runs]
 
 
-def train(splitter: object, texts: list[str], **options: bool) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE(**options))
+def train(splitter: steps.PreTokenizer, texts: list[str], ignore_merges: bool = False) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = splitter
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = steps.ByteLevel.alphabet()
