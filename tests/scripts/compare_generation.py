@@ -71,7 +71,15 @@ def write_small_model(folder: Path, config: object) -> Path:
 def count_differences(name: str, folder: Path, prompts: list[str], arguments: argparse.Namespace) -> int:
     def ours(prompt: str) -> tuple[str, int]:
         flags = ["--max-tokens", str(arguments.tokens), "--temperature", "0", "--dtype", "f32"]
-        command = [arguments.program, folder, "--prompt", prompt, "--device", arguments.device, *flags]
+        command = [
+            arguments.program.resolve(),
+            folder,
+            "--prompt",
+            prompt,
+            "--device",
+            arguments.device,
+            *flags,
+        ]
         done = subprocess.run(command, capture_output=True, check=False)
         count = re.search(rb"(\d+) new tokens", done.stderr)
         if done.returncode != 0 or not count:

@@ -84,7 +84,7 @@ def count_differences(program: Path, name: str, path: Path, texts: list[str], rn
     expected = [*(encoding.ids for encoding in theirs.encode_batch(texts)), *noise]
 
     lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
-    output = subprocess.run([program, path], input=lines, stdout=subprocess.PIPE, check=True).stdout
+    output = subprocess.run([program.resolve(), path], input=lines, stdout=subprocess.PIPE, check=True).stdout
     wrong = [
         request
         for request, ids, line in zip(requests, expected, output.splitlines(), strict=True)
