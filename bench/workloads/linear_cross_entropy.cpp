@@ -4,7 +4,7 @@ using namespace snug;
 
 SNUG_WORKLOAD(linear_cross_entropy) {
   const Tensor x = randn({32768, 4096}, bf16);
-  const Tensor weight = randn({128256, 4096}, bf16) / 64;
+  const Tensor weight = randn({128256, 4096}, bf16) /= 64;
   const Tensor labels = randint(0, 128256, {32768});
   const auto measure = [&](const std::string& variant, const std::function<Tensor()>& loss) {
     const auto step = [&] {

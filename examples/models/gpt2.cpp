@@ -62,7 +62,8 @@ Tensor initial_weight(const std::string& name, const Shape& shape, const Gpt2Con
   if (shape.size() == 1) return ones(shape);
   // Each block adds twice to the residual stream, whose spread should not grow with the depth.
   const double terms = name.ends_with("c_proj.weight") ? 2.0 * static_cast<double>(config.layers) : 1;
-  return randn(shape) * (0.02 / std::sqrt(terms));
+  // In place, as a temporary between two weights would leave a gap in memory.
+  return randn(shape) *= 0.02 / std::sqrt(terms);
 }
 
 }  // namespace

@@ -111,6 +111,9 @@ class Search {
     int64_t target = room;
     for (int correction = 0; correction < most_corrections && target > 0; ++correction) {
       const Draft tried = squeezed(draft, target, tile_price);
+      // Without a tile, this is what the lowest price gave.
+      if (tile_price > 0 && std::ranges::count(tried.measures, Measure::Kind::tile, &Measure::kind) == 0)
+        return;
       const int64_t estimate = estimate_of(tried);
       if (estimate > 2 * room) return;
       const int64_t spare = room - consider(tried);
@@ -142,8 +145,13 @@ class Search {
     const int64_t room = options_.budget - (need_(plain) - plain.plan.arena);
     original.fixed = plain.plan.peak - plain.plan.arena;
     Draft draft = original;
-    if (may_rewrite() && reorder(draft) && room >= 0) consider(draft);
-    if (!best_ && room >= 0) shrink_workspaces(draft, plain.plan.arena);
+    const bool is_reordered = may_rewrite() && reorder(draft);
+    // Finishing a draft is most of the work, and the mild measures are of no use when far too much is needed.
+    const int64_t gain = estimate_of(original) - estimate_of(with_workspaces_under(draft, 0));
+    if (room >= 0 && plain.plan.arena - gain <= room + room / 4 + 1_MiB) {
+      if (is_reordered) consider(draft);
+      if (!best_) shrink_workspaces(draft, plain.plan.arena);
+    }
     if (!best_ && room > 0 && may_rewrite()) {
       const Draft lean = with_workspaces_under(draft, room / 16);
       for (const double price : tile_prices) {

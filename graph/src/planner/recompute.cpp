@@ -57,7 +57,7 @@ class Repeats {
       nodes.push_back(std::move(node));
     }
     draft.ir.nodes = std::move(nodes);
-    draft.ir = remove_dead_code(std::move(draft.ir));
+    if (leaves_dead_nodes_) draft.ir = remove_dead_code(std::move(draft.ir));
   }
 
  private:
@@ -95,7 +95,9 @@ class Repeats {
   /// A value that only the repeats needed is no longer made the first time.
   void forget_unread(size_t cut, std::span<const Drop> drops) {
     for (const Drop& drop : drops) {
-      if (is_unread_before(usage_, drop.value, cut)) bytes_[drop.value] = 0;
+      if (!is_unread_before(usage_, drop.value, cut)) continue;
+      bytes_[drop.value] = 0;
+      leaves_dead_nodes_ = true;
     }
   }
 
@@ -106,6 +108,7 @@ class Repeats {
   std::vector<int64_t> bytes_;
   std::vector<bool> is_gone_;
   std::vector<size_t> now_;
+  bool leaves_dead_nodes_ = false;
 };
 
 /// The fewest drops from the front that meet the target, or else that come nearest. More is not always less:

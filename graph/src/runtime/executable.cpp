@@ -70,15 +70,19 @@ void Executable::record(const std::vector<StepInput>& inputs) {
   }
   // The graph is recorded with the example inputs. Any real address stands in for the others until the first
   // replay.
-  Buffer placeholder(device(), 1, "a placeholder");
+  std::optional<Buffer> placeholder;
   std::vector<Tensor> examples(inputs.size());
   std::vector<bool> has_memory(bases_.size(), true);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& example = inputs[i].example;
     has_memory[i] = example.defined() && example.device() == device() &&
                     example.storage()->kind() == Storage::Kind::memory && has_captured_layout(i, example);
-    if (has_memory[i]) examples[i] = example;
-    bases_[i] = placeholder.data();
+    if (has_memory[i]) {
+      examples[i] = example;
+      continue;
+    }
+    if (!placeholder) placeholder.emplace(device(), 1, "a placeholder");
+    bases_[i] = placeholder->data();
   }
 
   const Stream stream = Stream::current(device());
