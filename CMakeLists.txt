@@ -4,6 +4,8 @@ project(snug VERSION 0.1.0 LANGUAGES CXX
 
 option(SNUG_CUDA "Use the CUDA Toolkit if it is installed" ON)
 option(SNUG_CUDNN "Use cuDNN if it is installed" ON)
+option(SNUG_NCCL "Use NCCL, for ranks on GPUs, if it is installed" ON)
+option(SNUG_MPI "Use MPI, for ranks on the CPU and under mpirun, if it is installed" ON)
 option(SNUG_BUILD_EXAMPLES "Build the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SNUG_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SNUG_WERROR "Treat warnings as errors" OFF)
@@ -19,6 +21,7 @@ add_subdirectory(ops)
 add_subdirectory(graph)
 snug_add_library(MODULES alloc tensor ops graph)
 include(cmake/Install.cmake)
+include(cmake/MpiPlugin.cmake)
 
 if(SNUG_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -1,4 +1,4 @@
-# Finds what the library needs, and sets SNUG_WITH_CUDA and SNUG_WITH_CUDNN.
+# Finds what the library needs, and sets SNUG_WITH_CUDA, SNUG_WITH_CUDNN, SNUG_WITH_NCCL and SNUG_WITH_MPI.
 
 include(${CMAKE_CURRENT_LIST_DIR}/Require.cmake)
 
@@ -49,6 +49,25 @@ if(SNUG_WITH_CUDA AND SNUG_CUDNN)
     set(SNUG_WITH_CUDNN ON)
   endif()
 endif()
+
+# Only NCCL's header is needed here: the library is loaded when a world of GPUs is joined.
+set(SNUG_WITH_NCCL OFF)
+if(SNUG_WITH_CUDA AND SNUG_NCCL)
+  find_path(SNUG_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(SNUG_NCCL_INCLUDE_DIR)
+    set(SNUG_WITH_NCCL ON)
+  endif()
+endif()
+
+set(SNUG_WITH_MPI OFF)
+if(SNUG_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3 COMPONENTS CXX QUIET)
+  if(MPI_CXX_FOUND)
+    set(SNUG_WITH_MPI ON)
+  endif()
+endif()
+message(STATUS "snug: NCCL ${SNUG_WITH_NCCL}, MPI ${SNUG_WITH_MPI}")
 
 if(SNUG_WITH_CUDA)
   message(STATUS "snug: CUDA ${CUDAToolkit_VERSION}, cuDNN ${SNUG_WITH_CUDNN}")

@@ -6,7 +6,7 @@ function(snug_set_warnings target)
 endfunction()
 
 # Builds the current folder as snug_<name>. Its include path holds only itself and the modules in ABOVE, so
-# reaching the other way does not compile. Sources under a `cuda/` or `cudnn/` folder need that dependency.
+# reaching the other way does not compile. Sources under a `cuda/`, `cudnn/` or `nccl/` folder need that dependency.
 function(snug_add_module name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;LIBRARIES;CUDA_LIBRARIES")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
@@ -15,6 +15,12 @@ function(snug_add_module name)
   endif()
   if(NOT SNUG_WITH_CUDNN)
     list(FILTER sources EXCLUDE REGEX "/cudnn/")
+  endif()
+  list(FILTER sources EXCLUDE REGEX "/mpi/")  # See MpiPlugin.cmake.
+  if(SNUG_WITH_NCCL)
+    list(FILTER sources EXCLUDE REGEX "/no_nccl\\.cpp")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/nccl/")
   endif()
 
   set(target snug_${name})

@@ -2,6 +2,7 @@
 #include <snug/stream.h>
 
 #include "backend/backend.h"
+#include "backend/device_failure.h"
 #include "memory/stream_use.h"
 
 namespace snug {
@@ -39,6 +40,7 @@ Stream Stream::current(Device device) {
 void Stream::synchronize() const {
   detail::Backend& owner = detail::backend(device_);
   owner.synchronize(native());
+  detail::check_device_failure(device_);
   detail::check_index_fault(owner.index_fault());
 }
 
