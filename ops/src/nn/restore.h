@@ -4,6 +4,11 @@
 
 namespace snug::nn {
 
+/// Throws FormatError unless `path`, which holds `stored`, has just these tensors. Floats may differ in
+/// width.
+void require_same_tensors(const std::map<std::string, Spec>& stored, const TensorMap& tensors,
+                          const std::string& path);
+
 /// Overwrites `tensors` with those of the same names in a safetensors file. Floats may differ in dtype.
 /// Throws FormatError, before it changes any, if the names or the shapes differ.
 void restore(const TensorMap& tensors, const std::string& path);

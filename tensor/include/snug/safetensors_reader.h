@@ -46,6 +46,9 @@ class SafetensorsReader {
   /// room for one more piece of 8 MiB.
   void read(const std::string& name, const Tensor& target, CallSite = {});
 
+  /// The same for as many of the stored elements as `target` has, in row-major order from `first` on.
+  void read_elements(const std::string& name, int64_t first, const Tensor& target, CallSite = {});
+
   /// Gives `visit` consecutive slices along `axis`, on `device` and of the stored dtype, each with the
   /// position at which it starts. A slice has at most 8 MiB, unless one position takes more.
   void read_slices(const std::string& name, int64_t axis, Device device,

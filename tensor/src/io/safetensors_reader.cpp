@@ -139,6 +139,18 @@ void SafetensorsReader::read(const std::string& name, const Tensor& target, Call
   state_->streamer.read(file, array, target);
 }
 
+void SafetensorsReader::read_elements(const std::string& name, int64_t first, const Tensor& target,
+                                      CallSite /*site*/) {
+  const io::Untraced untraced("reading a checkpoint");
+  const auto [file, array] = state_->find(name);
+  if (first < 0 || target.size() > element_count(array.spec.shape) - first) {
+    file.fail(fmt::format("tensor {} is {}, and does not have {} elements from {} on", in_quotes(name),
+                          array.spec, target.size(), first));
+  }
+  const DType dtype = array.spec.dtype;
+  state_->streamer.read(file, {{target.shape(), dtype}, array.offset + first * itemsize(dtype)}, target);
+}
+
 void SafetensorsReader::read_slices(const std::string& name, int64_t axis, Device device,
                                     const std::function<void(const Tensor&, int64_t)>& visit,
                                     CallSite /*site*/) {
