@@ -18,6 +18,8 @@ struct Options {
   int64_t batch = 1;
   int64_t length = 1024;
   int64_t budget = unlimited;
+  int64_t world = 1;
+  bool data_parallel = false;
   std::string card;
   std::string dtype = "auto";
   std::string largest;
@@ -37,8 +39,13 @@ Gpt2 unset_model(const Gpt2Config& config, DType dtype) {
 
 Plan plan_training(const ModelConfig& config, DType dtype, const Options& options) {
   const Spec tokens{{options.batch, options.length}, i64};
+  // Rank 0 stands for all, as no rank has a larger part.
+  const Sharding sharding(
+      World::meta(options.world),
+      {.strategy = options.data_parallel ? Strategy::data_parallel : Strategy::fully_sharded});
   const auto plan_for = [&](const auto& model) {
-    return plan({.budget = options.budget}, TrainingStep(unset_model(model, dtype)), tokens, tokens);
+    const auto step = sharding.make([&] { return TrainingStep(unset_model(model, dtype)); });
+    return plan({.budget = options.budget}, sharding.wrap(step), tokens, tokens);
   };
   return std::visit(plan_for, config.model);
 }
@@ -74,8 +81,9 @@ int64_t find_largest(Options& options, int64_t positions, const std::function<Pl
 
 void print_text(const Plan& planned, const Options& options, DType dtype, std::optional<int64_t> largest) {
   if (largest > 0) fmt::print("The largest --{} that fits is {}.\n", options.largest, *largest);
-  const std::string work = fmt::format("{} {} x {} tokens in {}", options.train ? "Training on" : "Reading",
-                                       options.batch, options.length, dtype);
+  const std::string work = fmt::format(
+      "{} {} x {} tokens in {}{}", options.train ? "Training on" : "Reading", options.batch, options.length,
+      dtype, options.world > 1 ? fmt::format(" on each of {} ranks", options.world) : "");
   if (options.budget == unlimited) {
     fmt::print("{} needs {} at full speed.\n", work, format_bytes(planned.peak));
   } else if (planned.fits()) {
@@ -91,13 +99,15 @@ void print_json(const Plan& planned, const Options& options, DType dtype, std::o
   nlohmann::ordered_json root = {{"batch", options.batch},
                                  {"seq", options.length},
                                  {"dtype", dtype_name(dtype)},
-                                 {"train", options.train}};
+                                 {"train", options.train},
+                                 {"world", options.world}};
   if (largest) root["largest"] = *largest;
   root.update(nlohmann::ordered_json::parse(to_json(planned)));
   fmt::print("{}\n", root.dump());
 }
 
 bool answer(Options options) {
+  if (options.world > 1 && !options.train) throw Error("--world needs --train, as only training is sharded");
   if (!options.card.empty()) {
     if (options.budget != unlimited) throw Error("give --budget or --card, not both");
     options.budget = find_card(options.card).budget();
@@ -132,6 +142,9 @@ int main(int argc, char** argv) {
       .size("--seq", options.length, "Tokens in a sequence")
       .bytes("--budget", options.budget, "The memory that it may take, such as 24GiB")
       .option("--card", options.card, "Take the budget from a card, such as RTX-4090, A100-80GB or H100")
+      .size("--world", options.world,
+            "Ranks that shard the model. The batch, the budget and the plan are each one's")
+      .flag("--data-parallel", options.data_parallel, "Give every rank the whole model")
       .flag("--train", options.train,
             "Plan a step of AdamW, whose gradients and moments are like the weights")
       .choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},

@@ -3,9 +3,11 @@
 #include <snug/snug.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "common/command_line.h"
 #include "common/corpus.h"
+#include "common/ranks.h"
 #include "common/training_log.h"
 #include "models/model_config.h"
 #include "models/training_step.h"
@@ -26,6 +28,9 @@ struct Options {
   optim::AdamWOptions optimizer{.rate = 3e-4};
   int64_t seed = 0;
   bool verify = false;
+  int64_t world = 0;
+  bool data_parallel = false;
+  std::string checkpoint;
 };
 
 LlamaConfig read_config(const std::string& name) {
@@ -37,10 +42,9 @@ LlamaConfig read_config(const std::string& name) {
 DType best_dtype() { return default_device().is_cuda() && gpu_info(default_device()).sm >= 80 ? bf16 : f32; }
 
 /// Without a file, one batch of random tokens, which the model learns by heart.
-Tensor read_text(const Options& options, int64_t vocabulary) {
+Tensor read_text(const Options& options, int64_t rows, int64_t vocabulary) {
   if (options.data.empty())
-    return randint(0, vocabulary, {checked_add(checked_mul(options.batch, options.length), 1)}, i32,
-                   Device::cpu());
+    return randint(0, vocabulary, {checked_add(checked_mul(rows, options.length), 1)}, i32, Device::cpu());
   Tensor tokens = read_tokens(options.data);
   if (const auto highest = max(tokens).item<int64_t>(); highest >= vocabulary) {
     throw IndexError(fmt::format("{}: it holds the id {}, and the model has {} tokens", options.data, highest,
@@ -49,45 +53,68 @@ Tensor read_text(const Options& options, int64_t vocabulary) {
   return tokens;
 }
 
-/// The step as a function of rows of tokens, each of which is the target of the one before.
-auto on_rows(const Llama& model, const Options& options) {
-  return [step = TrainingStep(model, options.optimizer)](const Tensor& rows) {
-    return step(slice(rows, 1, 0, -1), slice(rows, 1, 1, {}));
-  };
+Sharding sharding_for(const World& world, const Options& options) {
+  return Sharding(world,
+                  {.strategy = options.data_parallel ? Strategy::data_parallel : Strategy::fully_sharded});
 }
 
-bool train(const Options& options) {
+/// The step as a function of a rank's rows of tokens, each of which is the target of the one before.
+auto on_rows(const TrainingStep<Llama>& step, const Sharding& sharding) {
+  return sharding.wrap(
+      [step](const Tensor& rows) { return step(slice(rows, 1, 0, -1), slice(rows, 1, 1, {})); });
+}
+
+/// On shapes alone, as the weights themselves may be too much for the card.
+void require_fit(const LlamaConfig& config, DType dtype, const Spec& rows, const World& world,
+                 const Options& options) {
+  const Sharding sharding = sharding_for(World::meta(world.size(), world.rank()), options);
+  const auto step = sharding.make(
+      [&] { return TrainingStep(Llama::empty(config, dtype, Device::meta()), options.optimizer); });
+  const Plan planned = plan({.budget = options.budget}, on_rows(step, sharding), rows);
+  // The error reaches every rank, so among several it carries the plan.
+  const bool plan_is_in_error = world.size() > 1 && !planned.fits();
+  if (world.rank() == 0 && !plan_is_in_error) fmt::print("{}\n", planned);
+  if (planned.fits()) return;
+  throw OutOfMemory(fmt::format("it does not fit in {}: give --budget {}, or lower --batch or --seq{}",
+                                format_bytes(options.budget), planned.peak,
+                                plan_is_in_error ? "\n" + to_string(planned) : ""),
+                    planned.peak, options.budget);
+}
+
+bool train(const Options& options, const World& world) {
   const LlamaConfig config = read_config(options.model);
   const DType dtype = options.dtype == "best" ? best_dtype() : parse_dtype(options.dtype);
-  const PoolOptions limits{.budget = options.budget};
+  const int64_t all_rows = checked_mul(options.batch, world.size());
   seed(options.seed);
-  Batches batches(read_text(options, config.vocabulary), options.batch, options.length, true);
+  Batches batches(read_text(options, all_rows, config.vocabulary), all_rows, options.length, true);
+  const Spec rows{{options.batch, options.length + 1}, batches.spec().dtype};
+  world.together([&] { require_fit(config, dtype, rows, world, options); });
 
-  // On shapes alone first, as the weights themselves may be too much for the card.
-  const Plan planned =
-      plan(limits, on_rows(Llama::empty(config, dtype, Device::meta()), options), batches.spec());
-  fmt::print("{}\n", planned);
-  if (!planned.fits()) {
-    throw OutOfMemory(fmt::format("it does not fit in {}: give --budget {}, or lower --batch or --seq",
-                                  format_bytes(options.budget), planned.peak),
-                      planned.peak, options.budget);
+  const Sharding sharding = sharding_for(world, options);
+  const auto step =
+      sharding.make([&] { return TrainingStep(Llama::random(config, dtype), options.optimizer); });
+  if (!options.checkpoint.empty() &&
+      std::filesystem::exists(options.checkpoint + "/checkpoint.safetensors")) {
+    sharding.load_checkpoint(options.checkpoint, step.optimizer);
+    step.optimizer.rate().assign(options.optimizer.rate);
   }
-
-  const auto step = on_rows(Llama::random(config, dtype), options);
   release_cached_memory();
-  const auto graph = Pool(default_device(), limits).capture(step, batches.spec());
+  const auto graph =
+      Pool(default_device(), {.budget = options.budget}).capture(on_rows(step, sharding), rows);
   if (options.verify) {
-    const Verification check = verify(graph, batches.upload(0));
+    const Verification check = verify(graph, sharding.share(batches.upload(0)));
     fmt::print("{}\n", check);
     if (!check.ok()) return false;
   }
 
-  TrainingLog log(options.steps, options.batch * options.length);
-  for (int64_t done = 0; done < options.steps;) {
-    const auto loss = graph(batches.upload(done++)).item<double>();
-    log.report(done, loss);
+  auto done = step.optimizer.steps().item<int64_t>();
+  TrainingLog log(options.steps, all_rows * options.length, done);
+  while (done < options.steps) {
+    const auto loss = graph(sharding.share(batches.upload(done++))).item<double>();
+    if (world.rank() == 0) log.report(done, loss);
     if (!std::isfinite(loss)) throw Error("the loss is not finite; try a lower --rate");
   }
+  if (!options.checkpoint.empty()) sharding.save_checkpoint(options.checkpoint, step.optimizer);
   return true;
 }
 
@@ -107,6 +134,12 @@ int main(int argc, char** argv) {
       .choice("--dtype", options.dtype, {"best", "bf16", "f32"}, "Of the weights, gradients and moments")
       .option("--rate", options.optimizer.rate, "The learning rate")
       .option("--seed", options.seed, "For the weights, and for the tokens if there is no --data")
+      .option("--world", options.world,
+              "Ranks that shard the model, each with its own --batch and --budget. Without a launcher it "
+              "runs mpirun; 0 takes what the launcher gives")
+      .flag("--data-parallel", options.data_parallel, "Give every rank the whole model")
+      .option("--checkpoint", options.checkpoint,
+              "A folder to save to at the end, and to go on from, with any --world")
       .flag("--verify", options.verify, "First check a step against the Eigen reference")
-      .run(argc, argv, [&] { return train(options); });
+      .run(argc, argv, [&] { return train(options, join_ranks(options.world, argv)); });
 }

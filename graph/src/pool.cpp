@@ -1,5 +1,6 @@
 #include <snug/pool.h>
 
+#include "distributed/agreement.h"
 #include "ir/trace.h"
 #include "planner/remedy.h"
 #include "report/dot.h"
@@ -32,17 +33,20 @@ Pool::Pool(Device device, const PoolOptions& options) {
 
 AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<StepInput>& inputs) {
   const detail::ProfilerRange range("snug capture");
-  detail::Ir traced = detail::trace(step, inputs, device());
-  try {
-    return AnyGraph(std::make_shared<detail::Executable>(memory_, std::move(traced), inputs));
-  } catch (const OverBudget& error) {
-    const auto need = [&](const detail::PlannedStep& planned) { return memory_->need_with(planned); };
-    const std::lock_guard lock(memory_->mutex());
-    throw detail::with_remedies(error, inputs, [&](const std::vector<StepInput>& smaller) {
-      return need(detail::plan_ir(detail::trace(step, smaller, device()), memory_->options(), need)) <=
-             error.limit();
-    });
-  }
+  detail::Agreement ranks;
+  return ranks.guard([&] {
+    detail::Ir traced = detail::trace(step, inputs, device());
+    try {
+      return AnyGraph(std::make_shared<detail::Executable>(memory_, std::move(traced), inputs, ranks));
+    } catch (const OverBudget& error) {
+      const auto need = [&](const detail::PlannedStep& planned) { return memory_->need_with(planned); };
+      const std::lock_guard lock(memory_->mutex());
+      throw detail::with_remedies(error, inputs, [&](const std::vector<StepInput>& smaller) {
+        return need(detail::plan_ir(detail::trace(step, smaller, device()), memory_->options(), need)) <=
+               error.limit();
+      });
+    }
+  });
 }
 
 PoolStats Pool::stats() const {

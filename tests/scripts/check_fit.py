@@ -50,6 +50,18 @@ class Programs(unittest.TestCase):
         self.config.write_text('{"model_type": "gpt2"}')
         self.assertAlmostEqual(self.fit("--train")["state"], 12 * GPT2_WEIGHTS, delta=1024)
 
+    def test_ranks_share_the_state_of_a_model_that_no_card_holds(self) -> None:
+        self.config = Path("30b")
+        weights = 2 * (2 * 32_000 * 6656 + 60 * 6656 * (4 * 6656 + 3 * 17_920))
+        flags = ["--train", "--dtype", "bf16", "--seq", 2048, "--budget", "80GB"]
+        for ranks in (8, 512):
+            answer = self.fit(*flags, "--world", ranks)
+            self.assertTrue(answer["fits"])
+            # The norms' weights are whole on every rank.
+            self.assertAlmostEqual(answer["state"], 3 * weights / ranks, delta=5 << 20)
+            self.assertAlmostEqual(answer["sent"] / (weights * (ranks - 1) / ranks), 3, delta=0.02)
+        self.assertEqual(run(FIT, "30b", "--world", 8).returncode, 2)
+
     def test_a_refusal_gives_a_budget_that_works(self) -> None:
         refused = self.fit("--train", "--budget", "1MiB")
         self.assertFalse(refused["fits"])

@@ -32,8 +32,10 @@
 #include <snug/safetensors_reader.h>
 #include <snug/sampling.h>
 #include <snug/settings.h>
+#include <snug/sharding.h>
 #include <snug/sort.h>
 #include <snug/stream.h>
 #include <snug/tensor.h>
 #include <snug/verify.h>
 #include <snug/views.h>
+#include <snug/world.h>

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "autograd/adjoints.h"
+#include "autograd/gradient_sharing.h"
 #include "autograd/tape.h"
 
 namespace snug {
@@ -113,12 +114,15 @@ ValueAndGrad value_and_grad(const std::function<Tensor()>& loss, const std::vect
   std::list<detail::Call> calls = tape.take_calls();
   std::vector<std::vector<bool>> wanted = detail::find_wanted(calls, sources);
   detail::Adjoints adjoints;
-  adjoints.add(tape.shadow(result.value), ones_like(result.value));
+  auto* sharing = dynamic_cast<detail::GradientSharing*>(&detail::Tracer::current());
+  adjoints.add(tape.shadow(result.value),
+               sharing != nullptr ? sharing->begin_backward(result.value) : ones_like(result.value));
   // Dropping each call frees the values that it kept.
   for (; !calls.empty(); calls.pop_back(), wanted.pop_back())
     detail::propagate(calls.back(), std::move(wanted.back()), adjoints);
 
   const CallSite as_the_caller(line.file, line.line);
+  if (sharing != nullptr) sharing->end_backward();
   for (const Tensor& t : tensors) result.grads.push_back(adjoints.get(tape.shadow(t)));
   // The caller may write to a gradient, so each needs storage of its own.
   detail::StorageSet handed_out;
@@ -131,6 +135,7 @@ ValueAndGrad value_and_grad(const std::function<Tensor()>& loss, const std::vect
       grad = clone(grad);
     }
   }
+  if (sharing != nullptr) sharing->combine(result, tensors);
   return result;
 }
 

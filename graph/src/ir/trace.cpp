@@ -1,12 +1,12 @@
 #include "ir/trace.h"
 
-#include <snug/pointwise.h>
 #include <snug/views.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "core/tracer.h"
+#include "ir/use_counts.h"
 
 namespace snug::detail {
 namespace {
@@ -39,11 +39,7 @@ class Recorder final : public Tracer {
         action, SourceLine::last_call().str()));
   }
 
-  int64_t count_use(const Tensor& counter) override {
-    const auto found = std::find_if(counters_.begin(), counters_.end(),
-                                    [&](const auto& known) { return same_view(known.first, counter); });
-    return (found != counters_.end() ? *found : counters_.emplace_back(counter, 0)).second++;
-  }
+  int64_t count_use(const Tensor& counter) override { return uses_.count(counter); }
 
   Tensor add_input(const StepInput& input) {
     const Tensor& example = input.example;
@@ -67,7 +63,7 @@ class Recorder final : public Tracer {
   }
 
   Ir finish() {
-    for (const auto& [counter, uses] : counters_) counter += uses;
+    uses_.advance();
     return std::move(ir_);
   }
 
@@ -87,7 +83,7 @@ class Recorder final : public Tracer {
   uint64_t id_ = ++traces;
   std::optional<Device> device_;
   Ir ir_;
-  std::vector<std::pair<Tensor, int64_t>> counters_;
+  UseCounts uses_;
 };
 
 }  // namespace

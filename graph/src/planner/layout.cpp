@@ -90,7 +90,7 @@ void place_buffers(Plan& plan) {
 }  // namespace
 
 PlannedStep lay_out(Ir ir, const WorkspaceLimits& limits) {
-  PlannedStep step{.ir = std::move(ir)};
+  PlannedStep step{.ir = std::move(ir), .limits = limits};
   list_buffers(step, limits);
   place_buffers(step.plan);
   return step;

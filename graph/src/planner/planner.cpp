@@ -8,6 +8,8 @@
 #include <cmath>
 #include <utility>
 
+#include "distributed/overlap.h"
+#include "distributed/prefetch.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "planner/layout.h"
@@ -82,7 +84,8 @@ class Search {
 
   PlannedStep finish(const Draft& draft, bool packs) const {
     Ir ir = options_.optimize ? join_loops(draft.ir, packs) : draft.ir;
-    PlannedStep step = lay_out(without_fences(std::move(ir)), draft.limits);
+    PlannedStep step =
+        lay_out(stage_collectives(without_fences(std::move(ir)), *draft.appearances), draft.limits);
     step.plan.measures = draft.measures;
     return step;
   }
@@ -172,15 +175,19 @@ void check_options(const PoolOptions& options) {
   if (std::min({options.budget, options.gemm_workspace, options.fft_workspace, options.conv_workspace}) < 0) {
     throw Error("a pool's budget and workspace limits cannot be negative");
   }
+  if (options.prefetch < 0) throw Error("a pool's prefetch cannot be negative");
 }
 
 PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& need) {
   Appearances appearances(traced);
-  PlannedStep step =
-      Search(options, need)
-          .run({.ir = options.optimize ? simplify(traced) : traced,
-                .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
-                .appearances = &appearances});
+  PlannedStep step = plan_with_collectives(traced, options, need, [&](const Ir& ir, int64_t budget) {
+    PoolOptions within = options;
+    within.budget = budget;
+    return Search(within, need)
+        .run({.ir = options.optimize ? simplify(ir) : ir,
+              .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
+              .appearances = &appearances});
+  });
   for (size_t i = 0; i < step.storages.size(); ++i) {
     if (step.storages[i]) step.plan.buffers[i].spec = appearances.of(step.storages[i]);
   }
@@ -189,9 +196,8 @@ PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& ne
 
 Plan plan_step(const PoolOptions& options, const FlatStep& step, const std::vector<StepInput>& inputs) {
   check_options(options);
-  return plan_ir(trace(step, inputs, {}), options,
-                 [](const PlannedStep& planned) { return planned.plan.peak; })
-      .plan;
+  const Need peak = [](const PlannedStep& planned) { return planned.plan.peak; };
+  return with_prefetch(plan_ir(trace(step, inputs, {}), options, peak), options.prefetch, peak).plan;
 }
 
 }  // namespace snug::detail

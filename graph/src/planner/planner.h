@@ -11,6 +11,7 @@ namespace snug::detail {
 /// A step after its passes, with a place for every byte.
 struct PlannedStep {
   Ir ir;
+  WorkspaceLimits limits;
   /// Its buffers start with the inputs, in order, and then the storages of the outputs.
   Plan plan;
   /// The place in `plan.buffers` of each storage, and of each node's workspace if it has one.

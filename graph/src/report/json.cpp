@@ -50,6 +50,8 @@ Json detail::plan_as_json(const Plan& plan) {
           {"unconstrained_peak", plan.unconstrained_peak},
           {"expected_seconds", plan.expected_seconds},
           {"added_seconds", plan.added_seconds},
+          {"prefetch", plan.prefetch},
+          {"sent", plan.sent},
           {"measures", std::move(measures)},
           {"buffers", std::move(buffers)},
           {"kernels", std::move(kernels)}};

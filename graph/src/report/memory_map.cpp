@@ -52,6 +52,16 @@ std::string totals(const Plan& plan) {
                      format_bytes(plan.arena - plan.temporaries - plan.workspaces));
 }
 
+std::string communication(const Plan& plan) {
+  if (plan.sent == 0) return {};
+  return fmt::format(
+      "\nThis rank sends {} in a step, and receives as much, which is not in the time. {}",
+      format_bytes(plan.sent),
+      plan.prefetch > 0
+          ? fmt::format("Collectives run beside other work, and gathers up to {} ahead.", plan.prefetch)
+          : "Collectives run in line with other work.");
+}
+
 std::string measures(const Plan& plan) {
   if (plan.measures.empty()) return {};
   std::string text =
@@ -116,7 +126,7 @@ std::string detail::buffers_at_peak(const Plan& plan) {
 }
 
 std::string to_string(const Plan& plan) {
-  return fmt::format("{}{}\nThe largest at the peak:{}", totals(plan), measures(plan),
+  return fmt::format("{}{}{}\nThe largest at the peak:{}", totals(plan), communication(plan), measures(plan),
                      detail::buffers_at_peak(plan));
 }
 

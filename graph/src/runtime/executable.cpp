@@ -5,6 +5,7 @@
 
 #include "core/live_tensors.h"
 #include "core/tracer.h"
+#include "distributed/agreement.h"
 #include "ir/trace.h"
 #include "pointwise/write.h"
 #include "report/profiler_range.h"
@@ -21,11 +22,13 @@ int64_t driver_overhead(Device device) {
 
 }  // namespace
 
-Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs)
+Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs,
+                       Agreement& ranks)
     : pool_(std::move(pool)), traced_(std::move(traced)) {
   const std::lock_guard lock(pool_->mutex());
   const PoolOptions& options = pool_->options();
-  planned_ = plan_ir(traced_, options, [&](const PlannedStep& step) { return pool_->need_with(step); });
+  const Need need = [&](const PlannedStep& step) { return pool_->need_with(step); };
+  planned_ = ranks.settle(plan_ir(traced_, options, need), options.prefetch, need);
 
   const std::vector<PlannedBuffer>& buffers = planned_.plan.buffers;
   is_written_.resize(buffers.size());
@@ -44,7 +47,9 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
   try {
     const int64_t overhead_before = driver_overhead(device());
     kernels_ = prepare_kernels(planned_, device());
+    ranks.conclude();
     record(inputs);
+    replayer_ = ranks.watched(std::move(replayer_));
     pool_->count_driver_overhead(std::max<int64_t>(driver_overhead(device()) - overhead_before, 0));
   } catch (...) {
     pool_->remove(planned_);

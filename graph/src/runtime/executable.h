@@ -9,11 +9,14 @@
 
 namespace snug::detail {
 
+class Agreement;
+
 /// A captured step: what was traced, its plan, its kernels, and its claim on a pool.
 class Executable {
  public:
   /// Throws as Pool::capture does, and then leaves the pool as it was.
-  Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs);
+  Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs,
+             Agreement& ranks);
   ~Executable();
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;

@@ -38,6 +38,9 @@ class Verifier {
   Verifier(Executable& step, const std::vector<Tensor>& inputs, const VerifyOptions& options)
       : step_(step), inputs_(inputs), options_(options), traced_(remove_dead_code(step.traced())) {
     step_.check_inputs(inputs);
+    if (std::ranges::any_of(traced_.nodes, [](const Node& node) { return node.op->communicates(); }))
+      throw Error(
+          "verify: one rank cannot check a step with collectives; capture it with World::alone for that");
     for (size_t i = 0; i < traced_.outputs.size(); ++i)
       results_.push_back({fmt::format("output {}", i), traced_.outputs[i]});
     const PlannedStep& planned = step.planned();

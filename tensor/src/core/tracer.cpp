@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/sharded_trace.h"
 #include "core/storage.h"
 
 namespace snug::detail {
@@ -17,6 +18,12 @@ TracerScope::~TracerScope() { innermost = outer_; }
 void require_not_escaped(const Tensor& tensor, uint64_t trace, std::string_view action) {
   const Storage& storage = *tensor.storage();
   if (storage.trace() == 0 || storage.trace() == trace) return;
+  if (storage.trace() == sharded_trace) {
+    throw CaptureError(
+        fmt::format("{} at {}: the {} made at {} is spread over the ranks. Use it in a function that "
+                    "Sharding::wrap has wrapped, or take Sharding::gather of it",
+                    action, SourceLine::last_call().str(), tensor.spec(), storage.line().str()));
+  }
   throw CaptureError(
       fmt::format("{} at {}: the {} made at {} escaped from a traced step, and has no values. Return it from "
                   "the step, or "

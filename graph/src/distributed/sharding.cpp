@@ -1,0 +1,48 @@
+#include <snug/sharding.h>
+
+#include "comm/participation.h"
+#include "distributed/list_step.h"
+#include "distributed/make_tensors.h"
+#include "distributed/run_sharded.h"
+
+namespace snug {
+
+Sharding::Sharding(World world, ShardingOptions options)
+    : options_(std::move(options)), shards_(std::make_shared<detail::Shards>(std::move(world))) {
+  if (options_.min_bytes < 0)
+    throw Error(fmt::format("ShardingOptions::min_bytes is {}, and cannot be negative", options_.min_bytes));
+}
+
+const World& Sharding::world() const { return shards_->world(); }
+
+void Sharding::make_tensors(const std::function<void()>& create) const {
+  if (world().size() == 1) return create();
+  const bool shards = options_.strategy == Strategy::fully_sharded;
+  detail::make_tensors(create, shards ? options_.min_bytes : unlimited, *shards_);
+}
+
+std::vector<Tensor> Sharding::call(const detail::FlatStep& step, std::vector<Tensor> inputs) const {
+  // Inside another wrapped function, that one does the work.
+  if (world().size() == 1 || dynamic_cast<detail::Lister*>(&detail::Tracer::current()) != nullptr)
+    return step(inputs);
+  comm::Participation::note(world().group());
+  return detail::run_sharded(detail::list_step(step, std::move(inputs), world(), options_), *shards_);
+}
+
+Tensor Sharding::share(const Arg& batch) const {
+  const int64_t ranks = world().size();
+  if (batch.ndim() == 0 || batch.shape(0) < ranks) {
+    throw ShapeError(fmt::format("Sharding::share: a batch of {} has no row for each of {} ranks",
+                                 format_shape(batch.shape()), ranks));
+  }
+  const auto first_row = [&](int64_t rank) {
+    return batch.shape(0) / ranks * rank + std::min(rank, batch.shape(0) % ranks);
+  };
+  return slice(batch, 0, first_row(world().rank()), first_row(world().rank() + 1));
+}
+
+Tensor Sharding::gather(const Arg& t) const {
+  return wrap([&] { return Tensor(t); })();
+}
+
+}  // namespace snug
