@@ -76,7 +76,7 @@ class Settings {
   }
 
   [[noreturn]] void refuse(std::string key, const std::string& needed) const {
-    const std::string value = !has(key) ? "not set" : at(key).is_structured() ? "set" : at(key).dump();
+    const std::string value = !has(key) ? "not set" : at(key).dump();
     std::ranges::replace(key, '/', '.');
     throw FormatError(fmt::format("{}: {} is {:.80}, and this model needs {}", path_, key, value, needed));
   }
