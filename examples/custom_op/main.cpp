@@ -28,7 +28,8 @@ struct DecayedSum : Op {
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
     const Shape& shape = operands.inputs[0].shape();
     return prepare_kernel(
-        {.source = source, .name = name(), .blocks = ceil_div(shape[1], 256), .numbers = shape}, target);
+        {.source = source, .name = name(), .blocks = ceil_div(shape[1], 256), .numbers = shape}, operands,
+        target);
   }
 };
 

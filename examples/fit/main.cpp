@@ -1,6 +1,7 @@
 // Says whether a language model fits in a budget, and how, with no GPU and none of its weights.
 
 #include <snug/snug.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -72,7 +73,11 @@ int64_t find_largest(Options& options, int64_t positions, const std::function<Pl
   if (!varies_batch) range = {.most = positions, .multiple = positions % 64 == 0 ? 64 : 1, .guess = size};
   const auto fits = [&](int64_t tried) {
     size = tried;
-    return plan_it().fits();
+    const bool is_within = plan_it().fits();
+    // A tight plan of a large model takes seconds.
+    if (isatty(STDERR_FILENO) != 0)
+      fmt::print(stderr, "--{} {}: {}\n", options.largest, size, is_within ? "fits" : "does not fit");
+    return is_within;
   };
   const int64_t largest = largest_fitting(fits, range);
   size = std::max(largest, range.multiple);

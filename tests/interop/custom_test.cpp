@@ -31,14 +31,14 @@ struct Reverse : Op {
   }
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
     const char* source = R"(
-      extern "C" __global__ void reverse(const f32* x, f32* y, f32* scratch, i64 count, i64 added) {
+      extern "C" __global__ void reverse(const f32* __restrict__ x, f32* y, f32* scratch, i64 count, i64 added) {
         for (i64 i = threadIdx.x; i < count; i += blockDim.x) scratch[i] = x[i] + added;
         __syncthreads();
         for (i64 i = threadIdx.x; i < count; i += blockDim.x) y[i] = scratch[count - 1 - i];
       })";
     return prepare_kernel(
         {.source = source, .name = "reverse", .threads = 64, .numbers = {operands.inputs[0].size(), 7}},
-        target);
+        operands, target);
   }
 };
 
@@ -88,12 +88,21 @@ TEST(CustomKernels, CompileForEveryGpuOrSayWhyNot) {
   const Target target = compile_only_target(90);
   EXPECT_TRUE(throws<CudaError>(
       [&] {
-        prepare_kernel({"\nint x = missing;", "k"}, target);
+        prepare_kernel({"\nint x = missing;", "k"}, {}, target);
       },
       {"(2)", "missing"}));
   EXPECT_TRUE(
-      throws<Error>([&] { prepare_kernel({.name = "k", .threads = 2048}, target); }, {"2048 threads"}));
-  EXPECT_TRUE(throws<Error>([&] { prepare_kernel({.name = "k", .blocks = 1LL << 32}, target); }, {"blocks"}));
+      throws<Error>([&] { prepare_kernel({.name = "k", .threads = 2048}, {}, target); }, {"2048 threads"}));
+  EXPECT_TRUE(
+      throws<Error>([&] { prepare_kernel({.name = "k", .blocks = 1LL << 32}, {}, target); }, {"blocks"}));
+  for (const char* parameters :
+       {"", "f32* x", "f32* x, int n", "f32* x, f64 n", "i64 n, f32* x", "f32* x, i64 n, i64 m"}) {
+    const KernelCall call{.source = fmt::format("extern \"C\" __global__ void k({}) {{}}", parameters),
+                          .name = "k",
+                          .numbers = {5}};
+    EXPECT_TRUE(throws<CudaError>([&] { prepare_kernel(call, {.outputs = {sample({5})}}, target); },
+                                  {"k must take 1 pointer(s) and then 1 i64"}));
+  }
 }
 
 }  // namespace

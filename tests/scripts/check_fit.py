@@ -36,7 +36,7 @@ class Programs(unittest.TestCase):
         self.config.write_text(json.dumps(LLAMA))
 
     def fit(self, *flags: object) -> Any:
-        result = run(FIT, self.config, "--json", *flags)
+        result = run(FIT, self.config, "--json", *(flags if "--seq" in flags else ("--seq", 64, *flags)))
         answer = json.loads(result.stdout)
         self.assertEqual(result.returncode, 0 if answer["fits"] else 1)
         self.assertLessEqual(answer["state"], answer["lower_bound"])
@@ -66,15 +66,21 @@ class Programs(unittest.TestCase):
         refused = self.fit("--train", "--budget", "1MiB")
         self.assertFalse(refused["fits"])
         self.assertTrue(self.fit("--train", "--budget", refused["peak"])["fits"])
-        self.assertIn(f"{refused['peak']} bytes", run(FIT, self.config, "--train", "--budget", "1MiB").stdout)
+        text = run(FIT, self.config, "--train", "--budget", "1MiB", "--seq", 64).stdout
+        self.assertIn(f"{refused['peak']} bytes", text)
 
     def test_the_largest_size_fits_and_the_next_does_not(self) -> None:
         for size, step in (("batch", 1), ("seq", 64)):
-            flags = ["--budget", "6MiB", "--train", *(["--seq", 64] if size == "batch" else [])]
+            flags = ["--budget", "2MiB"]
             largest = self.fit(*flags, "--largest", size)["largest"]
             self.assertTrue(self.fit(*flags, f"--{size}", largest)["fits"])
             self.assertFalse(self.fit(*flags, f"--{size}", largest + step)["fits"])
         self.assertEqual(self.fit("--budget", "1KiB", "--largest", "batch")["largest"], 0)
+
+    def test_a_picture_is_written_even_if_it_does_not_fit(self) -> None:
+        picture = self.config.with_name("plan.html")
+        peak = self.fit("--budget", "1KiB", "--html", picture)["peak"]
+        self.assertIn(f'"peak":{peak},', picture.read_text())
 
     def test_a_card_sets_the_budget(self) -> None:
         self.assertEqual(self.fit("--card", "rtx 4090")["budget"], 22.5 * 2**30)

@@ -66,7 +66,9 @@ struct KernelCall {
 };
 
 /// What Op::prepare returns for an op that is one kernel. Throws CudaError, with the compiler's log, if the
-/// source does not compile, and Error if the launch is past a GPU's limits.
-std::unique_ptr<Launch> prepare_kernel(KernelCall call, const Target& target);
+/// source does not compile or the function takes other parameters, and Error for a launch past a GPU's
+/// limits.
+std::unique_ptr<Launch> prepare_kernel(const KernelCall& call, const Operands& operands,
+                                       const Target& target);
 
 }  // namespace snug
