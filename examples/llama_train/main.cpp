@@ -31,6 +31,7 @@ struct Options {
   int64_t world = 0;
   bool data_parallel = false;
   std::string checkpoint;
+  std::string profile;
 };
 
 LlamaConfig read_config(const std::string& name) {
@@ -81,6 +82,13 @@ void require_fit(const LlamaConfig& config, DType dtype, const Spec& rows, const
                     planned.peak, options.budget);
 }
 
+void show_profile(const Profile& measured, const std::string& folder) {
+  fmt::print("{}\n", measured);
+  std::filesystem::create_directories(folder);
+  save_html(folder + "/plan.html", measured);
+  save_trace(folder + "/trace.json", measured);
+}
+
 bool train(const Options& options, const World& world) {
   const LlamaConfig config = read_config(options.model);
   const DType dtype = options.dtype == "best" ? best_dtype() : parse_dtype(options.dtype);
@@ -115,6 +123,10 @@ bool train(const Options& options, const World& world) {
     if (!std::isfinite(loss)) throw Error("the loss is not finite; try a lower --rate");
   }
   if (!options.checkpoint.empty()) sharding.save_checkpoint(options.checkpoint, step.optimizer);
+  if (!options.profile.empty()) {
+    const Profile measured = profile(graph, sharding.share(batches.upload(done)));
+    if (world.rank() == 0) show_profile(measured, options.profile);
+  }
   return true;
 }
 
@@ -140,6 +152,9 @@ int main(int argc, char** argv) {
       .flag("--data-parallel", options.data_parallel, "Give every rank the whole model")
       .option("--checkpoint", options.checkpoint,
               "A folder to save to at the end, and to go on from, with any --world")
+      .option(
+          "--profile", options.profile,
+          "At the end, time each kernel of one more step, and write plan.html and trace.json to this folder")
       .flag("--verify", options.verify, "First check a step against the Eigen reference")
       .run(argc, argv, [&] { return train(options, join_ranks(options.world, argv)); });
 }

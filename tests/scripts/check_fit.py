@@ -106,6 +106,12 @@ class Programs(unittest.TestCase):
             self.config.write_text(text)
             refused(cause, self.config, "--seq", 1025)
 
+    def test_a_profile_is_printed_and_saved(self) -> None:
+        folder = self.config.with_name("profile")
+        result = run(LLAMA_TRAIN, "tiny", "--steps", 1, "--seq", 16, "--profile", folder)
+        self.assertRegex(result.stdout, r"% .* attention \(llama.cpp:\d+\)")
+        self.assertEqual({file.name for file in folder.iterdir()}, {"plan.html", "trace.json"})
+
     def test_training_in_the_smallest_budget_gives_the_same_falling_losses(self) -> None:
         def losses(*flags: object) -> list[float]:
             result = run(*command, *flags)

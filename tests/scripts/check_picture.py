@@ -31,12 +31,12 @@ class Pictures(unittest.TestCase):
         self.problems: list[object] = []
         self.page.on("pageerror", lambda error: self.problems.append(error))
         self.page.on("console", lambda message: self.problems.append(message.text))
-        self.page.on(
-            "request", lambda asked: asked.is_navigation_request() or self.problems.append(asked.url)
-        )
+        self.requests: list[str] = []
+        self.page.on("request", lambda request: self.requests.append(request.url))
 
     def tearDown(self) -> None:
         self.assertEqual(self.problems, [])
+        self.assertEqual(self.requests, [self.page.url])
 
     def show(self, name: str) -> None:
         self.page.goto((self.folder / name).as_uri())
