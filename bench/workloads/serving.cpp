@@ -16,8 +16,7 @@ double seconds_of(const std::function<void()>& work) {
   const auto began = std::chrono::steady_clock::now();
   work();
   synchronize();
-  return std::round(1000 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count()) /
-         1000;
+  return std::round(1000 * bench::seconds_since(began)) / 1000;
 }
 
 struct TemporaryFile {
@@ -32,6 +31,7 @@ struct TemporaryFile {
 // fills the kernel cache on disk, and the second is the one to read.
 SNUG_WORKLOAD(batch_buckets) {
   constexpr int64_t largest = 64;
+  if (bench::only_plans()) return;
   const auto model = example::make_decoder({.model = *example::LlamaConfig::preset("1b")}, {.dtype = bf16});
   for (const example::WeightSlot& slot : model->slots())
     slot.assign(slot.target.ndim() == 1 ? ones(slot.target.shape())
@@ -83,6 +83,7 @@ SNUG_WORKLOAD(batch_buckets) {
 
 // 3.4 GB of f32 convolution weights, stored as (height, width, in, out), to f16 as (out, in, height, width).
 SNUG_WORKLOAD(load_permuted) {
+  if (bench::only_plans()) return;
   const TemporaryFile file;
   const Shape stored = {3, 3, 2560, 1280};
   const auto original = [&](int i) {
@@ -127,6 +128,6 @@ SNUG_WORKLOAD(sampling) {
   for (const auto& variant : variants) {
     bench::Measurement measurement("sampling", "snug " + variant.first);
     const auto step = [&](const Tensor& x) { return categorical(x, variant.second); };
-    measurement.of_graph(Pool().capture(step, logits), {logits}, {.inner = 20});
+    measurement.of_graph(measurement.capture({}, step, logits), {logits}, {.inner = 20});
   }
 }

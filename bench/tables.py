@@ -1,0 +1,77 @@
+"""The tables of a benchmark run, in Markdown. A row is one JSON line of snug-bench or torch_peers.py."""
+
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def is_ours(row: Row) -> bool:
+    return str(row["variant"]).startswith("snug")
+
+
+def name_of(row: Row) -> str:
+    return str(row["workload"] + row["variant"].removeprefix("snug"))
+
+
+def memory(row: Row) -> int:
+    """The peak, except that a CUDA graph's temporaries show only in what PyTorch has reserved."""
+    return int(row["reserved_MiB"] if "graph" in row["variant"] or "peak_MiB" not in row else row["peak_MiB"])
+
+
+def rivals_of(ours: Row, rows: list[Row]) -> list[Row]:
+    rivals = [
+        row for row in rows if row["workload"] == ours["workload"] and not is_ours(row) and "error" not in row
+    ]
+    return [row for row in rivals if ours["variant"].endswith(row["variant"])] or rivals
+
+
+def speed_line(ours: Row, rows: list[Row]) -> list[str]:
+    if "error" in ours:
+        return [name_of(ours), f"failed: {ours['error']}"]
+    rivals = rivals_of(ours, rows)
+    cells = [name_of(ours), f"{ours['ms']:.4g}" if "ms" in ours else "", "", "", "", f"{memory(ours):,}", ""]
+    if rivals:
+        cells[6] = f"{min(map(memory, rivals)):,}"
+    if (timed := [row for row in rivals if "ms" in row]) and "ms" in ours:
+        fastest = min(timed, key=lambda row: float(row["ms"]))
+        cells[2:5] = f"{fastest['ms']:.4g}", fastest["variant"], f"{fastest['ms'] / ours['ms']:.2f}×"
+    return cells
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in (header, ["---"] * len(header), *lines))
+
+
+def speed_table(rows: list[Row]) -> str:
+    header = [
+        "Workload",
+        "snug ms",
+        "PyTorch ms",
+        "Its fastest variant",
+        "Speed",
+        "snug MiB",
+        "PyTorch's least MiB",
+    ]
+    shown = [row for row in rows if is_ours(row) and ("reserved_MiB" in row or "error" in row)]
+    return table(header, [speed_line(row, rows) for row in shown])
+
+
+def plan_table(rows: list[Row]) -> str:
+    """The plans that were made without a GPU, against what the GPU then counted."""
+    plans = {name_of(row): row for row in rows if "plan_s" in row}
+    lines = []
+    for row in rows:
+        if "ledger_bytes" not in row or name_of(row) not in plans:
+            continue
+        plan = plans[name_of(row)]
+        peak, beyond = plan["plan_bytes"], row["driver_bytes"] - plan["plan_bytes"]
+        lines.append(
+            [
+                name_of(row),
+                f"{peak:,}",
+                f"{row['ledger_bytes'] - peak:+,}",
+                f"{peak / plan['lower_bound_bytes'] - 1:.2%}",
+                f"{beyond / 2**20:+.0f} MiB, {beyond / peak:+.1%}",
+            ]
+        )
+    return table(["Workload", "Planned bytes", "Ledger", "Above the lower bound", "Driver"], lines)
