@@ -5,11 +5,9 @@ function(snug_set_warnings target)
                                            $<$<BOOL:${SNUG_WERROR}>:-Werror>)
 endfunction()
 
-# Builds the current folder as snug_<name>. Its include path holds only itself and the modules in ABOVE, so
-# reaching the other way does not compile. Sources under a `cuda/`, `cudnn/` or `nccl/` folder need that dependency.
-function(snug_add_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;LIBRARIES;CUDA_LIBRARIES")
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+# The .cpp files under a folder. Those in a `cuda/`, `cudnn/` or `nccl/` folder need that dependency.
+function(snug_find_sources result folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
   if(NOT SNUG_WITH_CUDA)
     list(FILTER sources EXCLUDE REGEX "/cuda/")
   endif()
@@ -22,7 +20,14 @@ function(snug_add_module name)
   else()
     list(FILTER sources EXCLUDE REGEX "/nccl/")
   endif()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
 
+# Builds the current folder as snug_<name>. Its include path holds only itself and the modules in ABOVE, so
+# reaching the other way does not compile.
+function(snug_add_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;LIBRARIES;CUDA_LIBRARIES")
+  snug_find_sources(sources src)
   set(target snug_${name})
   add_library(${target} OBJECT ${sources})
   snug_set_warnings(${target})

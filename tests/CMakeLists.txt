@@ -1,18 +1,7 @@
 # Each folder with `*_test.cpp` files is one GoogleTest program, built as tests/<folder>_test. Tests may include
-# the modules' private headers. Sources under a `cuda/` or `cudnn/` folder need that dependency.
+# the modules' private headers.
 
-function(snug_test_sources result folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
-  if(NOT SNUG_WITH_CUDA)
-    list(FILTER sources EXCLUDE REGEX "/cuda/")
-  endif()
-  if(NOT SNUG_WITH_CUDNN)
-    list(FILTER sources EXCLUDE REGEX "/cudnn/")
-  endif()
-  set(${result} ${sources} PARENT_SCOPE)
-endfunction()
-
-snug_test_sources(sources support)
+snug_find_sources(sources support)
 add_library(snug_test_support STATIC ${sources})
 snug_set_warnings(snug_test_support)
 target_include_directories(snug_test_support PUBLIC . $<TARGET_PROPERTY:snug_graph,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -45,7 +34,7 @@ if(NOT TARGET snug_example_text)
   list(REMOVE_ITEM folders fuzz text)
 endif()
 foreach(folder IN LISTS folders)
-  snug_test_sources(sources ${folder})
+  snug_find_sources(sources ${folder})
   if(sources)
     add_executable(${folder}_test ${sources})
     snug_set_warnings(${folder}_test)
@@ -58,14 +47,6 @@ foreach(folder IN LISTS folders)
     add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
   endif()
 endforeach()
-
-add_test(NAME install
-         COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/install
-                 -DCOMPILER=${CMAKE_CXX_COMPILER} "-DPREFIXES=${CMAKE_PREFIX_PATH}"
-                 -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
-# Never built here: this lets clang-tidy and editors see the file.
-add_library(snug_install_consumer OBJECT EXCLUDE_FROM_ALL install/consumer.cpp)
-target_link_libraries(snug_install_consumer PRIVATE snug::snug)
 
 # Scripts that compare snug with Python packages. One that lacks its packages exits with 77, and is skipped.
 find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
@@ -136,4 +117,8 @@ if(TARGET snug_example_text)
   target_link_libraries(tokenize PRIVATE snug_example_text nlohmann_json::nlohmann_json)
   snug_add_script(compare_tokenizers $<TARGET_FILE:tokenize>)
   snug_add_script(compare_generation $<TARGET_FILE:generate> --tokens 8)
+endif()
+
+if(SNUG_BUILD_EXAMPLES)
+  include(consumers.cmake)
 endif()

@@ -1,6 +1,16 @@
+# A user's project, which builds a copy of the quickstart against a package, or against a git URL.
 cmake_minimum_required(VERSION 3.25)
 project(consumer CXX)
 
-find_package(snug 0.1 REQUIRED)
-add_executable(consumer consumer.cpp)
-target_link_libraries(consumer PRIVATE snug::snug)
+if(SNUG_URL)
+  include(FetchContent)
+  FetchContent_Declare(snug GIT_REPOSITORY ${SNUG_URL} GIT_TAG ${SNUG_COMMIT})
+  FetchContent_MakeAvailable(snug)
+else()
+  find_package(snug 0.1 REQUIRED)
+endif()
+
+find_package(CLI11 REQUIRED)
+add_executable(quickstart quickstart/main.cpp common/command_line.cpp)
+target_include_directories(quickstart PRIVATE .)
+target_link_libraries(quickstart PRIVATE snug::snug CLI11::CLI11)

@@ -1,22 +1,44 @@
-# Installs BUILD, moves the result, and builds and runs a user's project against it.
+# Builds and runs the quickstart as a user's project in SCRATCH. With ROUTE `package`, snug comes from a CPack
+# archive of BUILD that is unpacked elsewhere. With `fetch`, it comes from the last commit of SOURCE, and is
+# built with none of its optional dependencies.
 
 function(step)
-  execute_process(COMMAND ${ARGV} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${ARGV} WORKING_DIRECTORY ${SCRATCH} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
 file(REMOVE_RECURSE ${SCRATCH})
-step(${CMAKE_COMMAND} --install ${BUILD} --prefix ${SCRATCH}/installed)
-file(RENAME ${SCRATCH}/installed ${SCRATCH}/moved)
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/CMakeLists.txt ${SOURCE}/examples/quickstart ${SOURCE}/examples/common
+     DESTINATION ${SCRATCH}/project)
 set(ENV{CXX} ${COMPILER})
-string(REPLACE ";" ":" others "${PREFIXES}")
-set(ENV{CMAKE_PREFIX_PATH} "${SCRATCH}/moved:${others}:$ENV{CMAKE_PREFIX_PATH}")
-step(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${SCRATCH}/consumer)
-step(${CMAKE_COMMAND} --build ${SCRATCH}/consumer)
-step(${SCRATCH}/consumer/consumer)
+string(REPLACE ";" ":" prefixes "${PREFIXES}")
+set(options -DCLI11_DIR=${CLI11_DIR})
 
-# Nothing may lead back to the libraries that were fetched for the build.
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${SCRATCH}/consumer/consumer RESOLVED_DEPENDENCIES_VAR libraries
+if(ROUTE STREQUAL package)
+  step(${CMAKE_CPACK_COMMAND} --config ${BUILD}/CPackConfig.cmake -B packed)
+  file(GLOB archive ${SCRATCH}/packed/snug-*.tar.gz)
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${SCRATCH}/moved)
+  file(REMOVE_RECURSE ${SCRATCH}/packed)
+  file(GLOB package ${SCRATCH}/moved/snug-*)
+  string(PREPEND prefixes ${package}:)
+else()
+  execute_process(COMMAND git -C ${SOURCE} rev-parse HEAD OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(NOT commit)
+    message("it needs a git checkout")
+    return()
+  endif()
+  list(APPEND options -DSNUG_URL=file://${SOURCE} -DSNUG_COMMIT=${commit} -DSNUG_CUDA=OFF -DSNUG_MPI=OFF
+       -DSNUG_WERROR=ON -DSNUG_QUICK_BUILD=ON -DSNUG_DEPENDENCY_DIR=${DEPENDENCIES})
+endif()
+
+set(ENV{CMAKE_PREFIX_PATH} "${prefixes}:$ENV{CMAKE_PREFIX_PATH}")
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+step(${CMAKE_COMMAND} -S project -B build ${options})
+step(${CMAKE_COMMAND} --build build --parallel ${cores})
+step(build/quickstart --channels 8 --length 32)
+
+# Nothing may lead back to the build, or to the libraries that were fetched for it.
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${SCRATCH}/build/quickstart RESOLVED_DEPENDENCIES_VAR libraries
      PRE_INCLUDE_REGEXES "snug" "fmt" PRE_EXCLUDE_REGEXES ".*")
-if(libraries MATCHES "/\\.deps/")
-  message(FATAL_ERROR "the installed package still needs the source tree: ${libraries}")
+if(ROUTE STREQUAL package AND (libraries MATCHES "/\\.deps/" OR NOT libraries MATCHES "/moved/"))
+  message(FATAL_ERROR "the package still needs the source tree: ${libraries}")
 endif()

@@ -1,4 +1,4 @@
-"""Plants faults in the passes, the planner and the kernels, one at a time. The random programs must catch each.
+"""Plants faults in the passes, the planner and the kernels, one at a time, for the tests to catch.
 
 It edits and rebuilds the checkout that it is given, so give it a scratch one:
 
@@ -42,7 +42,7 @@ FAULTS = [
     Fault("a value is computed again from an input that has changed", PLANNER + "drops.cpp",
           "*next >= deadline", "deadline > 0"),
     Fault("a write overtakes a read", PLANNER + "usage.cpp",
-          "before[*user].end(), since_write, user)", "before[*user].end(), since_write, std::min(since_write + 1, user))"),
+          "since_write, user)", "since_write, std::min(since_write + 1, user))"),
     Fault("a reduction skips its first shuffle", "ops/src/codegen/kernels/reduce.cuh",
           "int mask = Step;", "int mask = 2 * Step;"),
     Fault("a scan leaves out its neighbours", "ops/src/reduce/kernels/scan.cuh",
