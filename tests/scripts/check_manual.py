@@ -1,4 +1,4 @@
-"""Compiles every C++ snippet of the README and the manual, runs those that are whole, and follows the links."""
+"""Compiles every C++ snippet of the manual, runs those that are whole, and follows the links."""
 
 import argparse
 import re

@@ -1,5 +1,7 @@
 #include "planner/remedy.h"
 
+#include <snug/fit.h>
+
 namespace snug::detail {
 namespace {
 
@@ -22,15 +24,17 @@ std::vector<StepInput> with_leading_dimension(const std::vector<StepInput>& inpu
 OverBudget with_remedies(const OverBudget& error, const std::vector<StepInput>& inputs,
                          const std::function<bool(const std::vector<StepInput>&)>& fits) {
   const int64_t given = inputs.empty() ? 0 : leading_dimension(inputs[0]);
-  int64_t largest = 0;
-  for (int64_t too_large = given; largest + 1 < too_large;) {
-    const int64_t size = largest + (too_large - largest) / 2;
+  const auto fits_at = [&](int64_t size) {
     try {
-      (fits(with_leading_dimension(inputs, size)) ? largest : too_large) = size;
+      return fits(with_leading_dimension(inputs, size));
     } catch (const std::exception&) {
-      too_large = size;  // The step does not take that size.
+      return false;  // The step does not take that size.
     }
-  }
+  };
+  // If the state alone is too much, two plans show it.
+  const int64_t largest = given > 1 && (fits_at(1) || fits_at(given / 2))
+                              ? largest_fitting(fits_at, {.most = given - 1, .guess = given / 2})
+                              : 0;
   std::string message = fmt::format("{}\nThe smallest budget that works is {} bytes ({}).", error.what(),
                                     error.needed(), format_bytes(error.needed()));
   if (largest > 0) {
