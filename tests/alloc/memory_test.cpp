@@ -137,7 +137,9 @@ TEST_P(Memory, AnArenaGrowsAndShrinksInPlace) {
   EXPECT_THROW(arena.grow(5 * page), OutOfMemory);
   EXPECT_EQ(arena.size(), 3 * page);
   arena.shrink(page);
-  EXPECT_EQ(live(), page);
+  EXPECT_EQ(arena.size(), page);
+  EXPECT_EQ(live(), 1);
+  EXPECT_GE(memory_stats().reserved, page);
   EXPECT_EQ(word_at(0).item<int>(), 7);
 }
 

@@ -41,7 +41,7 @@ void Arena::grow(int64_t bytes) {
 }
 
 void Arena::shrink(int64_t bytes) noexcept {
-  while (!steps_.empty() && charged_ - steps_.back().charge.bytes() >= bytes) {
+  while (!steps_.empty() && size_ - steps_.back().mapped >= bytes) {
     const Step& step = steps_.back();
     size_ -= step.mapped;
     charged_ -= step.charge.bytes();

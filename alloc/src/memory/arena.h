@@ -27,7 +27,8 @@ class Arena {
 
   /// Keeps the contents. Throws OutOfMemory and stays as it was if there is no room.
   void grow(int64_t bytes);
-  /// Undoes the growth steps that lie wholly past `bytes`. It waits for the device if there are any.
+  /// Undoes the growth steps whose pages lie wholly past `bytes`; `grow(bytes)` then counts the rest. It
+  /// waits for the device if there are any.
   void shrink(int64_t bytes) noexcept;
 
  private:
