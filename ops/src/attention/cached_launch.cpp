@@ -92,11 +92,12 @@ class DecodeLaunch final : public CachedLaunch {
       : CachedLaunch(p, target, split.splits),
         grid_{checked_mul(split.sets, split.splits), static_cast<int>(split.block_threads)},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
-    const auto module =
-        jit::load(fmt::format("{}constexpr int threads = {}, team = {}, depth = {}, together = {};\n"
-                              "#include \"attention/decode.cu\"\n",
-                              definitions(p), split.block_threads, split.team, split.depth, split.together),
-                  target);
+    const auto module = jit::load(
+        fmt::format("{}constexpr int threads = {}, team = {}, depth = {}, together = {}, resident = {};\n"
+                    "#include \"attention/decode.cu\"\n",
+                    definitions(p), split.block_threads, split.team, split.depth, split.together,
+                    split.together == 1 && split.block_threads <= 256 && split.depth <= 4 ? 3 : 1),
+        target);
     decode_ = module->kernel("decode_attention");
     if (split.splits > 1) merge_ = module->kernel("merge_splits");
   }

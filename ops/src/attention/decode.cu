@@ -14,7 +14,18 @@
 constexpr int size = key_size;
 constexpr int lanes = 16 / sizeof(T);
 constexpr int teams = threads / team;
-using Piece = Vec<T, lanes>;
+// 16 bytes of a row, kept as words: as elements, each would take a register.
+using Piece = Vec<u32, 4>;
+
+DEVICE Piece piece_if(bool condition, const T* from) {
+  return load_if<4>(condition, reinterpret_cast<const u32*>(from));
+}
+
+DEVICE W element(const Piece& piece, int i) {
+  if constexpr (same_type<T, bf16>)
+    return bit_cast<f32>(i % 2 == 0 ? piece[i / 2] << 16 : piece[i / 2] & 0xffff0000);
+  return widen(bit_cast<Vec<T, lanes>>(piece)[i]);
+}
 
 // Some columns of a softmax-weighted sum over some of the keys.
 template <int Columns>
@@ -64,7 +75,7 @@ DEVICE void attend(Partial<lanes>& partial, const Piece& query, const Rows& rows
   W peak = minus_infinity();
   UNROLL for (int d = 0; d < depth; ++d) {
     W product = 0;
-    UNROLL for (int i = 0; i < lanes; ++i) product += widen(query[i]) * widen(rows.keys[d][i]);
+    UNROLL for (int i = 0; i < lanes; ++i) product += element(query, i) * element(rows.keys[d], i);
     UNROLL for (int mask = 1; mask < team; mask *= 2) product += shuffle_xor(product, mask);
     scores[d] = d < count ? product * scale : minus_infinity();
     peak = fmax(peak, scores[d]);
@@ -73,11 +84,11 @@ DEVICE void attend(Partial<lanes>& partial, const Piece& query, const Rows& rows
   UNROLL for (int d = 0; d < depth; ++d) {
     const W weight = exponential<T>(scores[d] - shift);
     partial.total += weight;
-    UNROLL for (int i = 0; i < lanes; ++i) partial.sum[i] += weight * widen(rows.values[d][i]);
+    UNROLL for (int i = 0; i < lanes; ++i) partial.sum[i] += weight * element(rows.values[d], i);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(threads) decode_attention(const CacheArguments a) {
+extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention(const CacheArguments a) {
   // The new token: its queries, its key and its value.
   __shared__ __align__(16) T fresh[together + 2][size];
   __shared__ Stored of_warps[together][threads / 32];
@@ -111,8 +122,8 @@ extern "C" __global__ void __launch_bounds__(threads) decode_attention(const Cac
     UNROLL for (int d = 0; d < depth; ++d) {
       const i64 row = first + own + d * stride;
       const bool is_old = row < position && column < size;
-      rows.keys[d] = is_old ? load<lanes>(&keys(row) + column) : Piece{};
-      rows.values[d] = is_old ? load<lanes>(&values(row) + column) : Piece{};
+      const Piece k = piece_if(is_old, &keys(row) + column), v = piece_if(is_old, &values(row) + column);
+      UNROLL for (int i = 0; i < 4; ++i) rows.keys[d][i] = k[i], rows.values[d][i] = v[i];
     }
   };
   load_rows(split * teams);
@@ -123,10 +134,10 @@ extern "C" __global__ void __launch_bounds__(threads) decode_attention(const Cac
   }
   if (threadIdx.x < size) fresh[value_row][threadIdx.x] = value;
   __syncthreads();
-  const auto piece_of = [&](int row) { return column < size ? load<lanes>(&fresh[row][column]) : Piece{}; };
+  const auto piece_of = [&](int row) { return piece_if(column < size, fresh[row] + column); };
   if (split == 0 && head % group == 0 && own == 0 && column < size && position >= 0) {
-    store(&keys(position) + column, piece_of(key_row));
-    store(&values(position) + column, piece_of(value_row));
+    store(reinterpret_cast<u32*>(&keys(position) + column), piece_of(key_row));
+    store(reinterpret_cast<u32*>(&values(position) + column), piece_of(value_row));
   }
 
   Partial<lanes> partials[together];
@@ -135,7 +146,9 @@ extern "C" __global__ void __launch_bounds__(threads) decode_attention(const Cac
     UNROLL for (int d = 0; d < depth; ++d) {
       const i64 row = first + own + d * stride;
       count += row <= position;
-      if (row == position) rows.keys[d] = piece_of(key_row), rows.values[d] = piece_of(value_row);
+      if (row != position) continue;
+      const Piece k = piece_of(key_row), v = piece_of(value_row);
+      UNROLL for (int i = 0; i < 4; ++i) rows.keys[d][i] = k[i], rows.values[d][i] = v[i];
     }
     UNROLL for (int h = 0; h < together; ++h) attend(partials[h], piece_of(h), rows, count, W(a.scale));
     first += depth * stride;
