@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gemm/matvec.h"
 #include "ir/editor.h"
 #include "passes/passes.h"
 
@@ -19,12 +20,15 @@ const Tensor* only_view(const std::vector<Tensor>& tensors, const std::shared_pt
 /// Whether the loop at `position` takes all of `value`, each element once, and nothing can see `value`
 /// afterwards.
 bool consumes(const Editor& editor, size_t position, const Tensor& value) {
-  if (editor.elementwise(position) == nullptr || !covers_storage(value)) return false;
   const Node& node = editor.node(position);
   const Tensor* read = only_view(node.inputs, value.storage());
-  if (read == nullptr || node.outputs.size() != 1 || !covers_storage(*read) || read->size() != value.size())
-    return false;
+  if (read == nullptr || !covers_storage(*read) || read->size() != value.size()) return false;
   return same_view(*read, node.outputs[0]) || !editor.is_needed_after(*value.storage(), position);
+}
+
+/// The same, but it is for the op to check how the loop reads `value`.
+bool is_last_reader(const Editor& editor, size_t position, const Tensor& value) {
+  return !editor.is_needed_after(*value.storage(), position);
 }
 
 /// Such a cast is free inside the loops that read it, and absorbing it would store twice the bytes.
@@ -39,11 +43,15 @@ bool widens_for_loops(const Editor& editor, size_t position) {
 }
 
 /// Returns the position of the node, if it has absorbed a consumer.
-std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position) {
+std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position, decltype(consumes) qualifies) {
   const Node& node = editor.node(position);
   for (size_t output = 0; output < node.outputs.size(); ++output) {
     const std::optional<size_t> next = editor.next_use(*node.outputs[output].storage(), position);
-    if (!next || !consumes(editor, *next, node.outputs[output]) || widens_for_loops(editor, *next)) continue;
+    if (!next || editor.elementwise(*next) == nullptr || editor.node(*next).outputs.size() != 1 ||
+        !covers_storage(node.outputs[output]) || !qualifies(editor, *next, node.outputs[output]) ||
+        widens_for_loops(editor, *next)) {
+      continue;
+    }
     const bool consumer_moves = editor.can_move(*next, position);
     if (!consumer_moves && !editor.can_move(position, *next)) continue;
     if (std::optional<Node> joined = node.op->absorb_consumer(node, output, editor.node(*next))) {
@@ -77,6 +85,20 @@ bool absorb_a_producer(Editor& editor, size_t position) {
   return false;
 }
 
+/// Has the product compute its vectors itself, if only such products read them.
+void absorb_vectors(Editor& editor, size_t position, gemm::Matvec matvec) {
+  const std::shared_ptr<Storage> vectors = editor.node(position).inputs[1].storage();
+  const Editor::Positions& writers = editor.writers(*vectors);
+  const size_t from = writers.size() == 1 ? *writers.begin() : position;
+  const auto is_matvec = [&](size_t reader) { return gemm::Matvec::of(editor.node(reader)).has_value(); };
+  const auto has_changed = [&](const Tensor& t) { return editor.is_written_between(t, from, position); };
+  const bool may_absorb = from < position && editor.loop(from) != nullptr && editor.is_temporary(*vectors) &&
+                          std::ranges::all_of(editor.readers(*vectors), is_matvec) &&
+                          std::ranges::none_of(editor.node(from).inputs, has_changed);
+  if (may_absorb) matvec = matvec.with_producer(*editor.loop(from)).value_or(matvec);
+  editor.replace(position, matvec.to_node(editor.node(position).line));
+}
+
 }  // namespace
 
 Ir fold_neighbours(Ir ir) {
@@ -86,8 +108,22 @@ Ir fold_neighbours(Ir ir) {
     while (absorb_a_producer(editor, position)) {
     }
     // A node that moves later is met again there.
-    while (absorb_a_consumer(editor, position) == position) {
+    while (absorb_a_consumer(editor, position, consumes) == position) {
     }
+  }
+  return std::move(editor).finish();
+}
+
+Ir fold_into_matvecs(Ir ir) {
+  Editor editor(std::move(ir));
+  for (size_t position = 0; position < editor.size(); ++position) {
+    if (!gemm::Matvec::of(editor.node(position))) continue;
+    while (absorb_a_consumer(editor, position, is_last_reader) == position) {
+    }
+    std::optional<gemm::Matvec> matvec = gemm::Matvec::of(editor.node(position));
+    if (!matvec) continue;
+    matvec->is_constant = editor.writers(*matvec->matrix.storage()).empty();
+    absorb_vectors(editor, position, std::move(*matvec));
   }
   return std::move(editor).finish();
 }

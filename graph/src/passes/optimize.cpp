@@ -15,7 +15,8 @@ constexpr std::array<Pass, 4> simplifying = {{{"remove_dead_code", remove_dead_c
                                               {"forward_copies", forward_copies},
                                               {"fold_neighbours", fold_neighbours},
                                               {"inline_elementwise", inline_elementwise}}};
-constexpr std::array<Pass, 4> joining = {{{"merge_loops", merge_loops},
+constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
+                                          {"fold_into_matvecs", fold_into_matvecs},
                                           {"remove_dead_code", remove_dead_code},
                                           {"write_in_place", write_in_place},
                                           {"pack_loops", pack_loops}}};

@@ -20,6 +20,9 @@ Ir fold_neighbours(Ir ir);
 Ir inline_elementwise(Ir ir);
 /// Joins loops that share an operand, reductions included.
 Ir merge_loops(Ir ir);
+/// Lets a matrix-vector product absorb the whole loops next to it, such as a norm and a gated activation, and
+/// tells it if nothing writes its matrix.
+Ir fold_into_matvecs(Ir ir);
 /// Lets a loop write over an input that nothing needs afterwards.
 Ir write_in_place(Ir ir);
 /// Puts independent loops in one launch.

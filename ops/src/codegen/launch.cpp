@@ -3,7 +3,6 @@
 #include "codegen/launch.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "codegen/part.h"
 
@@ -48,12 +47,7 @@ class Batch {
   }
 
   std::string source(std::string_view name) const {
-    std::string text = fmt::format(
-        "#include \"codegen/kernels/parts.cuh\"\n"
-        "#include \"codegen/kernels/reduce.cuh\"\n"
-        "struct Parameters {{ u64 slots[{}]; }};\n"
-        "#define slot(i) parameters.slots[first_slot + i]\n",
-        slots().size());
+    std::string text = "#include \"codegen/kernels/parts.cuh\"\n" + declare_parameters(slots().size());
     for (size_t i = 0; i < bodies_.size(); ++i) {
       text += fmt::format(
           "DEVICE void body{}(const Parameters& parameters, u32 first_slot, u32 block) {{\n{}}}\n", i,
@@ -121,8 +115,7 @@ std::vector<std::vector<Part>> waves_of(const std::vector<Loop>& loops, const Gp
 
 class LoopLaunch final : public Launch {
  public:
-  LoopLaunch(const std::vector<Loop>& loops, const Target& target)
-      : fault_(jit::index_fault_address(target)) {
+  LoopLaunch(const std::vector<Loop>& loops, const Target& target) {
     const std::string name = kernel_name(loops.front());
     for (std::vector<Part>& wave : waves_of(loops, target.gpu)) {
       // Equal bodies next to each other make for fewer distinct kernels.
@@ -135,44 +128,18 @@ class LoopLaunch final : public Launch {
         batches.back().add(std::move(part));
       }
       for (const Batch& batch : batches) {
-        steps_.push_back({jit::load(batch.source(name), target)->kernel(name), batch.grid(), batch.slots()});
+        steps_.push_back({jit::load(batch.source(name), target)->kernel(name), batch.grid(), batch.slots(),
+                          jit::index_fault_address(target)});
       }
     }
   }
 
   void enqueue(const Addresses& at) const override {
-    for (const Step& step : steps_) {
-      std::vector<int64_t> parameters;
-      parameters.reserve(step.slots.size());
-      for (const Slot& slot : step.slots) parameters.push_back(value_of(slot, at) + slot.byte_offset);
-      void* argument = parameters.data();
-      step.kernel->launch_with(step.grid, at.stream, &argument);
-    }
+    for (const SlotKernel& step : steps_) step.launch(at);
   }
 
  private:
-  struct Step {
-    std::shared_ptr<const jit::Kernel> kernel;
-    jit::Grid grid;
-    std::vector<Slot> slots;
-  };
-
-  int64_t value_of(const Slot& slot, const Addresses& at) const {
-    int64_t bits = slot.value;
-    switch (slot.kind) {
-      case Slot::Kind::number: break;
-      // An immediate's storage has 8 bytes, whatever its dtype.
-      case Slot::Kind::immediate: std::memcpy(&bits, at.inputs[slot.value], sizeof bits); break;
-      case Slot::Kind::input: return reinterpret_cast<intptr_t>(at.inputs[slot.value]);
-      case Slot::Kind::output: return reinterpret_cast<intptr_t>(at.outputs[slot.value]);
-      case Slot::Kind::workspace: return reinterpret_cast<intptr_t>(at.workspace);
-      case Slot::Kind::fault: return reinterpret_cast<intptr_t>(fault_);
-    }
-    return bits;
-  }
-
-  void* fault_;
-  std::vector<Step> steps_;
+  std::vector<SlotKernel> steps_;
 };
 
 }  // namespace

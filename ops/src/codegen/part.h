@@ -32,6 +32,19 @@ struct Part {
   jit::Grid grid;
 };
 
+/// The source that a body needs before it, for a kernel whose one parameter is `Parameters parameters`.
+std::string declare_parameters(size_t slots);
+
+/// Such a kernel, ready to launch.
+struct SlotKernel {
+  std::shared_ptr<const jit::Kernel> kernel;
+  jit::Grid grid;
+  std::vector<Slot> slots;
+  void* fault;
+
+  void launch(const Addresses& at) const;
+};
+
 /// For an elementwise loop: parts that may run side by side.
 std::vector<Part> elementwise_parts(loop::Loop loop);
 
@@ -42,5 +55,9 @@ std::optional<Part> transposing_part(const loop::Loop& loop);
 /// For a loop that reduces: parts that must run one after the other.
 std::vector<Part> reduction_parts(loop::Loop loop, const GpuInfo& gpu);
 int64_t reduction_workspace(loop::Loop loop);
+
+/// For a loop of (rows, columns) inside another kernel: each block of `threads` computes `rows` of it. The
+/// body needs `out0`, which may point to shared memory past the part's own.
+Part shared_rows_part(loop::Loop loop, int threads, int rows);
 
 }  // namespace snug::codegen

@@ -42,7 +42,7 @@ std::vector<int64_t> partial_offsets(const Plane& plane, int64_t splits) {
 /// Writes one launch. A value that is the same along a row is an array over the thread's rows, computed once.
 class ReductionWriter {
  public:
-  ReductionWriter(const Plane& plane, const ReductionSchedule& schedule)
+  ReductionWriter(const Plane& plane, const ReductionSchedule& schedule, bool declares_outputs = true)
       : plane_(plane),
         loop_(plane.loop()),
         code_(loop_.program.code),
@@ -50,7 +50,7 @@ class ReductionWriter {
         passes_(loop_),
         stage_(loop_.program.stages()),
         is_in_shared_memory_(loop_.inputs.size(), false),
-        out_(plane) {
+        out_(plane, declares_outputs) {
     for (const Instruction& instruction : code_) {
       bool varies = instruction.input >= 0 && loop_.varies_in_row(loop_.inputs[instruction.input]);
       for (const int arg : instruction.args) varies |= varies_[arg];
@@ -61,8 +61,7 @@ class ReductionWriter {
   /// For an unsplit schedule.
   Part all_passes() {
     write_start(1);
-    if (schedule_.keep == Keep::registers)
-      write_loads([&](int input) { return is_kept(plane_, loop_.inputs[input]); });
+    if (schedule_.keep == Keep::registers) write_loads([&](int input) { return is_held(input); });
     for (int pass = 1; pass <= passes_.count(); ++pass) {
       write_pass(pass);
       write_row_values(pass);
@@ -100,6 +99,9 @@ class ReductionWriter {
   std::string name(int id) const {
     return varies_[id] ? fmt::format("v{}", id) : fmt::format("v{}[{}]", id, row_lane());
   }
+
+  /// Whether the input is loaded once, when the row is kept in registers.
+  bool is_held(int input) const { return schedule_.holds_all || is_kept(plane_, loop_.inputs[input]); }
 
   std::vector<int> reductions(int stage) const {
     std::vector<int> ids;
@@ -255,7 +257,7 @@ class ReductionWriter {
       out_.line("for (Index base = begin + tc * {}; base < end; base += {}) {{", schedule_.column_lanes(),
                 schedule_.column_step() * schedule_.vectors);
     }
-    write_loads([&](int i) { return is_read[i] && !(in_registers && is_kept(plane_, loop_.inputs[i])); });
+    write_loads([&](int i) { return is_read[i] && !(in_registers && is_held(i)); });
     // Summing each batch apart keeps a long row's rounding errors small.
     for (const int id : sums)
       out_.line("auto batch{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
@@ -346,6 +348,12 @@ std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
             .one_pass(pass));
   }
   return parts;
+}
+
+Part shared_rows_part(Loop loop, int threads, int rows) {
+  loop.reduced = {false, true};
+  const Plane plane(loop, {true, false});
+  return ReductionWriter(plane, schedule_in_block(plane, threads, rows), false).all_passes();
 }
 
 }  // namespace snug::codegen

@@ -58,6 +58,12 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
   // With much work, several waves of blocks even out the last one.
   const int64_t blocks = std::clamp(batches * row_blocks / 32, enough_blocks, 8 * enough_blocks);
   schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, blocks / row_blocks), 2);
+  // With little, as for one token's scores, each multiprocessor should have some.
+  const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
+  if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
+    schedule.vectors = few_vectors;
+    schedule.split_columns = schedule.column_step() * few_vectors;
+  }
   schedule.splits = ceil_div(columns, schedule.split_columns);
 }
 
@@ -141,6 +147,24 @@ ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu) {
   const Direction direction = contiguous_direction(plane);
   const int lanes = plane.best_lanes(streamed_operands(plane), direction);
   return direction == Direction::columns ? along_columns(plane, lanes, gpu) : along_rows(plane, lanes);
+}
+
+ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
+  constexpr int64_t spare_bytes = 64;
+  ReductionSchedule schedule{.lanes = plane.best_lanes(streamed_operands(plane), Direction::columns),
+                             .row_threads = rows,
+                             .column_threads = threads / rows};
+  int64_t point_bytes = 0;
+  for (const Access& input : plane.loop().inputs)
+    point_bytes +=
+        input.storage->is_addressed() && plane.loop().varies_in_row(input) ? itemsize(input.dtype) : 0;
+  const int64_t most =
+      std::clamp<int64_t>(spare_bytes / std::max<int64_t>(point_bytes * schedule.lanes, 1), 1, 8);
+  const int64_t needed = ceil_div(plane.size(Direction::columns), schedule.column_step());
+  schedule.vectors = std::min(needed, most);
+  schedule.holds_all = needed <= most;
+  schedule.keep = schedule.holds_all ? Keep::registers : Keep::nowhere;
+  return schedule;
 }
 
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split) {

@@ -30,6 +30,8 @@ struct ReductionSchedule {
   /// The vectors that a thread loads before it uses any.
   int64_t vectors = 1;
   Keep keep = Keep::nowhere;
+  /// Whether registers also keep the inputs that all rows share, so that no pass waits for memory again.
+  bool holds_all = false;
   /// When there are too few rows to fill a GPU, each is split among blocks. Every pass is then a launch of
   /// its own, and leaves its partial results in the workspace.
   int64_t splits = 1;
@@ -51,6 +53,9 @@ bool is_kept(const Plane& plane, const loop::Access& input);
 /// Only `keep` and the threads of an unsplit schedule depend on `gpu`. The splits do not, so neither does the
 /// workspace.
 ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu);
+
+/// For a block whose size and rows are given, and which has few registers to spare.
+ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows);
 
 /// For a last launch that only merges the partial results of `split` and stores each row's values.
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split);

@@ -7,7 +7,7 @@ namespace snug::codegen {
 
 using loop::Access;
 
-Writer::Writer(const Plane& plane) : plane_(plane), loop_(plane.loop()) {
+Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_(plane.loop()) {
   line("using Index = {};", plane.index_type());
   line("const Index rows = {};", slot({Slot::Kind::number, plane.size(Direction::rows)}));
   line("const Index columns = {};", slot({Slot::Kind::number, plane.size(Direction::columns)}));
@@ -24,7 +24,7 @@ Writer::Writer(const Plane& plane) : plane_(plane), loop_(plane.loop()) {
     if (input.indexed) line("const i64 bound{} = {};", i, slot({Slot::Kind::number, input.indexed->size}));
     gathers |= input.indexed.has_value();
   }
-  for (int i = 0; i < std::ssize(loop_.outputs); ++i) {
+  for (int i = 0; declares_outputs && i < std::ssize(loop_.outputs); ++i) {
     line("{0}* out{1} = global_pointer<{0}>({2});", loop_.outputs[i].dtype, i, slot({Slot::Kind::output, i}));
   }
   if (gathers) line("IndexFault* fault = global_pointer<IndexFault>({});", slot({Slot::Kind::fault}));

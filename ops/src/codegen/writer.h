@@ -23,8 +23,8 @@ class Writer {
   using Names = std::function<std::string(int)>;
 
   /// Declares `Index`, `rows`, `columns` and the operands. The sizes are parameters, so that a kernel serves
-  /// any size of the outermost axis.
-  explicit Writer(const Plane& plane);
+  /// any size of the outermost axis. Without `declares_outputs`, the code around the body does that.
+  explicit Writer(const Plane& plane, bool declares_outputs = true);
 
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {

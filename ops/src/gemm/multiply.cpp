@@ -1,4 +1,4 @@
-// Decides whether a product is a loop or a GEMM.
+// Decides whether a product is a Matvec, a loop or a GEMM.
 
 #include "gemm/multiply.h"
 
@@ -6,6 +6,7 @@
 #include <snug/views.h>
 
 #include "gemm/gemm_op.h"
+#include "gemm/matvec.h"
 #include "gemm/problem.h"
 #include "loop/builder.h"
 
@@ -62,7 +63,13 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Mu
 
   const auto operand = [&](const Tensor& t) { return batched_as(out, may_overlap(t, out) ? clone(t) : t); };
   Operands operands{{operand(a), operand(b)}, {out}};
-  if (suits_loop(Problem(operands, {}))) {
+  const Problem problem(operands, {});
+  if (const std::optional<Matvec> matvec = Matvec::from(problem, operands, options.accumulate)) {
+    const Node node = matvec->to_node({});
+    run(node.op, node.inputs, node.outputs);
+    return;
+  }
+  if (suits_loop(problem)) {
     multiply_as_loop(out, operands.inputs[0], operands.inputs[1], options.accumulate);
     return;
   }

@@ -182,7 +182,7 @@ std::optional<Loop> merge(const Loop& first, const Loop& second) {
 }
 
 std::optional<Loop> over_axes_of(const Loop& loop, const Access& own, const Tensor& view) {
-  if (loop.reduces() || own.storage != view.storage()) return {};
+  if (own.storage != view.storage()) return {};
   // As one more input, `own` follows the loop's axes while they are coalesced.
   Loop source = loop;
   source.inputs.push_back(own);

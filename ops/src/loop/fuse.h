@@ -17,7 +17,7 @@ std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop&
 /// operand.
 std::optional<Loop> merge(const Loop& first, const Loop& second);
 
-/// The elementwise `loop` over the axes of `view`, such that its operand `own` becomes exactly `view`. This
+/// `loop` over the axes of `view`, such that its operand `own` becomes exactly `view`. This
 /// is how an op lines up a neighbour that it wants to absorb with its own input or output.
 std::optional<Loop> over_axes_of(const Loop& loop, const Access& own, const Tensor& view);
 

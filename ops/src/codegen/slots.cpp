@@ -1,0 +1,42 @@
+// How a generated kernel gets its parameters.
+
+#include <cstring>
+
+#include "codegen/part.h"
+
+namespace snug::codegen {
+namespace {
+
+int64_t value_of(const Slot& slot, const Addresses& at, void* fault) {
+  int64_t bits = slot.value;
+  switch (slot.kind) {
+    case Slot::Kind::number: break;
+    // An immediate's storage has 8 bytes, whatever its dtype.
+    case Slot::Kind::immediate: std::memcpy(&bits, at.inputs[slot.value], sizeof bits); break;
+    case Slot::Kind::input: return reinterpret_cast<intptr_t>(at.inputs[slot.value]);
+    case Slot::Kind::output: return reinterpret_cast<intptr_t>(at.outputs[slot.value]);
+    case Slot::Kind::workspace: return reinterpret_cast<intptr_t>(at.workspace);
+    case Slot::Kind::fault: return reinterpret_cast<intptr_t>(fault);
+  }
+  return bits;
+}
+
+}  // namespace
+
+std::string declare_parameters(size_t slots) {
+  return fmt::format(
+      "#include \"codegen/kernels/reduce.cuh\"\n"
+      "struct Parameters {{ u64 slots[{}]; }};\n"
+      "#define slot(i) parameters.slots[first_slot + i]\n",
+      slots);
+}
+
+void SlotKernel::launch(const Addresses& at) const {
+  std::vector<int64_t> parameters;
+  parameters.reserve(slots.size());
+  for (const Slot& slot : slots) parameters.push_back(value_of(slot, at, fault) + slot.byte_offset);
+  void* argument = parameters.data();
+  kernel->launch_with(grid, at.stream, &argument);
+}
+
+}  // namespace snug::codegen

@@ -1,0 +1,228 @@
+// A matrix times a few vectors, at the speed at which the matrix can be read.
+//
+// A tile is 8 rows of each part, and `splits` warps share its terms. In a round, a warp takes `depth` chunks
+// of 64 bytes from each of those rows. It has `stages` rounds on their way into shared memory at all times,
+// so neither its arithmetic nor a barrier ever leaves memory idle.
+//
+// The host defines:
+//   T, Weight                  the types of the vectors and of the matrix
+//   terms, parts
+//   row_stride, part_stride    of the matrix
+//   vector_stride              of the vectors, wherever they are
+//   group                      the most vectors of a block: a power of two, at most 8
+//   threads, splits, stages
+//   depth                      an even number
+//   turn_sets                  a set is a tile for every `splits` warps. So many are finished together
+//   ring_offset, sums_offset   in dynamic shared memory
+//   on_tensor_cores
+//   is_constant                whether the matrix may be read before `await_inputs`
+#pragma once
+
+#include "gemm/kernels/bytes.cuh"
+#include "jit/kernels/tensor_cores.cuh"
+
+constexpr int tile_rows = 8, set_rows = threads / 32 / splits * tile_rows;
+constexpr int lanes = 16 / sizeof(Weight), chunk = 4 * lanes;
+constexpr int round_terms = splits * depth * chunk;
+constexpr int rounds = (terms + round_terms - 1) / round_terms;
+
+// 16 bytes of a row. Lane `i` holds piece i % 4 of a chunk of row i / 4.
+using Weights = Vec<u32, 4>;
+// What one warp has summed of a tile.
+using TileSums = f32[parts][group][tile_rows];
+
+// A block's share: every `blocks`th set, for `count` vectors.
+struct Share {
+  const Weight* matrix;
+  const T* vectors;
+  u32 outputs, block, blocks;
+  int count;
+
+  DEVICE u32 first_row() const { return block * set_rows; }
+  DEVICE u32 step() const { return blocks * set_rows; }
+};
+
+DEVICE u32 warp_id() { return threadIdx.x / 32; }
+DEVICE u32 own_term(int round) { return round * round_terms + warp_id() % splits * depth * chunk; }
+DEVICE bool is_inside(u32 term) { return terms % round_terms == 0 || term < terms; }
+
+// A warp's rounds, in order, through a ring in shared memory.
+class MatrixStream {
+ public:
+  DEVICE explicit MatrixStream(const Share& share)
+      : share_(share),
+        ring_(dynamic_shared<Stage>(ring_offset) + warp_id() * stages),
+        row_(share.first_row() + warp_id() / splits * tile_rows) {}
+
+  DEVICE void fill() { _Pragma("unroll 1") for (int i = 0; i < stages; ++i) fetch(); }
+
+  DEVICE void await_round() const {
+    await_copies<stages - 1>();
+    __syncwarp();
+  }
+
+  DEVICE Weights read(int part, int d, bool is_inside) const {
+    return load_if<4>(is_inside, piece(part, threadIdx.x % 32 / 4, 4 * d + threadIdx.x % 4));
+  }
+
+  // Gives the place of the round that was read to the next one.
+  DEVICE void fetch() {
+    __syncwarp();
+    UNROLL for (int j = 0; j < depth; ++j) {
+      const u32 row = (32 * j + threadIdx.x % 32) / row_pieces,
+                column = (32 * j + threadIdx.x % 32) % row_pieces;
+      const u32 term = own_term(round_) + column * lanes;
+      const Weight* from = share_.matrix + i64(row_) * row_stride + (row * row_stride + term);
+      if (row_ + row >= share_.outputs || !is_inside(term)) continue;
+      UNROLL for (int p = 0; p < parts; ++p) start_copy(piece(p, row, column), from + p * part_stride);
+    }
+    end_copy_batch();
+    stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
+    round_ = round_ + 1 == rounds ? 0 : round_ + 1;
+    if (round_ == 0) row_ += share_.step();
+  }
+
+ private:
+  static constexpr int row_pieces = 4 * depth;
+  using Stage = u32[parts][tile_rows][row_pieces][4];
+
+  // Odd rows swap their chunks in pairs, so that the two rows of a quarter of a warp meet different banks.
+  DEVICE u32* piece(int part, u32 row, u32 column) const {
+    return ring_[stage_][part][row][column ^ row % 2 * 4];
+  }
+
+  const Share& share_;
+  Stage* ring_;
+  u32 row_;
+  int stage_ = 0, round_ = 0;
+};
+
+// The weights are the right operand. The order of a sum's terms does not matter, so nothing is shuffled: each
+// lane reads the same terms of the vector with its row's number. As the left operand, four such words put two
+// into the upper rows and two into the lower, and each half is used with its own weights.
+template <class Half>
+class TensorCoreSums {
+ public:
+  DEVICE void add(const Weights (&weights)[parts], const Half* vectors, int count, bool is_inside) {
+    const Half* own = vectors + i64(min(int(threadIdx.x % 32 / 4), count - 1)) * vector_stride;
+    UNROLL for (int i = 0; i < lanes / 8; ++i) {
+      const auto x = load_if<4>(is_inside, reinterpret_cast<const u32*>(own + 8 * i));
+      UNROLL for (int p = 0; p < parts; ++p) {
+        const Weights w = as_pairs(weights[p], i);
+        UNROLL for (int half = 0; half < 2; ++half)
+            multiply_add<Half>(sums_[p][half], x, w[half], w[half + 2]);
+      }
+    }
+  }
+
+  DEVICE void write(TileSums& to) const {
+    const int vector = threadIdx.x % 32 / 4;
+    if (vector >= group) return;
+    UNROLL for (int p = 0; p < parts; ++p) {
+      UNROLL for (int i = 0; i < 2; ++i) to[p][vector][threadIdx.x % 4 * 2 + i] =
+          sums_[p][0][0][i] + sums_[p][1][1][i];
+    }
+  }
+
+ private:
+  // The `i`th eight of the weights.
+  static DEVICE Weights as_pairs(const Weights& weights, int i) {
+    if constexpr (sizeof(Weight) == 1) {
+      const auto low = bytes_as_pairs<Half>(weights[2 * i]), high = bytes_as_pairs<Half>(weights[2 * i + 1]);
+      return {low[0], low[1], high[0], high[1]};
+    } else {
+      return weights;
+    }
+  }
+
+  f32 sums_[parts][2][2][2] = {};
+};
+
+class PlainSums {
+ public:
+  DEVICE void add(const Weights (&weights)[parts], const T* vectors, int count, bool is_inside) {
+    if (!is_inside) return;
+    UNROLL for (int v = 0; v < group; ++v) {
+      const auto x = load<lanes>(vectors + i64(min(v, count - 1)) * vector_stride);
+      UNROLL for (int p = 0; p < parts; ++p) {
+        const auto w = bit_cast<Vec<Weight, lanes>>(weights[p]);
+        UNROLL for (int i = 0; i < lanes; ++i) sums_[p][v] += cast<f32>(w[i]) * cast<f32>(x[i]);
+      }
+    }
+  }
+
+  DEVICE void write(TileSums& to) const {
+    UNROLL for (int p = 0; p < parts; ++p) {
+      UNROLL for (int v = 0; v < group; ++v) {
+        const f32 pair = sums_[p][v] + shuffle_xor(sums_[p][v], 1);
+        const f32 quad = pair + shuffle_xor(pair, 2);
+        if (threadIdx.x % 4 == 0) to[p][v][threadIdx.x % 32 / 4] = quad;
+      }
+    }
+  }
+
+ private:
+  f32 sums_[parts][group] = {};
+};
+
+// The warp's share of its next tile.
+DEVICE void sum_tile(TileSums& to, MatrixStream& stream, const T* vectors, int count) {
+  Conditional<on_tensor_cores, TensorCoreSums<T>, PlainSums> sums;
+  _Pragma("unroll 1") for (int round = 0; round < rounds; ++round) {
+    stream.await_round();
+    UNROLL for (int d = 0; d < depth; ++d) {
+      const u32 term = own_term(round) + d * chunk + threadIdx.x % 4 * lanes;
+      Weights weights[parts];
+      UNROLL for (int p = 0; p < parts; ++p) weights[p] = stream.read(p, d, is_inside(term));
+      sums.add(weights, vectors + term, count, is_inside(term));
+    }
+    stream.fetch();
+  }
+  sums.write(to);
+}
+
+// Has the grid bring a small operand into L2. It is a hint, which no write can make wrong.
+DEVICE void warm(u64 address, u32 bytes) {
+  const u64 offset = (u64(blockIdx.x) * threads + threadIdx.x) * 32;
+  if (offset < bytes) prefetch_to_l2(global_pointer<u8>(address) + offset);
+}
+
+// `stage()` computes the vectors. `finisher(vector, output)` loads what that element needs, and returns a
+// function that stores it, given its sums.
+template <class Stage, class Finisher>
+DEVICE void multiply(const Share& share, Stage stage, Finisher finisher) {
+  auto* of_warps = dynamic_shared<TileSums[threads / 32]>(sums_offset);
+  // In a turn, each of the first threads finishes one element.
+  const u32 own_set = threadIdx.x / (set_rows * group), vector = threadIdx.x / set_rows % group;
+  const u32 row = threadIdx.x % set_rows;
+  const auto output_from = [&](u32 first) { return first + own_set * share.step() + row; };
+  const auto finisher_from = [&](u32 first) {
+    return finisher(min(vector, u32(share.count - 1)), min(output_from(first), share.outputs - 1));
+  };
+
+  // Memory would be idle between two kernels, so those that wait for their turn fill their rings meanwhile.
+  MatrixStream stream(share);
+  start_next_kernel();
+  if (is_constant) stream.fill();
+  await_inputs();
+  if (!is_constant) stream.fill();
+
+  for (u32 first = share.first_row(); first < share.outputs; first += turn_sets * share.step()) {
+    const auto finish = finisher_from(first);
+    // Only now, so that its loads and those above wait together.
+    if (first == share.first_row()) stage();
+    _Pragma("unroll 1") for (int set = 0; set < turn_sets && first + set * share.step() < share.outputs;
+                             ++set) sum_tile(of_warps[set][warp_id()], stream, share.vectors, share.count);
+    __syncthreads();
+    const bool finishes = own_set < turn_sets && vector < share.count && output_from(first) < share.outputs;
+    Vec<f32, parts> totals{};
+    if (finishes) {
+      UNROLL for (int w = 0; w < splits; ++w) {
+        UNROLL for (int p = 0; p < parts; ++p) totals[p] +=
+            of_warps[own_set][row / tile_rows * splits + w][p][vector][row % tile_rows];
+      }
+    }
+    if (first + turn_sets * share.step() < share.outputs) __syncthreads();
+    if (finishes) finish(totals);
+  }
+}

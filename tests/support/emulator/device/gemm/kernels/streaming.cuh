@@ -1,0 +1,44 @@
+// The host's version of the kernels' file of this name. A copy spoils its target at once and arrives only
+// when it is awaited, so that a read at the wrong time shows.
+#pragma once
+
+#include "jit/kernels/prelude.cuh"
+
+struct PendingCopies {
+  static constexpr u32 most = 256;
+  struct {
+    void* to;
+    const void* from;
+    u32 batch;
+  } ring[most];
+  u32 started, done, batches;
+};
+
+inline PendingCopies& pending_copies() {
+  static PendingCopies of_threads[1024];
+  return of_threads[threadIdx.x];
+}
+
+DEVICE void start_copy(void* to, const void* from) {
+  PendingCopies& own = pending_copies();
+  if (own.started - own.done == own.most) __trap();
+  store(static_cast<u32*>(to), splat<4>(~0u));
+  own.ring[own.started++ % own.most] = {to, from, own.batches};
+}
+
+DEVICE void end_copy_batch() { ++pending_copies().batches; }
+
+template <int Newest>
+DEVICE void await_copies() {
+  PendingCopies& own = pending_copies();
+  for (; own.done != own.started && own.batches - own.ring[own.done % own.most].batch > Newest; ++own.done) {
+    const auto& copy = own.ring[own.done % own.most];
+    store(static_cast<u32*>(copy.to), load<4>(static_cast<const u32*>(copy.from)));
+  }
+}
+
+template <class Half>
+DEVICE u32 add_pairs(u32 a, u32 b) {
+  const auto x = bit_cast<Vec<Half, 2>>(a), y = bit_cast<Vec<Half, 2>>(b);
+  return pack_halves<Half>(widen(x[0]) + widen(y[0]), widen(x[1]) + widen(y[1]));
+}
