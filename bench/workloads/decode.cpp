@@ -1,0 +1,74 @@
+// One greedy token, batch 1, bf16, at position 512 of a cache of 1024.
+
+#include "harness.h"
+#include "models/decoders.h"
+
+using namespace snug;
+
+namespace {
+
+constexpr int64_t position = 512;
+constexpr int64_t capacity = 1024;
+
+/// In bytes a second, read and written, by the same copy as the peer's `ceilings`.
+double copy_bandwidth() {
+  const Tensor source = randn({int64_t{1} << 30});
+  const Tensor target = empty_like(source);
+  double best_ms = INFINITY;
+  for (int run = 0; run < 10; ++run) best_ms = std::min(best_ms, time_ms([&] { target.assign(source); }));
+  return 2e3 * static_cast<double>(source.nbytes()) / best_ms;
+}
+
+/// Fills the weights, and returns the bytes of those that a token reads: all but the tables that it only
+/// picks a row of.
+int64_t randomize(const example::Decoder& model, const std::string& table) {
+  int64_t bytes = 0;
+  for (const example::WeightSlot& slot : model.slots()) {
+    const bool is_gain = slot.target.ndim() == 1 && slot.name.ends_with(".weight");
+    slot.assign(randn(slot.target.shape()) * 0.02 + (is_gain ? 1 : 0));
+    if (slot.name != table) bytes += slot.target.nbytes() + (slot.scale.defined() ? slot.scale.nbytes() : 0);
+  }
+  return bytes;
+}
+
+void measure_decode(const std::string& workload, const example::ModelConfig& config, const std::string& table,
+                    bool quantized) {
+  const double bandwidth = bench::only_plans() ? 0 : copy_bandwidth();
+  const auto model = example::make_decoder(config, {.dtype = bf16, .quantized = quantized});
+  int64_t bytes = randomize(*model, table);
+  const example::Cache cache = model->make_cache(1, capacity);
+  for (const auto& [keys, values] : cache.layers) {
+    for (const Tensor& t : {keys, values}) bytes += t.assign(randn(t.shape())).nbytes() * position / capacity;
+  }
+  const Tensor token = full({1, 1}, 11, i64);
+  const Tensor at = full({}, position, i64);
+
+  bench::Measurement measurement(workload);
+  const auto graph =
+      measurement.capture({}, [&] { token.assign(argmax(model->next_logits(token, at, cache), -1)); });
+  measurement.set_traffic(bytes, bandwidth);
+  // The scores, since rounding may change which is the largest. Every kernel of the step is checked on
+  // samples.
+  const auto check = [&] {
+    bench::require(verify(Pool().capture([&] { return model->next_logits(token, at, cache); }), {},
+                          {.largest_whole = 0x1p26}));
+    const Tensor scores = model->next_logits(token, at, cache).to(f32);
+    graph();
+    const auto shortfall = (max(scores) - take(flatten(scores), flatten(token))).item<double>();
+    if (!(shortfall <= 16 * epsilon(bf16) * max(abs(scores)).item<double>()))
+      throw Error(fmt::format("the chosen token scores {} less than the best one op by op", shortfall));
+  };
+  measurement.of_step([&] { graph(); }, check, {.inner = 50});
+}
+
+}  // namespace
+
+SNUG_WORKLOAD(gpt2_decode) {
+  measure_decode("gpt2_decode", {example::Gpt2Config{.vocabulary = 50304}}, "wpe.weight", false);
+}
+
+SNUG_WORKLOAD(llama1b_decode) {
+  const example::ModelConfig config{example::LlamaConfig::preset("1b").value()};
+  measure_decode("llama1b_decode", config, "model.embed_tokens.weight", false);
+  measure_decode("llama1b_decode_i8", config, "model.embed_tokens.weight", true);
+}
