@@ -8,8 +8,8 @@
 #include "attention/tiled.h"
 #include "attention/views.h"
 #include "backend/index_fault.h"
-#include "core/storage.h"
 #include "jit/module.h"
+#include "scratch.h"
 
 namespace snug::attend {
 namespace {
@@ -116,8 +116,7 @@ class DecodeLaunch final : public CachedLaunch {
 /// Attention over the whole cache. The workspace holds its `q`, contiguous, and then its `log_total`.
 Problem over_cache(const CachedProblem& p) {
   const auto scratch = [](const Shape& shape, DType dtype) {
-    return Tensor(Storage::symbolic(Device::meta(), checked_mul(element_count(shape), itemsize(dtype)), 0),
-                  dtype, Layout::contiguous(shape));
+    return detail::placeholder(shape, dtype, Device::meta());
   };
   const Tensor log_total = scratch({p.batch(), p.heads(), p.tokens(), 1}, compute_dtype(p.dtype()));
   Problem problem({.causal = true, .scale = p.scale},

@@ -8,10 +8,12 @@
 #include <bit>
 
 #include "loop/fuse.h"
+#include "scratch.h"
 
 namespace snug::gemm {
 namespace {
 
+using detail::placeholder;
 using loop::Access;
 using loop::Loop;
 using Code = loop::Instruction::Code;
@@ -21,11 +23,6 @@ constexpr int64_t shortest_side = 32;
 constexpr int64_t most_terms = 1 << 17;
 constexpr int64_t most_parts = 2;
 constexpr int64_t most_staged_bytes = 32_KiB;
-
-Tensor placeholder(const Shape& shape, DType dtype, Device device) {
-  return {Storage::symbolic(device, checked_mul(element_count(shape), itemsize(dtype)), 0), dtype,
-          Layout::contiguous(shape)};
-}
 
 /// `to = from`, or `to += from`.
 Loop assignment(const Tensor& to, const Tensor& from, bool adds) {

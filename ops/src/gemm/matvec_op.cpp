@@ -2,10 +2,11 @@
 
 #include <snug/views.h>
 
-#include <cmath>
+#include <algorithm>
 
 #include "gemm/gemm_op.h"
 #include "gemm/matvec.h"
+#include "scratch.h"
 
 namespace snug::gemm {
 namespace {
@@ -30,10 +31,8 @@ class MatvecOp final : public Op {
     const Tensor& matrix = operands.inputs[0];
     const auto make = [&](int64_t length, DType dtype) {
       const Shape shape = {operands.outputs[0].shape(0), length};
-      const int64_t bytes = checked_mul(element_count(shape), itemsize(dtype));
-      return Tensor(
-          has_memory ? Storage::allocate(Device::cpu(), bytes) : Storage::symbolic(matrix.device(), bytes, 0),
-          dtype, Layout::contiguous(shape));
+      return has_memory ? detail::host_scratch(shape, dtype)
+                        : detail::placeholder(shape, dtype, matrix.device());
     };
     const Tensor sums = make(matrix.shape(0) * matrix.shape(1), f32);
     auto next = operands.inputs.begin() + 1 + inputs_before_;

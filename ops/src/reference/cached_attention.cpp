@@ -5,17 +5,12 @@
 #include <complex>
 
 #include "backend/index_fault.h"
-#include "core/storage.h"
 #include "reference/attention.h"
 #include "reference/matrix.h"
+#include "scratch.h"
 
 namespace snug::reference {
 namespace {
-
-Tensor scratch(const Shape& shape, DType dtype) {
-  return {Storage::allocate(Device::cpu(), element_count(shape) * itemsize(dtype)), dtype,
-          Layout::contiguous(shape)};
-}
 
 /// Copies one sequence, whose rows are at the positions from `first` on, and turns them if there are
 /// `frequencies`.
@@ -56,11 +51,11 @@ void cached_attention(const attend::CachedProblem& host) {
     const auto own = [&](const Tensor& t) { return slice(t, 0, batch, batch + 1); };
     const Tensor keys = slice(own(host.keys), 2, 0, first + host.tokens());
     const Tensor values = slice(own(host.values), 2, 0, first + host.tokens());
-    const Tensor q = scratch(own(host.q).shape(), host.dtype());
+    const Tensor q = detail::host_scratch(own(host.q).shape(), host.dtype());
     copy_turned(q, own(host.q), host.frequencies, first);
     copy_turned(slice(keys, 2, first, {}), own(host.k), host.frequencies, first);
     copy_turned(slice(values, 2, first, {}), own(host.v), {}, first);
-    const Tensor log_total = scratch({1, host.heads(), host.tokens(), 1}, f64);
+    const Tensor log_total = detail::host_scratch({1, host.heads(), host.tokens(), 1}, f64);
     attention({{.causal = true, .scale = host.scale}, {{q, keys, values}, {own(host.out), log_total}}});
   }
 }
