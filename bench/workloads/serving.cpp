@@ -50,6 +50,10 @@ SNUG_WORKLOAD(batch_buckets) {
   std::iota(sizes.begin(), sizes.end(), 1);
 
   bench::Measurement measurement("batch_buckets");
+  if (bench::only_plans()) {
+    measurement.capture({}, step, Spec{{largest, 1}, i64}, Spec{{largest}, i64});
+    return measurement.print();
+  }
   Pool pool;
   Buckets<> buckets;
   measurement.set(
