@@ -9,13 +9,13 @@
 #include "jit/module.h"
 #include "support/files.h"
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 #define SNUG_MAY_FIND_THE_DISK_FULL(Result, name, parameters, arguments)           \
   Result name parameters {                                                         \
     if (snug::test::disk_fault.strikes()) return errno = ENOSPC, -1;               \
     return reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)) arguments; \
   }
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 SNUG_MAY_FIND_THE_DISK_FULL(ssize_t, write, (int file, const void* data, size_t bytes), (file, data, bytes))
 SNUG_MAY_FIND_THE_DISK_FULL(int, fsync, (int file), (file))
 SNUG_MAY_FIND_THE_DISK_FULL(int, linkat, (int a, const char* from, int b, const char* to, int flags) noexcept,

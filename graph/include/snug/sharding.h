@@ -40,6 +40,9 @@ struct ShardingOptions {
   std::function<Tensor(const std::vector<Tensor>& inputs)> weight;
 };
 
+template <class Step>
+struct ShardedStep;
+
 /// Copies share it. In a world of one rank it changes nothing. Every rank must make the same calls on it.
 class Sharding {
  public:
@@ -66,12 +69,8 @@ class Sharding {
   /// What `step` closes over must be the same on every rank, and what differs must be an input. It throws
   /// Error if it writes values that depend on its inputs alone to a sharded tensor.
   template <class Step>
-  auto wrap(Step step) const {
-    return [ sharding = *this,
-             step = std::move(step) ]<std::convertible_to<Tensor>... Inputs>(const Inputs&... inputs) {
-      return detail::from_list<detail::StepResult<const Step, Inputs...>>(
-          sharding.call(detail::flatten_step(step, std::index_sequence_for<Inputs...>{}), {inputs...}));
-    };
+  ShardedStep<Step> wrap(Step step) const {
+    return {*this, std::move(step)};
   }
 
   /// This rank's rows of a whole batch, as a view. If they do not divide evenly, the first ranks get one
@@ -92,11 +91,27 @@ class Sharding {
   void load(const std::string& path, const nn::Parameters& parameters) const;
 
  private:
+  template <class Step>
+  friend struct ShardedStep;
+
   void make_tensors(const std::function<void()>& create) const;
   std::vector<Tensor> call(const detail::FlatStep& step, std::vector<Tensor> inputs) const;
 
   ShardingOptions options_;
   std::shared_ptr<detail::Shards> shards_;
+};
+
+/// What Sharding::wrap returns.
+template <class Step>
+struct ShardedStep {
+  Sharding sharding;
+  Step step;
+
+  template <std::convertible_to<Tensor>... Inputs>
+  auto operator()(const Inputs&... inputs) const {
+    return detail::from_list<detail::StepResult<const Step, Inputs...>>(
+        sharding.call(detail::flatten_step(step, std::index_sequence_for<Inputs...>{}), {inputs...}));
+  }
 };
 
 }  // namespace snug

@@ -1,6 +1,7 @@
 #include "distributed/agreement.h"
 
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "comm/collective_op.h"

@@ -2,6 +2,7 @@
 #include <snug/sharding.h>
 #include <snug/views.h>
 
+#include <algorithm>
 #include <set>
 
 #include "distributed/checkpoint_files.h"

@@ -1,5 +1,7 @@
 #include "distributed/local_values.h"
 
+#include <algorithm>
+
 #include "comm/collective_op.h"
 #include "distributed/shards.h"
 

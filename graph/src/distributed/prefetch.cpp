@@ -1,5 +1,7 @@
 #include "distributed/prefetch.h"
 
+#include <algorithm>
+
 #include "comm/collective_op.h"
 #include "distributed/overlap.h"
 #include "planner/layout.h"

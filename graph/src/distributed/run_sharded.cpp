@@ -1,5 +1,8 @@
 #include "distributed/run_sharded.h"
 
+#include <algorithm>
+#include <map>
+
 #include "comm/collective_op.h"
 #include "distributed/flat_loop.h"
 #include "distributed/local_values.h"
