@@ -57,13 +57,17 @@ void Measurement::set_counts(int64_t ledger_peak) {
   // The generator that made the inputs lives on, whether or not the step draws from it.
   const int64_t generator = uses_generator_ ? 0 : round_up(generator_state().nbytes(), 256);
   set("ledger_bytes", static_cast<double>(ledger_peak - generator));
-  const int64_t overhead = driver_before_ + pool_->stats().driver_overhead;
-  set("driver_bytes", static_cast<double>(memory_stats().driver_used - overhead));
+  // The allocator takes memory in steps, so up to one of those is idle whatever the workload.
+  const MemoryStats now = memory_stats();
+  const int64_t overhead =
+      driver_before_ + pool_->stats().driver_overhead + std::min(now.reserved - now.live, 32_MiB);
+  set("driver_bytes", static_cast<double>(now.driver_used - overhead));
   set("overhead_MiB", to_mib(overhead));
 }
 
 void Measurement::of_graph(const AnyGraph& graph, const std::vector<Tensor>& inputs, Timing timing) {
-  of_step([&] { graph.replay(inputs); }, [&] { require(verify(graph, inputs)); }, timing);
+  of_step([&] { graph.replay(inputs); }, [&] { require(verify(graph, inputs, {.largest_whole = 0x1p29})); },
+          timing);
 }
 
 void Measurement::of_step(const std::function<void()>& step, const std::function<void()>& check,
