@@ -151,6 +151,20 @@ TEST_P(Matvec, TakesStridedVectorsAndAResultInPlace) {
   EXPECT_TRUE(holds(step, {sample({40, 4}), sample({1001, 40}), sample({1001, 3})}));
 }
 
+TEST_P(Matvec, StreamsMoreThanItsRingHolds) {
+  const int64_t outputs = device().is_cuda() ? 40'003 : 603;
+  const Step step = [](List& in) { return List{nn::linear(in[0], in[1], in[2])}; };
+  EXPECT_TRUE(holds(step, {sample({4, 520}), sample({outputs, 520}), sample({outputs})}));
+}
+
+TEST(MatvecKernels, FitTheSmallestGpuWithTheMostVectors) {
+  List inputs = mlp_inputs(bf16, 8, 2048, 72);
+  const Tensor expected = gated_mlp(inputs)[0];
+  const Step step = fused(gated_mlp, inputs);
+  const EmulatedGpu gpu(75);
+  EXPECT_TRUE(close(step(inputs)[0], expected, {.roundings = 2 * epsilon(bf16) / epsilon(f32)}));
+}
+
 TEST(MatvecKernels, CompileForEveryArchitecture) {
   SNUG_NEEDS_NVRTC();
   for (const DType dtype : {f16, bf16}) {
