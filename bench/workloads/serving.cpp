@@ -31,7 +31,6 @@ struct TemporaryFile {
 // fills the kernel cache on disk, and the second is the one to read.
 SNUG_WORKLOAD(batch_buckets) {
   constexpr int64_t largest = 64;
-  if (bench::only_plans()) return;
   const auto model = example::make_decoder({.model = *example::LlamaConfig::preset("1b")}, {.dtype = bf16});
   for (const example::WeightSlot& slot : model->slots())
     slot.assign(slot.target.ndim() == 1 ? ones(slot.target.shape())
