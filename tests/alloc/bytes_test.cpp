@@ -1,6 +1,7 @@
 #include <snug/bytes.h>
 #include <snug/device.h>
 
+#include "backend/architecture.h"
 #include "support/compare.h"
 
 namespace snug::test {
@@ -38,6 +39,16 @@ TEST(Devices, SayWhyThereIsNoSuchGpu) {
   EXPECT_TRUE(throws<CudaError>([] { Device::cuda(99); }, {"cuda:99"}));
   EXPECT_THROW(Device::cuda(-1), CudaError);
   EXPECT_THROW(gpu_info(Device::cpu()), Error);
+}
+
+TEST(Devices, PassForOlderOnesOnly) {
+  const GpuInfo older = detail::passing_for("sm_89", {"H100", 90, 132, 227_KiB});
+  EXPECT_EQ(older.name, "H100 as sm_89");
+  EXPECT_EQ(older.sm, 89);
+  EXPECT_EQ(older.shared_memory_per_block, 99_KiB);
+  EXPECT_TRUE(throws<Error>([&] { detail::passing_for("sm_90", older); }, {"SNUG_GPU_ARCH", "cannot run"}));
+  EXPECT_TRUE(throws<Error>([&] { detail::passing_for("sm_80", older); }, {"shared memory"}));
+  EXPECT_TRUE(throws<Error>([&] { detail::passing_for("75", older); }, {"'75'", "sm_75"}));
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include <snug/bytes.h>
 
+#include <cstdlib>
 #include <mutex>
 
+#include "backend/architecture.h"
 #include "backend/backend.h"
 #include "cuda/capture.h"
 
@@ -224,6 +226,9 @@ const GpuSurvey& survey_gpus() {
       check(cudaGetDeviceProperties(&gpu, index), "cudaGetDeviceProperties");
       found->gpus.push_back({gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
                              static_cast<int64_t>(gpu.sharedMemPerBlockOptin), gpu.l2CacheSize});
+    }
+    if (const char* older = std::getenv(architecture_variable); older != nullptr && *older != '\0') {
+      for (GpuInfo& gpu : found->gpus) gpu = passing_for(older, gpu);
     }
     return found.release();
   }();

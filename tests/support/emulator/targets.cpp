@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "backend/architecture.h"
 #include "jit/module.h"
 #include "support/emulator.h"
 #include "support/emulator/host_module.h"
@@ -52,8 +53,8 @@ std::shared_ptr<const jit::Module> load(const std::string& source, const Target&
 
 Target make_target(Device device, std::string_view name, int sm, int multiprocessors) {
   [[maybe_unused]] static const bool installed = (jit::set_host_loader(load), true);
-  const int64_t shared_memory = sm >= 90 ? 227_KiB : sm == 80 ? 163_KiB : sm > 80 ? 99_KiB : 64_KiB;
-  return {device, {std::string(name), sm, multiprocessors, shared_memory}};
+  return {device,
+          detail::passing_for(fmt::format("sm_{}", sm), {std::string(name), sm, multiprocessors, INT64_MAX})};
 }
 
 class Compiler final : public detail::Tracer {

@@ -76,11 +76,21 @@ class GpuModule final : public Module {
   std::shared_ptr<CUmod_st> module_;
 };
 
+/// `gpu_info` gives an older one if SNUG_GPU_ARCH asks for that.
+int true_architecture(Device device) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device.index()), "cudaDeviceGetAttribute");
+    return value;
+  };
+  return 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+}
+
 }  // namespace
 
 std::shared_ptr<const Module> load_on_gpu(const std::string& source, const Target& target) {
   // Machine code runs only on its own architecture. The driver translates an older one's PTX.
-  const Output output = target.gpu.sm == gpu_info(target.device).sm ? Output::cubin : Output::ptx;
+  const Output output = target.gpu.sm == true_architecture(target.device) ? Output::cubin : Output::ptx;
   return std::make_shared<GpuModule>(compile(source, target.gpu.sm, output), target);
 }
 
