@@ -50,8 +50,9 @@ endforeach()
 
 # Scripts that compare snug with Python packages. One that lacks its packages exits with 77, and is skipped.
 find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
-function(snug_add_script name)
-  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/scripts/${name}.py ${ARGN})
+function(snug_add_script name)  # The name is that of the script, up to a dot.
+  cmake_path(GET name STEM script)
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/scripts/${script}.py ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
 endfunction()
 
@@ -59,6 +60,14 @@ add_executable(convert scripts/convert.cpp)
 snug_set_warnings(convert)
 target_link_libraries(convert PRIVATE snug::snug)
 snug_add_script(compare_files $<TARGET_FILE:convert>)
+
+set_source_files_properties(ops/coverage_test.cpp PROPERTIES COMPILE_DEFINITIONS "SNUG_SOURCE=\"${PROJECT_SOURCE_DIR}\""
+                            SKIP_PRECOMPILE_HEADERS ON)
+add_executable(write_cases scripts/write_cases.cpp "$<FILTER:$<TARGET_OBJECTS:ops_test>,INCLUDE,/cases?\\.cpp>")
+snug_set_warnings(write_cases)
+target_link_libraries(write_cases PRIVATE snug_test_support)
+snug_add_script(compare_ops $<TARGET_FILE:write_cases>)
+snug_add_script(compare_ops.torch $<TARGET_FILE:write_cases> --peer torch)
 
 target_link_libraries(interop_test PRIVATE Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:dlpack::dlpack>)
 target_link_libraries(report_test PRIVATE nlohmann_json::nlohmann_json)

@@ -1,12 +1,10 @@
 #include <malloc.h>
 
 #include "faults/injection.h"
+#include "support/thorough.h"
 
 namespace snug::test {
 namespace {
-
-/// The CPU reference is slow, so it does all of the rounds only when asked to be thorough.
-bool is_thorough() { return std::getenv("SNUG_TEST_THOROUGHLY") != nullptr; }
 
 struct Holdings {
   static Holdings now() {

@@ -15,11 +15,17 @@ Tensor on_device(const Tensor& t) { return mirror({t}, default_device())[0]; }
 
 SNUG_SUITE(Fft, eager_and_captured);
 
-// It comes first in the program, so that a run of only the captured tests starts cuFFT with it.
-TEST_P(Fft, FirstTransformHasPrimeLength) {
-  const Tensor x = sample({3, 131}, c64);
-  const Tensor y = call([](const Tensor& t) { return fft(t); }, on_device(x));
-  EXPECT_TRUE(close(y, direct_transform(Dense::of(x), 1, 131, -1).complex(), staged));
+SNUG_SUITE(FftDeathTest, eager_and_captured);
+
+TEST_P(FftDeathTest, TheFirstTransformOfAProcessHasPrimeLength) {
+  const auto is_right = [] {
+    const Tensor x = sample({3, 131}, c64);
+    const Tensor y = call([](const Tensor& t) { return fft(t); }, on_device(x));
+    return close(y, direct_transform(Dense::of(x), 1, 131, -1).complex(), staged);
+  };
+  // This style starts the program anew.
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT(std::_Exit(is_right() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST_P(Fft, FollowsTheDefinitionAtAnyLength) {
@@ -120,14 +126,14 @@ TEST_P(FftTiles, SmallWorkspaceGivesTheSameResult) {
 
 /// The driver counts other processes' memory too, so this runs with the tests that need the card to
 /// themselves.
-SNUG_SUITE(LargeFftPlans, gpu_only);
+SNUG_SUITE(LargeFftPlans, gpu_modes);
 
 TEST_P(LargeFftPlans, AThousandLengthsKeepMemoryBounded) {
   SNUG_NEEDS_MEMORY(1_GiB);
   const Tensor x = ones({2, 1000});
   int64_t used_early = 0;
   for (int64_t n = 1; n <= 1000; ++n) {
-    const Tensor spectrum = rfft(x, n).to(Device::cpu());
+    const Tensor spectrum = call([n](const Tensor& t) { return rfft(t, n); }, x).to(Device::cpu());
     ASSERT_NEAR(real(select(select(spectrum, 0, 1), 0, 0)).item<double>(), n, 1e-5 * n);
     if (n == 100) used_early = memory_stats().driver_used;
   }

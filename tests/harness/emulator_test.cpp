@@ -4,8 +4,10 @@
 
 #include <cmath>
 
+#include "core/storage.h"
 #include "jit/module.h"
 #include "support/fixtures.h"
+#include "support/guards.h"
 
 namespace snug::test {
 namespace {
@@ -103,6 +105,19 @@ TEST(Emulator, ReportsFaults) {
   EXPECT_TRUE(fails("dynamic_shared<f32>()[t] = 0;", "past its dynamic shared memory", {1, 64, 128}));
   EXPECT_TRUE(fails("dynamic_shared<f32>()[t] = 0;", "cannot launch", {1, 64, 65_KiB}));
   EXPECT_TRUE(fails("undeclared();", "does not compile"));
+}
+
+SNUG_SUITE(Guards, each_device);
+
+TEST_P(Guards, ShowAWriteOnEitherSide) {
+  for (const auto& [offset, side] : {std::pair(-1, "before the start"), std::pair(7, "past the end")}) {
+    const std::shared_ptr<Storage> storage = guarded_storage(device(), 7);
+    const auto check = [&] { check_guards(storage, "it", "a tensor"); };
+    Tensor(storage, u8, Layout::contiguous({7})).assign(0);
+    EXPECT_NO_THROW(check());
+    Tensor(Storage::borrow(device(), storage->data() + offset, 1), u8, {}).assign(0);
+    EXPECT_TRUE(throws<std::logic_error>(check, {side}));
+  }
 }
 
 TEST(CompileOnly, CompilesForEachArchitecture) {

@@ -7,6 +7,7 @@
 namespace snug::test {
 namespace {
 
+using T = const Tensor&;
 using X = const Tensors&;
 using DTypes = std::vector<DType>;
 using Values = std::vector<double>;
@@ -34,12 +35,27 @@ constexpr Tolerance of_an_activation{.roundings = 5, .scale = 1};
 /// A sum of random terms may cancel, but its error does not.
 Tolerance of_a_sum(double terms, double divisor = 1) { return {.scale = std::sqrt(terms) / divisor}; }
 
-Case elementwise(std::string name, decltype(Case::op) op, DTypes dtypes, const std::vector<Range>& ranges,
+/// A transform of these lengths has up to eight stages, or three transforms for a prime, and each stage
+/// rounds.
+constexpr Tolerance of_a_transform{.roundings = 32};
+
+using Shapes = std::vector<Shape>;
+using Kind = Growth::Kind;
+constexpr int64_t n = Growth::n;
+Growth repeating(Shapes shapes) { return {Kind::repeating, std::move(shapes)}; }
+Growth harmonic(Shapes shapes) { return {Kind::harmonic, std::move(shapes)}; }
+Growth among(double fill, Shapes shapes) { return {Kind::scattered, std::move(shapes), fill}; }
+Growth after(double fill, Shapes shapes) { return {Kind::sorted, std::move(shapes), fill}; }
+Growth verified(Shapes shapes) { return {Kind::verified, std::move(shapes)}; }
+
+Case elementwise(std::string name, CaseOp op, DTypes dtypes, const std::vector<Range>& ranges,
                  Example example, Tolerance tolerance = of_a_function) {
   Case row{std::move(name), std::move(op), std::move(dtypes), {}, std::move(example), tolerance, false, true};
   // Room for each pair of special values, and a tail after the last whole vector.
   for (const Range& range : ranges) row.inputs.push_back({{17, 19}, range});
-  return row;
+  row.is_elementwise = true;
+  return std::move(row).large(repeating(Shapes(ranges.size(), {n, 64})),
+                              repeating(Shapes(ranges.size(), {n})));
 }
 
 Case unary(std::string name, Unary op, DTypes dtypes, Range range, Values in, Values out,
@@ -70,6 +86,70 @@ Case without_gradient(Case row) {
   return row;
 }
 
+/// For an op that takes at most the shape, the dtype and the device of its input, or draws random numbers.
+Case creation(std::string name, CaseOp op, DTypes dtypes, Example example = {}) {
+  return without_gradient(
+             {std::move(name), std::move(op), std::move(dtypes), {{{5, 70}}}, std::move(example), {}, false})
+      .large(verified({{n, 64}}), verified({{n}}));
+}
+
+Case through_library(Case row, double inner_roundings = 0) {
+  row.calls_library = true;
+  row.inner_roundings = inner_roundings;
+  return row;
+}
+
+/// It computes in f32, which finite differences cannot check.
+Case transform(std::string name, CaseOp op, DTypes dtypes, Example example) {
+  return through_library({std::move(name),
+                          std::move(op),
+                          std::move(dtypes),
+                          {{{3, 6, 22}, wide}},
+                          std::move(example),
+                          of_a_transform});
+}
+
+/// `row`, on its large inputs as they are.
+Case large_as(CaseOp op, Case row) {
+  row.rows.op = row.line.op = std::move(op);
+  return row;
+}
+
+Case in_place(std::string name, Tensor (*op)(const Arg&, const Operand&), Values out) {
+  const auto on_copy = [op](X x) { return op(clone(x[0]), x[1]); };
+  return elementwise(std::move(name), on_copy, {f32, f16}, {wide, positive}, {{{-7}, {2}}, std::move(out)});
+}
+
+/// Between ranks they are checked in tests/ranks.
+Case collective(std::string name, Tensor (*op)(const Tensor&, const World&)) {
+  const auto alone = [op](X x) { return op(x[0], World::alone(x[0].device())); };
+  Case row = elementwise(std::move(name), alone, {f32, f16}, {wide}, {{{1, 2}}, {1, 2}});
+  row.takes_any_shape = false;
+  return row;
+}
+
+/// The parameter `x[0]` after a step on the gradient `x[1]`.
+template <class Optimizer, class Options>
+Tensor stepped(X x, const Options& options) {
+  const Tensor parameter = clone(x[0]);
+  Optimizer(nn::Parameters({{"p", parameter}}), options).step({x[1]});
+  return parameter;
+}
+
+/// A new token for the last row of the caches `x[1]` and `x[2]`, which holds it already.
+Tensor attend_to_all(X x) {
+  const auto last = [](const Tensor& cache) { return clone(slice(cache, 2, -1, {})); };
+  return cached_attention(x[0], last(x[1]), last(x[2]), x[1], x[2],
+                          full({}, x[1].shape(2) - 1, x[0].device()));
+}
+
+Tensor distance(X x) {
+  static const PointwiseOp op("distance", "abs(a - b)", [](double a, double b) { return std::abs(a - b); });
+  return op(x[0], x[1]);
+}
+
+constexpr FftNorm forward = FftNorm::forward;
+
 Example on_2x3(Values out) { return {{{1, 5, 3, 4, 2, 6}}, std::move(out), {{2, 3}}}; }
 
 // A row is easiest to read on a line or two, which the formatter would spread out.
@@ -80,7 +160,8 @@ std::vector<Case> elementwise_cases() { return {
   binary("multiply", operator*, numbers, {wide, wide}, {{{3, 0}, {-2, inf}}, {-6, NAN}}),
   binary("divide", operator/, numbers, {wide, positive}, {{{1, -1, 0}, {4, 0, 0}}, {0.25, -inf, NAN}}),
   binary("floor_divide", floor_divide, reals, {wide, positive}, {{{-7, 7, 7, 1}, {2, -2, 2, 0.1}}, {-4, -4, 3, 9}}),
-  binary("remainder", operator%, reals, {wide, positive}, {{{-7, 7, 7.5, 1}, {2, -2, 2, 0}}, {1, -1, 1.5, NAN}}),
+  binary("modulo", operator%, {f32}, {wide, positive}, {{{-7}, {2}}, {1}}),
+  binary("remainder", remainder, reals, {wide, positive}, {{{-7, 7, 7.5, 1}, {2, -2, 2, 0}}, {1, -1, 1.5, NAN}}),
   binary("pow", pow, reals, {positive, wide}, {{{2, -2, 0, -8, 4}, {10, 3, 0, 0.5, -0.5}}, {1024, -8, 1, NAN, 0.5}}),
   binary("atan2", atan2, floats, {wide, positive}, {{{1, 0, -1}, {1, -1, 0}}, {0.78539816, 3.14159265, -1.57079633}}),
   binary("maximum", maximum, ordered, {wide, wide}, {{{1, NAN, 1}, {2, 1, NAN}}, {2, NAN, NAN}}),
@@ -103,9 +184,9 @@ std::vector<Case> elementwise_cases() { return {
   binary("bitwise_or", operator|, bits, {wide, wide}, {{{12, -8}, {10, 5}}, {14, -3}}),
   binary("bitwise_xor", operator^, bits, {wide, wide}, {{{12, -1}, {10, 5}}, {6, -6}}),
   unary("bitwise_invert", operator~, bits, wide, {0, 5}, {-1, -6}),
-  elementwise("left_shift", [](X x) { return x[0] << x[1]; }, integers, {wide, {-2, 70}},
+  elementwise("left_shift", [](X x) { return operator<<(x[0], x[1]); }, integers, {wide, {-2, 70}},
               {{{3, 1, 1, 1}, {2, 31, 32, -1}}, {12, INT32_MIN, 0, 0}}),
-  elementwise("right_shift", [](X x) { return x[0] >> x[1]; }, integers, {{-100, 100}, {-2, 70}},
+  elementwise("right_shift", [](X x) { return operator>>(x[0], x[1]); }, integers, {{-100, 100}, {-2, 70}},
               {{{-7, 7, -7, 7}, {1, 32, 99, -1}}, {-4, 0, -1, 0}}),
   elementwise("logical_and", [](X x) { return logical_and(x[0], x[1]); }, every, {wide, wide},
               {{{2, NAN, 0}, {1, 0.5, 1}}, {1, 1, 0}}),
@@ -151,9 +232,12 @@ std::vector<Case> elementwise_cases() { return {
   unary("gelu_tanh", gelu_tanh, floats, wide, {1, -2}, {0.84119199, -0.04540231}, of_an_activation),
 
   binary("complex", complex, {f32}, {wide, wide}, {{{1, inf}, {2, 0}}, {1, 2, inf, 0}}),
-  elementwise("real", [](X x) { return real(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {6}}, {}),
-  elementwise("imag", [](X x) { return imag(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {8}}, {}),
-  elementwise("conj", [](X x) { return conj(x[0] + std::complex(0.0, 4.0)); }, {c64}, {wide}, {{{2}}, {2, -4}}),
+  large_as([](X x) { return real(x[0]); },
+           elementwise("real", [](X x) { return real(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {6}}, {})),
+  large_as([](X x) { return imag(x[0]); },
+           elementwise("imag", [](X x) { return imag(x[0] * std::complex(3.0, 4.0)); }, {c64}, {wide}, {{{2}}, {8}}, {})),
+  large_as([](X x) { return conj(x[0]); },
+           elementwise("conj", [](X x) { return conj(x[0] + std::complex(0.0, 4.0)); }, {c64}, {wide}, {{{2}}, {2, -4}})),
 
   in_each_layout(unary("clone", clone, every, wide, {1, NAN}, {1, NAN})),
   without_gradient(elementwise("to_f16", [](X x) { return x[0].to(f16); }, every, {wide}, {{{0.5, 1e5}}, {0.5, inf}})),
@@ -162,81 +246,226 @@ std::vector<Case> elementwise_cases() { return {
   elementwise("to_i64", [](X x) { return x[0].to(i64); }, every, {wide}, {{{-3.5, NAN}}, {-3, 0}}),
   elementwise("to_u8", [](X x) { return x[0].to(u8); }, every, {wide}, {{{3.5, 257}}, {3, 1}}),
   elementwise("to_boolean", [](X x) { return x[0].to(boolean); }, every, {wide}, {{{0.1, 0}}, {1, 0}}),
+
+  in_place("add_in_place", operator+=, {-5}),
+  in_place("subtract_in_place", operator-=, {-9}),
+  in_place("multiply_in_place", operator*=, {-14}),
+  in_place("divide_in_place", operator/=, {-3.5}),
+  in_place("modulo_in_place", operator%=, {1}),
+  elementwise("pointwise_op", distance, {f32, f16}, {wide, wide}, {{{1, 5}, {4, 3}}, {3, 2}}),
+
+  collective("all_reduce", [](T t, const World& world) { return all_reduce(t, world); }),
+  collective("all_gather", [](T t, const World& world) { return all_gather(t, world); }),
+  collective("reduce_scatter", [](T t, const World& world) { return reduce_scatter(t, world); }),
+  collective("broadcast_from_root", [](T t, const World& world) { return broadcast(t, world); }),
 }; }
 
 std::vector<Case> structural_cases() { return {
-  {"broadcast", [](X x) { return x[0] * x[1]; }, {f32, f64, i8}, {{{3, 1, 20}, wide}, {{5, 1}, wide}},
-   {{{1, 2}, {10, 20}}, {10, 20, 20, 40}, {{2}, {2, 1}}}, of_a_function},
-  {"permuted_copy", [](X x) { return contiguous(transpose(x[0])); }, every, {{{2, 33, 40}, wide}},
-   on_2x3({1, 4, 5, 2, 3, 6}), of_a_function},
+  Case{"broadcast", [](X x) { return x[0] * x[1]; }, {f32, f64, i8}, {{{3, 1, 20}, wide}, {{5, 1}, wide}},
+       {{{1, 2}, {10, 20}}, {10, 20, 20, 40}, {{2}, {2, 1}}}, of_a_function}
+    .large(repeating({{n, 1, 16}, {4, 1}}), repeating({{n}, {1}}), i8),
+  Case{"permuted_copy", [](X x) { return contiguous(transpose(x[0])); }, every, {{{2, 33, 40}, wide}},
+       on_2x3({1, 4, 5, 2, 3, 6}), of_a_function}
+    .large(repeating({{n, 33, 40}}), repeating({{n, 64}})),
 
-  {"sum_rows", [](X x) { return sum(x[0], -1); }, every, {{{5, 70}}}, on_2x3({9, 12}), of_a_sum(70)},
-  {"sum_columns", [](X x) { return sum(x[0], 0, true); }, every, {{{70, 6}}}, on_2x3({5, 7, 9}), of_a_sum(70)},
-  {"sum_all", [](X x) { return sum(x[0]); }, numbers, {{{9, 40}}}, on_2x3({21}), of_a_sum(360), true, true},
-  {"sum_outer_axes", [](X x) { return sum(x[0], {0, -1}); }, floats, {{{4, 5, 12}}}, on_2x3({21}), of_a_sum(48)},
-  {"prod", [](X x) { return prod(x[0], -1); }, every, {{{5, 9}, {-2, 2}}}, on_2x3({15, 48})},
-  {"mean", [](X x) { return mean(x[0], -1); }, every, {{{5, 70}}}, on_2x3({3, 4}), of_a_sum(70, 70)},
-  {"var", [](X x) { return var(x[0], -1, false, 1); }, reals, {{{5, 70}}}, on_2x3({4, 4})},
-  {"logsumexp", [](X x) { return logsumexp(x[0], -1); }, floats, {{{5, 70}, wide}},
-   {{{1000, 1000, -inf, -inf, inf, 0}}, {1000.69314718, -inf, inf}, {{3, 2}}}},
-  {"max", [](X x) { return max(x[0], -1); }, ordered, {{{5, 70}, {-100, 0}}}, on_2x3({5, 6}), of_a_function},
-  {"min", [](X x) { return min(x[0], 0); }, ordered, {{{70, 6}, {1, 100}}}, on_2x3({1, 2, 3}), of_a_function},
-  {"argmax", [](X x) { return argmax(x[0], -1); }, ordered, {{{5, 70}, wide}},
-   {{{1, 7, 7, 9, NAN, NAN, -inf, -inf, -inf}}, {1, 1, 0}, {{3, 3}}}},
-  {"argmin", [](X x) { return argmin(x[0]); }, ordered, {{{9, 40}, wide}}, {{{3, 2, 1, 1}}, {2}, {{2, 2}}}},
-  {"any", [](X x) { return any(x[0], 0); }, {boolean, f32, i8}, {{{2, 40}}}, {{{0, 0, 1, 0}}, {1, 0}, {{2, 2}}}},
-  {"all", [](X x) { return all(x[0], -1); }, {boolean, f32, i8}, {{{40, 2}}}, {{{1, 0, 1, 1}}, {0, 1}, {{2, 2}}}},
+  Case{"sum_rows", [](X x) { return sum(x[0], -1); }, every, {{{5, 70}}}, on_2x3({9, 12}), of_a_sum(70)}
+    .large(repeating({{n, 64}}), among(0, {{n}})),
+  Case{"sum_columns", [](X x) { return sum(x[0], 0, true); }, every, {{{70, 6}}}, on_2x3({5, 7, 9}), of_a_sum(70)}
+    .large(among(0, {{n, 64}}), repeating({{8, n}})),
+  Case{"sum_all", [](X x) { return sum(x[0]); }, numbers, {{{9, 40}}}, on_2x3({21}), of_a_sum(360), true, true}
+    .large(among(0, {{n, 70}}), among(0, {{n}}), i8),
+  Case{"sum_outer_axes", [](X x) { return sum(x[0], {0, -1}); }, floats, {{{4, 5, 12}}}, on_2x3({21}), of_a_sum(48)}
+    .large(repeating({{4, n, 16}}), among(0, {{2, 2, n}})),
+  Case{"prod", [](X x) { return prod(x[0], -1); }, every, {{{5, 9}, {-2, 2}}}, on_2x3({15, 48})}
+    .large(repeating({{n, 9}}), among(1, {{n}}), bf16),
+  Case{"mean", [](X x) { return mean(x[0], -1); }, every, {{{5, 70}}}, on_2x3({3, 4}), of_a_sum(70, 70)}
+    .large(repeating({{n, 70}}), repeating({{n}})),
+  Case{"var", [](X x) { return var(x[0], -1, false, 1); }, reals, {{{5, 70}}}, on_2x3({4, 4})}
+    .large(repeating({{n, 64}}), repeating({{n}}).as([](X x) { return var(x[0]); })),
+  Case{"logsumexp", [](X x) { return logsumexp(x[0], -1); }, floats, {{{5, 70}, wide}},
+       {{{1000, 1000, -inf, -inf, inf, 0}}, {1000.69314718, -inf, inf}, {{3, 2}}}}
+    .large(repeating({{n, 64}}), among(-inf, {{n}})),
+  Case{"max", [](X x) { return max(x[0], -1); }, ordered, {{{5, 70}, {-100, 0}}}, on_2x3({5, 6}), of_a_function}
+    .large(repeating({{n, 64}}), among(-inf, {{n}})),
+  Case{"min", [](X x) { return min(x[0], 0); }, ordered, {{{70, 6}, {1, 100}}}, on_2x3({1, 2, 3}), of_a_function}
+    .large(among(inf, {{n, 64}}), among(inf, {{n}})),
+  Case{"argmax", [](X x) { return argmax(x[0], -1); }, ordered, {{{5, 70}, wide}},
+       {{{1, 7, 7, 9, NAN, NAN, -inf, -inf, -inf}}, {1, 1, 0}, {{3, 3}}}}
+    .large(repeating({{n, 64}}), among(-inf, {{n}}).of_positions()),
+  Case{"argmin", [](X x) { return argmin(x[0]); }, ordered, {{{9, 40}, wide}}, {{{3, 2, 1, 1}}, {2}, {{2, 2}}}}
+    .large(repeating({{n, 64}}).as([](X x) { return argmin(x[0], -1); }), among(inf, {{n}}).of_positions()),
+  Case{"any", [](X x) { return any(x[0], 0); }, {boolean, f32, i8}, {{{2, 40}}}, {{{0, 0, 1, 0}}, {1, 0}, {{2, 2}}}}
+    .large(repeating({{2, n}}), among(0, {{n}})),
+  Case{"all", [](X x) { return all(x[0], -1); }, {boolean, f32, i8}, {{{40, 2}}}, {{{1, 0, 1, 1}}, {0, 1}, {{2, 2}}}}
+    .large(repeating({{n, 2}}), among(1, {{n}})),
 
-  {"softmax_rows", [](X x) { return softmax(x[0]); }, floats, {{{5, 70}, wide}},
-   {{{1000, 1001, -inf}}, {0.26894142, 0.73105858, 0}}},
-  {"softmax_columns", [](X x) { return softmax(x[0], 0); }, floats, {{{40, 6}, wide}},
-   {{{0, 5, 1, 5}}, {0.26894142, 0.5, 0.73105858, 0.5}, {{2, 2}}}},
-  {"log_softmax", [](X x) { return log_softmax(x[0]); }, floats, {{{5, 70}, wide}},
-   {{{0, 1, -1000}}, {-1.31326169, -0.31326169, -1001.31326169}}},
-  {"layer_norm", [](X x) { return layer_norm(x[0], x[1], x[2], 3); }, floats, {{{5, 40}, wide}, {{40}}, {{40}}},
-   {{{1, 3}, {2, 4}, {10, 20}}, {9, 22}}},
-  {"layer_norm_two_axes", [](X x) { return layer_norm(x[0], x[1]); }, {f32, f64}, {{{3, 4, 10}, wide}, {{4, 10}}},
-   {{{0, 0, 2000, 2000}, {1, 2, 3, 4}}, {-1, -2, 3, 4}, {{2, 2}, {2, 2}}}},
-  {"rms_norm", [](X x) { return rms_norm(x[0], x[1], 11); }, floats, {{{5, 40}, wide}, {{40}}},
-   {{{1, 7}, {6, 12}}, {1, 14}}},
+  Case{"softmax_rows", [](X x) { return softmax(x[0]); }, floats, {{{5, 70}, wide}},
+       {{{1000, 1001, -inf}}, {0.26894142, 0.73105858, 0}}}
+    .large(repeating({{n, 64}}), among(-inf, {{n}})),
+  Case{"softmax_columns", [](X x) { return softmax(x[0], 0); }, floats, {{{40, 6}, wide}},
+       {{{0, 5, 1, 5}}, {0.26894142, 0.5, 0.73105858, 0.5}, {{2, 2}}}}
+    .large(repeating({{16, n}}), among(-inf, {{n, 2}})),
+  Case{"log_softmax", [](X x) { return log_softmax(x[0]); }, floats, {{{5, 70}, wide}},
+       {{{0, 1, -1000}}, {-1.31326169, -0.31326169, -1001.31326169}}}
+    .large(repeating({{n, 64}}), among(-inf, {{n}})),
+  Case{"layer_norm", [](X x) { return layer_norm(x[0], x[1], x[2], 3); }, floats, {{{5, 40}, wide}, {{40}}, {{40}}},
+       {{{1, 3}, {2, 4}, {10, 20}}, {9, 22}}}
+    .large(repeating({{n, 64}, {64}, {64}}), repeating({{n}, {n}, {n}})),
+  Case{"layer_norm_two_axes", [](X x) { return layer_norm(x[0], x[1]); }, {f32, f64}, {{{3, 4, 10}, wide}, {{4, 10}}},
+       {{{0, 0, 2000, 2000}, {1, 2, 3, 4}}, {-1, -2, 3, 4}, {{2, 2}, {2, 2}}}}
+    .large(repeating({{n, 4, 16}, {4, 16}}), repeating({{2, n}, {2, n}})),
+  Case{"rms_norm", [](X x) { return rms_norm(x[0], x[1], 11); }, floats, {{{5, 40}, wide}, {{40}}},
+       {{{1, 7}, {6, 12}}, {1, 14}}}
+    .large(repeating({{n, 64}, {64}}), repeating({{n}, {n}})),
 
-  {"take_rows", [](X x) { return take(x[0], x[1]); }, every, {{{7, 24}, wide}, {{3, 4}, {-7, 7}, i64}},
-   {{{1, 2, 3, 4}, {-1, 0, 1}}, {3, 4, 1, 2, 3, 4}, {{2, 2}}}, of_a_function},
-  {"take_columns", [](X x) { return take(x[0], x[1], -1); }, floats, {{{7, 24}}, {{30}, {0, 24}, u8}},
-   {{{1, 2, 3, 4}, {1, 1, 0}}, {2, 2, 1, 4, 4, 3}, {{2, 2}}}, of_a_function},
-  {"take_along_axis", [](X x) { return take_along_axis(x[0], x[1]); }, floats, {{{7, 24}}, {{7, 5}, {-24, 24}, i32}},
-   {{{1, 2, 3, 4}, {1, -2}}, {2, 3}, {{2, 2}, {2, 1}}}, of_a_function},
-  {"concat", [](X x) { return concat({x[0], x[1], x[0]}, -1); }, every, {{{5, 16}, wide}, {{5, 3}, wide}},
-   {{{1, 2}, {3, 4, 5, 6}}, {1, 3, 4, 1, 2, 5, 6, 2}, {{2, 1}, {2, 2}}}, of_a_function},
-  {"stack", [](X x) { return stack(x, -1); }, {f32, f64}, {{{5, 16}}, {{5, 16}}},
-   {{{1, 2}, {3, 4}}, {1, 3, 2, 4}}, of_a_function, true, true},
-  {"pad", [](X x) { return pad(x[0], {{1, 0}, {0, 2}}, 9); }, numbers, {{{2, 5, 14}, wide}},
-   {{{1, 2}}, {9, 9, 9, 9, 1, 2, 9, 9}, {{1, 2}}}, of_a_function},
-  {"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function},
-  {"triu", [](X x) { return triu(x[0], 1); }, {f32, f64}, {{{12, 7}}}, on_2x3({0, 5, 3, 0, 0, 6}), of_a_function},
+  Case{"take_rows", [](X x) { return take(x[0], x[1]); }, every, {{{7, 24}, wide}, {{3, 4}, {-7, 7}, i64}},
+       {{{1, 2, 3, 4}, {-1, 0, 1}}, {3, 4, 1, 2, 3, 4}, {{2, 2}}}, of_a_function}
+    .large(repeating({{7, 64}, {n}}), among(0, {{n}, {200}})),
+  Case{"take_columns", [](X x) { return take(x[0], x[1], -1); }, floats, {{{7, 24}}, {{30}, {0, 24}, u8}},
+       {{{1, 2, 3, 4}, {1, 1, 0}}, {2, 2, 1, 4, 4, 3}, {{2, 2}}}, of_a_function}
+    .large(repeating({{n, 24}, {30}}), repeating({{24}, {n}})),
+  Case{"take_along_axis", [](X x) { return take_along_axis(x[0], x[1]); }, floats, {{{7, 24}}, {{7, 5}, {-24, 24}, i32}},
+       {{{1, 2, 3, 4}, {1, -2}}, {2, 3}, {{2, 2}, {2, 1}}}, of_a_function}
+    .large(repeating({{n, 24}, {n, 5}}), among(0, {{n}, {200}})),
+  Case{"concat", [](X x) { return concat({x[0], x[1], x[0]}, -1); }, every, {{{5, 16}, wide}, {{5, 3}, wide}},
+       {{{1, 2}, {3, 4, 5, 6}}, {1, 3, 4, 1, 2, 5, 6, 2}, {{2, 1}, {2, 2}}}, of_a_function}
+    .large(repeating({{n, 16}, {n, 3}}), repeating({{n}, {n}})),
+  Case{"stack", [](X x) { return stack(x, -1); }, {f32, f64}, {{{5, 16}}, {{5, 16}}},
+       {{{1, 2}, {3, 4}}, {1, 3, 2, 4}}, of_a_function, true, true}
+    .large(repeating({{n, 16}, {n, 16}}), repeating({{n}, {n}})),
+  Case{"pad", [](X x) { return pad(x[0], {{1, 0}, {0, 2}}, 9); }, numbers, {{{2, 5, 14}, wide}},
+       {{{1, 2}}, {9, 9, 9, 9, 1, 2, 9, 9}, {{1, 2}}}, of_a_function}
+    .large(repeating({{n, 5, 14}}), among(0, {{n}}).as([](X x) { return pad(x[0], {{1, 2}}, 9); })),
+  Case{"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function}
+    .large(repeating({{n, 8, 16}}), among(1, {{n, 1}}).as([](X x) { return tril(x[0], -2); })),
+  Case{"triu", [](X x) { return triu(x[0], 1); }, {f32, f64}, {{{12, 7}}}, on_2x3({0, 5, 3, 0, 0, 6}), of_a_function}
+    .large(repeating({{n, 8, 16}}), among(1, {{1, n}})),
 
-  {"cumsum_rows", [](X x) { return cumsum(x[0]); }, every, {{{5, 70}}}, on_2x3({1, 6, 9, 4, 6, 12}), of_a_sum(70)},
-  {"cumsum_columns", [](X x) { return cumsum(x[0], 0); }, floats, {{{20, 9}}}, on_2x3({1, 5, 3, 5, 7, 9}), of_a_sum(20)},
-  {"sort_rows", [](X x) { return sort(x[0]); }, ordered, {{{5, 70}, {-100, 100}}},
-   {{{2, NAN, -inf, inf, -1}}, {-inf, -1, 2, inf, NAN}}, of_a_function},
-  {"argsort_columns", [](X x) { return argsort(x[0], 0, true); }, {f32, bf16, i64}, {{{20, 9}, wide}},
-   {{{-0.0, 1, NAN, 0, 1}}, {2, 1, 4, 0, 3}}},
-  {"top_k", [](X x) { return top_k(x[0], 2).first; }, {f32, f64, i8}, {{{5, 70}, wide}}, on_2x3({5, 3, 6, 4}), of_a_function},
-  {"index_put", [](X x) { return index_put(clone(x[0]), x[1], x[2]); }, every, {{{7, 10}}, {{3, 4}, {-7, 7}, i64}, {{4, 10}}},
-   {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {5, 2, 6}}, of_a_function},
-  {"scatter_add", [](X x) { return scatter_add(clone(x[0]), x[1], x[2], -1); }, every, {{{6, 9}}, {{12}, {-9, 9}, i32}, {{6, 12}}},
-   {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {6, 2, 13}}, of_a_sum(12)},
+  Case{"cumsum_rows", [](X x) { return cumsum(x[0]); }, every, {{{5, 70}}}, on_2x3({1, 6, 9, 4, 6, 12}), of_a_sum(70)}
+    .large(repeating({{n, 64}}), among(0, {{n}})),
+  Case{"cumsum_columns", [](X x) { return cumsum(x[0], 0); }, floats, {{{20, 9}}}, on_2x3({1, 5, 3, 5, 7, 9}), of_a_sum(20)}
+    .large(repeating({{16, n}}), among(0, {{n, 64}})),
+  Case{"sort_rows", [](X x) { return sort(x[0]); }, ordered, {{{5, 70}, {-100, 100}}},
+       {{{2, NAN, -inf, inf, -1}}, {-inf, -1, 2, inf, NAN}}, of_a_function}
+    .large(repeating({{n, 16}}), after(-128, {{n}}), i8),
+  Case{"argsort_columns", [](X x) { return argsort(x[0], 0, true); }, {f32, bf16, i64}, {{{20, 9}, wide}},
+       {{{-0.0, 1, NAN, 0, 1}}, {2, 1, 4, 0, 3}}}
+    .large(repeating({{16, n}}), after(inf, {{n}}).of_positions(), bf16),
+  Case{"top_k", [](X x) { return top_k(x[0], 2).first; }, {f32, f64, i8}, {{{5, 70}, wide}}, on_2x3({5, 3, 6, 4}), of_a_function}
+    .large(repeating({{n, 16}}), among(-128, {{n}})),
+  Case{"index_put", [](X x) { return index_put(clone(x[0]), x[1], x[2]); }, every, {{{7, 10}}, {{3, 4}, {-7, 7}, i64}, {{4, 10}}},
+       {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {5, 2, 6}}, of_a_function}
+    .large(among(0, {{n, 10}, {30}, {30, 10}}), among(0, {{n}, {30}, {30}})),
+  Case{"scatter_add", [](X x) { return scatter_add(clone(x[0]), x[1], x[2], -1); }, every, {{{6, 9}}, {{12}, {-9, 9}, i32}, {{6, 12}}},
+       {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {6, 2, 13}}, of_a_sum(12)}
+    .large(repeating({{n, 16}, {4}, {n, 4}}), among(0, {{n}, {30}, {30}})),
 
-  {"matmul", [](X x) { return matmul(x[0], x[1]); }, floats, {{{2, 6, 16}}, {{16, 8}}},
-   {{{1, 2, 3, 4}, {5, 6, 7, 8}}, {19, 22, 43, 50}, {{2, 2}, {2, 2}}}, of_a_sum(16)},
-  {"matmul_broadcast", [](X x) { return matmul(x[0], x[1]); }, {f32, f64}, {{{2, 1, 4, 5}}, {{3, 5, 6}}},
-   {{{1, 2}, {5, 6, 7, 8}}, {17, 23}, {{1, 2}, {2, 2, 1}}}, of_a_sum(5)},
-  {"matmul_vector", [](X x) { return matmul(x[0], x[1]); }, every, {{{40}}, {{2, 40, 6}}},
-   {{{1, 2}, {5, 6, 7, 8}}, {19, 22}, {{2}, {2, 2}}}, of_a_sum(40)},
-  {"linear", [](X x) { return nn::linear(x[0], x[1], x[2]); }, {f32, f64}, {{{6, 16}}, {{8, 16}}, {{8}}},
-   {{{1, 2}, {5, 6, 7, 8}, {10, 20}}, {27, 43}, {{2}, {2, 2}}}, of_a_sum(16)},
-  {"rotary_embedding", [](X x) { return nn::rotary_embedding(x[0], x[1], x[2]); }, floats, {{{2, 5, 8}}, {{5}, {0, 4}, i64}, {{4}}},
-   {{{1, 0}, {2}, {0.5}}, {0.54030231, 0.84147098}, {{1, 2}}}},
+  Case{"matmul", [](X x) { return matmul(x[0], x[1]); }, floats, {{{2, 6, 16}}, {{16, 8}}},
+       {{{1, 2, 3, 4}, {5, 6, 7, 8}}, {19, 22, 43, 50}, {{2, 2}, {2, 2}}}, of_a_sum(16)}
+    .large(repeating({{n, 16, 64}, {64, 64}}), repeating({{64, 64}, {64, n}})),
+  Case{"matmul_broadcast", [](X x) { return matmul(x[0], x[1]); }, {f32, f64}, {{{2, 1, 4, 5}}, {{3, 5, 6}}},
+       {{{1, 2}, {5, 6, 7, 8}}, {17, 23}, {{1, 2}, {2, 2, 1}}}, of_a_sum(5)}
+    .large(repeating({{n, 32, 32}, {n, 32, 32}}), repeating({{2, 1, n, 32}, {2, 32, 16}})),
+  Case{"matmul_vector", [](X x) { return matmul(x[0], x[1]); }, every, {{{40}}, {{2, 40, 6}}},
+       {{{1, 2}, {5, 6, 7, 8}}, {19, 22}, {{2}, {2, 2}}}, of_a_sum(40)}
+    .large(repeating({{40}, {n, 40, 8}}), among(0, {{n}, {n, 1}})),
+  Case{"linear", [](X x) { return nn::linear(x[0], x[1], x[2]); }, {f32, f64}, {{{6, 16}}, {{8, 16}}, {{8}}},
+       {{{1, 2}, {5, 6, 7, 8}, {10, 20}}, {27, 43}, {{2}, {2, 2}}}, of_a_sum(16)}
+    .large(repeating({{n, 32}, {32, 32}, {32}}), repeating({{32, 32}, {n, 32}, {n}})),
+  Case{"rotary_embedding", [](X x) { return nn::rotary_embedding(x[0], x[1], x[2]); }, floats, {{{2, 5, 8}}, {{5}, {0, 4}, i64}, {{4}}},
+       {{{1, 0}, {2}, {0.5}}, {0.54030231, 0.84147098}, {{1, 2}}}}
+    .large(repeating({{n, 5, 64}, {5}, {32}}), repeating({{n, 64}, {n}, {32}})),
+}; }
+
+std::vector<Case> creation_cases() { return {
+  creation("full", [](X x) { return full(x[0].shape(), 3, x[0].dtype(), x[0].device()); }, {f32, i8}, {{{0, 0}}, {3, 3}}),
+  creation("zeros", [](X x) { return zeros(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, i8}, {{{5}}, {0}}),
+  creation("ones", [](X x) { return ones(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, i8}, {{{5}}, {1}}),
+  creation("full_like", [](X x) { return full_like(x[0], 3); }, {f32, i8}, {{{5}}, {3}}),
+  creation("zeros_like", [](X x) { return zeros_like(x[0]); }, {f32, i8}, {{{5}}, {0}}),
+  creation("ones_like", [](X x) { return ones_like(x[0]); }, {f32, i8}, {{{5}}, {1}}),
+  creation("arange", [](X x) { return arange(x[0].size(), x[0].dtype(), x[0].device()); }, {i64, f32}, {{{5, 5}}, {0, 1}})
+    .large(verified({{n, 64}}), verified({{n}}), f32),
+  creation("rotary_frequencies", [](X x) { return nn::rotary_frequencies(2 * x[0].size() + 2, 100, x[0].device()); }, {i8},
+           {{{0}}, {1, 0.1}}),
+  creation("rand", [](X x) { return rand(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, f16}),
+  creation("randn", [](X x) { return randn(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, f16}),
+  creation("randint", [](X x) { return randint(-9, 99, x[0].shape(), x[0].dtype(), x[0].device()); }, {i64, i8}),
+  creation("dropout", [](X x) { return nn::dropout(x[0], 0.25); }, {f32, f16}),
+  creation("categorical", [](X x) { return categorical(x[0]); }, {f32})
+    .large(verified({{n, 64}}),
+           among(-inf, {{n}}).of_positions().as([](X x) { return categorical(x[0], {.temperature = 1e-9}); })),
+}; }
+
+std::vector<Case> training_cases() { return {
+  Case{"cross_entropy", [](X x) { return cross_entropy(x[0], x[1]); }, {f32, f64, f16}, {{{5, 70}, wide}, {{5}, {0, 64}, i64}},
+       {{{0, 1, 5, 5}, {0, -100}}, {1.31326169}, {{2, 2}}}, {}, false}
+    .large(among(-100, {{n, 1024}, {n}}), among(-inf, {{1, n}, {1}})),
+  through_library({"linear_cross_entropy", [](X x) { return linear_cross_entropy(x[0], x[1], x[2], {.tile_rows = 1 << 16}); },
+                   {f32, f64, f16}, {{{5, 16}}, {{24, 16}}, {{5}, {0, 24}, i64}},
+                   {{{1}, {0, 1}, {0}}, {1.31326169}, {{1, 1}, {2, 1}}}}, 2)
+    .large(among(-100, {{n, 512}, {64, 512}, {n}}), among(-1000, {{8, 64}, {n, 64}, {8}})
+             .as([](X x) { return linear_cross_entropy(abs(x[0]), x[1], x[2]); })),
+  Case{"sgd", [](X x) { return stepped<optim::SGD>(x, optim::SGDOptions{.rate = 0.5, .weight_decay = 0.25}); }, {f32, bf16},
+       {{{5, 70}}, {{5, 70}}}, {{{4}, {2}}, {2.5}}, {}, false, true}
+    .large(repeating({{n, 64}, {n, 64}}), repeating({{n}, {n}}), bf16),
+  Case{"adamw", [](X x) { return stepped<optim::AdamW>(x, optim::AdamWOptions{.rate = 0.5, .weight_decay = 0.25}); }, {f32, bf16},
+       {{{5, 70}}, {{5, 70}}}, {{{4}, {2}}, {3}}, {}, false, true}
+    .large(repeating({{n, 64}, {n, 64}}), repeating({{n}, {n}}), bf16),
+  Case{"clip_grad_norm", [](X x) { return optim::clip_grad_norm(x, 1).grads[0]; }, {f32, f16}, {{{5, 70}}},
+       {{{3000, 4000}}, {0.6, 0.8}}, {}, false, true}
+    .large(among(0, {{n, 64}}), among(0, {{n}})),
+  Case{"cosine_decay", [](X x) { return optim::cosine_decay(x[0], {2, 10, 2, 1}); }, {i64}, {{{70}, {0, 12}, i8}},
+       {{{0, 2, 6, 11}}, {1, 2, 1.5, 1}}, {}, false, true}
+    .large(repeating({{n, 64}}), repeating({{n}})),
+  Case{"linear_decay", [](X x) { return optim::linear_decay(x[0], {2, 10, 2, 1}); }, {i64}, {{{70}, {0, 12}, i8}},
+       {{{0, 2, 4, 11}}, {1, 2, 1.75, 1}}, {}, false, true}
+    .large(repeating({{n, 64}}), repeating({{n}})),
+}; }
+
+std::vector<Case> library_cases() { return {
+  through_library({"attention", [](X x) { return attention(x[0], x[1], x[2], {.causal = true}); }, floats,
+                   {{{2, 2, 5, 8}}, {{2, 1, 7, 8}}, {{2, 1, 7, 8}}},
+                   {{{1}, {0, 1}, {0, 4}}, {2.92423431}, {{1, 1, 1, 1}, {1, 1, 2, 1}, {1, 1, 2, 1}}}}, 4)
+    .large(repeating({{n, 1, 32, 32}, {n, 1, 32, 32}, {n, 1, 32, 32}}),
+           repeating({{1, 1, n, 64}, {1, 1, 16, 64}, {1, 1, 16, 64}}).as([](X x) { return attention(x[0], x[1], x[2]); })),
+  without_gradient(through_library(
+      {"cached_attention",
+       [](X x) { return cached_attention(x[0], x[3], x[4], clone(x[1]), clone(x[2]), full({}, 1, x[0].device())); }, floats,
+       {{{2, 4, 1, 16}}, {{2, 2, 9, 16}}, {{2, 2, 9, 16}}, {{2, 2, 1, 16}}, {{2, 2, 1, 16}}},
+       {{{1}, {0, 9}, {0, 9}, {1}, {4}}, {2.92423431}, {{1, 1, 1, 1}, {1, 1, 2, 1}, {1, 1, 2, 1}, {1, 1, 1, 1}, {1, 1, 1, 1}}}}, 4))
+    .large(repeating({{n, 1, 1, 64}, {n, 1, 32, 64}, {n, 1, 32, 64}}).as(attend_to_all),
+           repeating({{1, 1, 1, 64}, {1, 1, n, 64}, {1, 1, n, 64}}).as(attend_to_all)),
+
+  through_library({"conv1d", [](X x) { return conv1d(x[0], x[1], x[2], {.padding = {2, 0}}); }, floats,
+                   {{{2, 3, 12}}, {{4, 3, 3}}, {{4}}}, {{{1, 2}, {5, 6, 7}, {10}}, {17, 30}, {{1, 1, 2}, {1, 1, 3}}}, of_a_sum(9)}, 1)
+    .large(repeating({{n, 8, 32}, {8, 8, 3}, {8}}), among(0, {{1, 1, n}, {1, 1, 3}, {1}})),
+  through_library({"conv2d", [](X x) { return conv2d(x[0], x[1], {}, {.padding = 1}); }, floats, {{{2, 3, 5, 6}}, {{4, 3, 3, 3}}},
+                   {{{1, 2}, {1, 2, 3, 4, 5, 6, 7, 8, 9}}, {17, 14}, {{1, 1, 1, 2}, {1, 1, 3, 3}}}, of_a_sum(27)})
+    .large(repeating({{n, 8, 8, 8}, {8, 8, 3, 3}}), among(0, {{1, 1, n, 16}, {1, 1, 3, 3}})),
+
+  through_library({"fft_conv", [](X x) { return fft_conv(x[0], x[1]); }, inexact, {{{2, 3, 20}}, {{3, 5}}},
+                   {{{1, 2}, {3, 5}}, {3, 11, 10}}, of_a_transform})
+    .large(repeating({{n, 254}, {3}}), among(0, {{n}, {3}})),
+  through_library({"kernel_spectrum", [](X x) { return fft_conv(x[0], KernelSpectrum(x[1], x[0].shape(-1), ConvMode::causal)); },
+                   floats, {{{2, 3, 20}}, {{3, 5}}}, {{{1, 2}, {3, 5}}, {3, 11}}, of_a_transform})
+    .large(repeating({{n, 248}, {3}}), among(0, {{n}, {3}})),
+  transform("fft", [](X x) { return fft(x[0], {}, -1, forward); }, {c64, f32, f16, i8}, {{{0, 4, 0, 0}}, {1, 0, 0, -1, -1, 0, 0, 1}})
+    .large(repeating({{n, 64}}), harmonic({{n}})),
+  transform("ifft", [](X x) { return ifft(x[0]); }, {c64, f32, f16}, {{{0, 4, 0, 0}}, {1, 0, 0, 1, -1, 0, 0, -1}})
+    .large(repeating({{n, 64}}), harmonic({{n}})),
+  transform("rfft", [](X x) { return rfft(x[0], {}, -1, forward); }, {f32, f16, bf16}, {{{0, 4, 0, 0}}, {1, 0, 0, -1, -1, 0}})
+    .large(repeating({{n, 64}}), harmonic({{n}})),
+  transform("irfft", [](X x) { return irfft(x[0]); }, {c64, f16}, {{{0, 2, 0}}, {1, 0, -1, 0}})
+    .large(repeating({{n, 33}}), repeating({{n}}).as([](X x) { return irfft(rfft(x[0]), x[0].size()); })),
+  transform("fftn", [](X x) { return fftn(x[0], {}, {-2, -1}, forward); }, {c64, f16}, {{{0, 4, 0, 0}}, {1, 0, -1, 0, 1, 0, -1, 0}, {{2, 2}}})
+    .large(repeating({{n, 8, 16}}), harmonic({{n, 16}})),
+  transform("ifftn", [](X x) { return ifftn(x[0], {}, {-2, -1}); }, {c64, f16}, {{{0, 0, 4, 0}}, {1, 0, 1, 0, -1, 0, -1, 0}, {{2, 2}}})
+    .large(repeating({{n, 8, 16}}), harmonic({{n, 16}})),
+  transform("rfftn", [](X x) { return rfftn(x[0], {}, {-2, -1}, forward); }, {f32, f16}, {{{0, 0, 4, 0}}, {1, 0, 1, 0, -1, 0, -1, 0}, {{2, 2}}})
+    .large(repeating({{n, 8, 16}}), harmonic({{n, 16}})),
+  transform("irfftn", [](X x) { return irfftn(x[0], {}, {-2, -1}); }, {c64, f16}, {{{0, 0, 4, 0}}, {1, 1, -1, -1}, {{2, 2}}})
+    .large(repeating({{n, 8, 9}}), repeating({{n, 16}}).as([](X x) { return irfftn(rfftn(x[0])); })),
 }; }
 // clang-format on
 
@@ -244,9 +473,12 @@ std::vector<Case> structural_cases() { return {
 
 const std::vector<Case>& cases() {
   static const std::vector<Case> rows = [] {
-    std::vector<Case> both = elementwise_cases();
-    for (Case& row : structural_cases()) both.push_back(std::move(row));
-    return both;
+    std::vector<Case> joined;
+    for (const auto family :
+         {elementwise_cases, structural_cases, creation_cases, training_cases, library_cases}) {
+      for (Case& row : family()) joined.push_back(std::move(row));
+    }
+    return joined;
   }();
   return rows;
 }

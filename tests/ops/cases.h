@@ -8,11 +8,13 @@
 #include "support/compare.h"
 #include "support/tensors.h"
 
-// One row for each op drives its checks of values, layouts, special values, compilation and gradients.
+// One row for each op drives its checks of values, layouts, special values, compilation, gradients and large
+// sizes, and the comparison of its reference with other libraries.
 
 namespace snug::test {
 
 using Tensors = std::vector<Tensor>;
+using CaseOp = std::function<Tensor(const Tensors&)>;
 
 struct Input {
   Shape shape;
@@ -29,22 +31,86 @@ struct Example {
   std::vector<Shape> shapes;
 };
 
+/// A problem of any size whose answer follows from the reference's answer to a small one.
+struct Growth {
+  /// Stands for the size that grows, in `shapes`.
+  static constexpr int64_t n = -1;
+
+  enum class Kind : uint8_t {
+    /// The inputs repeat along the axis, and so does the result.
+    repeating,
+    /// The inputs repeat, and the small result is found at equal steps, as in a spectrum.
+    harmonic,
+    /// The inputs are `fill` but for a few windows, and the result is read in the same windows. An input of
+    /// indices that does not grow holds positions on the axis.
+    scattered,
+    /// The same inputs, and a result that is read at its end.
+    sorted,
+    /// The result depends on the position, so `verify` runs the reference on samples.
+    verified,
+  };
+
+  Kind kind = Kind::repeating;
+  std::vector<Shape> shapes;
+  double fill = 0;
+  /// Whether the result holds positions on the axis.
+  bool gives_positions = false;
+  /// In place of the case's op, if that does not suit the kind.
+  CaseOp op;
+
+  Growth as(CaseOp other) && {
+    op = std::move(other);
+    return std::move(*this);
+  }
+  Growth of_positions() && {
+    gives_positions = true;
+    return std::move(*this);
+  }
+};
+
 struct Case {
   std::string name;
-  std::function<Tensor(const Tensors&)> op;
+  CaseOp op;
   /// The first is the one for the example and for the layouts.
   std::vector<DType> dtypes;
   std::vector<Input> inputs;
+  /// A random op has none.
   Example example;
   Tolerance tolerance;
-  /// Elementwise ops share their addressing, so only some of them try each layout.
+  /// Elementwise ops share their addressing, so only some of them compile a kernel for each layout.
   bool tries_layouts = true;
   /// Whether an empty or a 0-d operand is as good as any.
   bool takes_any_shape = false;
   /// It is then checked, against finite differences, if it takes f64.
   bool has_gradient = true;
+  bool is_elementwise = false;
+  /// If a GPU may hand it to cuFFT or cuDNN, its family's tests emulate and compile its kernels. How far a
+  /// NaN spreads is then the library's choice.
+  bool calls_library = false;
+  /// How often it rounds values on their way to the operands' dtype, as tensor cores need.
+  double inner_roundings = 0;
+
+  /// Many short rows, and one long axis.
+  Growth rows, line;
+  /// By default f16, else i8, else the first.
+  std::optional<DType> large_dtype;
+
+  Case large(Growth many_rows, Growth one_line, std::optional<DType> dtype = {}) &&;
+  Tolerance tolerance_in(DType dtype) const;
 };
 
 const std::vector<Case>& cases();
+
+/// The cases that are `wanted`, as parameters of a test.
+std::vector<const Case*> cases_where(bool (*wanted)(const Case&) = nullptr);
+void PrintTo(const Case* row, std::ostream* out);
+
+/// Uniform values on the CPU: of one input at any shape, and of all.
+Tensor sample_of(const Input& input, const Shape& shape, DType dtype);
+Tensors samples(const Case& row, DType dtype);
+
+/// For an elementwise op, each pair of special values. For the others, one that is not finite here and there.
+Tensors with_special_values(const Case& row, DType dtype);
+bool takes_special_values(const Case& row, DType dtype);
 
 }  // namespace snug::test

@@ -4,67 +4,15 @@
 
 #include <snug/snug.h>
 
-#include <cfloat>
 #include <cmath>
 
 #include "support/emulator.h"
 #include "support/fixtures.h"
+#include "support/guards.h"
+#include "support/thorough.h"
 
 namespace snug::test {
-
-void PrintTo(const Case* row, std::ostream* out) { *out << row->name; }
-
 namespace {
-
-std::vector<const Case*> rows_where(bool (*wanted)(const Case&)) {
-  std::vector<const Case*> rows;
-  for (const Case& row : cases()) {
-    if (wanted(row)) rows.push_back(&row);
-  }
-  return rows;
-}
-
-bool any_row(const Case& /*row*/) { return true; }
-
-Tensor sample_of(const Input& input, const Shape& shape, DType dtype) {
-  return sample(shape, input.dtype.value_or(dtype), input.range);
-}
-
-Tensors samples(const Case& row, DType dtype) {
-  Tensors inputs;
-  for (const Input& input : row.inputs) inputs.push_back(sample_of(input, input.shape, dtype));
-  return inputs;
-}
-
-Tensor special_values(DType dtype) {
-  if (!is_floating(dtype)) {
-    const int64_t top = dtype == i64 ? INT64_MAX : dtype == i32 ? INT32_MAX : INT8_MAX;
-    return from_vector<int64_t>({0, 1, -1, 2, -2, 7, -7, 8, 31, 32, 63, 64, top, top - 1, -top, -top - 1},
-                                {16})
-        .to(dtype);
-  }
-  const double top = dtype == f64 ? DBL_MAX : dtype == f32 ? FLT_MAX : dtype == f16 ? 65504 : 0x1.fep127;
-  const double denormal = dtype == f64 ? 0x1p-1060 : dtype == f16 ? 0x1p-20 : 0x1p-130;
-  return tensor_of(
-      {0, -0.0, 1, -1, 0.5, -2.5, 3, 20, -20, 100, -100, denormal, top, INFINITY, -INFINITY, NAN}, dtype);
-}
-
-/// For an elementwise op, each pair of special values. For the others, one that is not finite here and there.
-Tensors with_special_values(const Case& row, DType dtype) {
-  const Tensor special = special_values(dtype);
-  const bool is_elementwise = row.inputs[0].shape == Shape{17, 19};
-  Tensors inputs = samples(row, dtype);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (row.inputs[i].dtype) continue;
-    if (is_elementwise) {
-      slice(slice(inputs[i], 0, 0, 16), 1, 0, 16).assign(i == 1 ? expand_dims(special, 1) : special);
-    } else if (i == 0) {
-      const int64_t gap = inputs[i].size() / 3;
-      slice(flatten(inputs[i]), 0, 1, 3 * gap, gap).assign(slice(special, 0, -3, {}));
-    }
-  }
-  return inputs;
-}
 
 /// Each makes an input of the given shape, from contiguous ones that it asks for.
 using Make = std::function<Tensor(const Shape&)>;
@@ -93,6 +41,35 @@ const std::vector<std::pair<const char*, std::function<Tensor(Shape, const Make&
      }},
 };
 
+/// The case's form for many rows, with `sizes` in place of their number.
+Tensors rows_of(const Case& row, const Shape& sizes) {
+  Tensors inputs;
+  for (const Shape& pattern : row.rows.shapes) {
+    Shape shape;
+    for (const int64_t size : pattern) {
+      if (size != Growth::n) {
+        shape.push_back(size);
+      } else {
+        shape.insert(shape.end(), sizes.begin(), sizes.end());
+      }
+    }
+    inputs.push_back(sample_of(row.inputs[inputs.size()], shape, row.dtypes[0]));
+  }
+  return inputs;
+}
+
+/// Of the elements that are zero in both.
+testing::AssertionResult has_signs_of_zero(const Tensor& got, const Tensor& expected) {
+  const std::vector<double> ours = got.to_vector<double>();
+  const std::vector<double> theirs = expected.to_vector<double>();
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (ours[i] == 0 && theirs[i] == 0 && std::signbit(ours[i]) != std::signbit(theirs[i]))
+      return testing::AssertionFailure()
+             << "element " << i << " is " << ours[i] << " instead of " << theirs[i];
+  }
+  return testing::AssertionSuccess();
+}
+
 class OpReference : public testing::TestWithParam<const Case*> {};
 
 TEST_P(OpReference, GivesTheKnownValues) {
@@ -106,7 +83,14 @@ TEST_P(OpReference, GivesTheKnownValues) {
   EXPECT_TRUE(has_values(row.op(inputs), expected, {.roundings = 1, .scale = 0}));
 }
 
-TEST_P(OpReference, HasKernelsThatCompile) {
+INSTANTIATE_TEST_SUITE_P(, OpReference, testing::ValuesIn(cases_where([](const Case& row) {
+                           return !row.example.inputs.empty();
+                         })),
+                         testing::PrintToStringParamName());
+
+class OpKernels : public testing::TestWithParam<const Case*> {};
+
+TEST_P(OpKernels, Compile) {
   SNUG_NEEDS_NVRTC();
   // Each dtype and architecture, but not each pair of them, which would take minutes.
   const Case& row = *GetParam();
@@ -120,7 +104,8 @@ TEST_P(OpReference, HasKernelsThatCompile) {
   EXPECT_GT(compiled, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, OpReference, testing::ValuesIn(rows_where(any_row)),
+INSTANTIATE_TEST_SUITE_P(, OpKernels,
+                         testing::ValuesIn(cases_where([](const Case& row) { return !row.calls_library; })),
                          testing::PrintToStringParamName());
 
 class CaseTest : public InMode, public testing::WithParamInterface<std::tuple<Mode, const Case*>> {
@@ -132,6 +117,19 @@ class CaseTest : public InMode, public testing::WithParamInterface<std::tuple<Mo
  protected:
   CaseTest() : InMode(std::get<0>(GetParam())) {}
 
+  /// `step` in this mode, on copies of the inputs, with guard bytes around every buffer outside a pool.
+  static Tensors guarded_call(const ListStep& step, const Tensors& inputs) {
+    seed(1);
+    generator_state(device());
+    std::optional<GuardedOps> guards;
+    if (mode() != Mode::emulated) guards.emplace();
+    const Tensors copies = mirror(inputs, device());
+    if (captured()) guards.reset();
+    Tensors results = call_list(step, copies);
+    for (const Tensor& t : copies) check_guards(t.storage(), "the step", "an input");
+    return results;
+  }
+
   /// `make` runs on the reference. The op in this mode must match the reference on contiguous copies.
   testing::AssertionResult agrees(const std::function<Tensors()>& make) const {
     Tensors inputs;
@@ -140,21 +138,33 @@ class CaseTest : public InMode, public testing::WithParamInterface<std::tuple<Mo
       inputs = make();
       Tensors copies;
       for (const Tensor& t : inputs) copies.push_back(clone(t));
+      seed(1);
       expected = row.op(copies);
     });
-    const Tensor got = call_list([&](Tensors& x) { return Tensors{row.op(x)}; }, mirror(inputs, device()))[0];
+    const Tensor got = guarded_call([&](Tensors& x) { return Tensors{row.op(x)}; }, inputs)[0];
     if (got.dtype() != expected.dtype()) return equal(got, expected);
-    // The parts of a complex product are sums, which may cancel.
-    return close(got, expected, inputs[0].dtype() == c64 ? Tolerance{} : row.tolerance);
+    const auto result = close(got, expected, row.tolerance_in(inputs[0].dtype()));
+    return result && row.is_elementwise && is_floating(got.dtype()) ? has_signs_of_zero(got, expected)
+                                                                    : result;
   }
 
   const Case& row = *std::get<1>(GetParam());
 };
 
-#define RUN_CASES(Suite, modes, wanted)                                                           \
-  INSTANTIATE_TEST_SUITE_P(                                                                       \
-      , Suite, testing::Combine(testing::ValuesIn(modes), testing::ValuesIn(rows_where(wanted))), \
-      CaseTest::name_of)
+using Wanted = bool (*)(Mode, const Case&);
+
+std::vector<std::tuple<Mode, const Case*>> runs_where(Wanted wanted) {
+  std::vector<std::tuple<Mode, const Case*>> runs;
+  for (const Mode mode : every_mode) {
+    for (const Case& row : cases()) {
+      if (wanted(mode, row) && (mode != Mode::emulated || !row.calls_library)) runs.emplace_back(mode, &row);
+    }
+  }
+  return runs;
+}
+
+#define RUN_CASES(Suite, wanted) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(runs_where(wanted)), CaseTest::name_of)
 
 class OpValues : public CaseTest {};
 
@@ -163,17 +173,15 @@ TEST_P(OpValues, MatchTheReferenceInEachDType) {
     // Each emulated kernel takes a run of the host's compiler, so there the dtypes take turns.
     const auto turn = static_cast<size_t>(&row - cases().data());
     const bool has_turn = dtype == row.dtypes[0] || dtype == row.dtypes[turn % row.dtypes.size()];
-    if (mode() == Mode::emulated && !has_turn && std::getenv("SNUG_TEST_THOROUGHLY") == nullptr) continue;
+    if (mode() == Mode::emulated && !has_turn && !is_thorough()) continue;
 
     EXPECT_TRUE(agrees([&] { return samples(row, dtype); })) << dtype_name(dtype);
-    if (dtype == c64 || dtype == boolean) continue;
+    if (!takes_special_values(row, dtype)) continue;
     EXPECT_TRUE(agrees([&] { return with_special_values(row, dtype); })) << "special " << dtype_name(dtype);
   }
 }
 
-constexpr std::array beyond_the_reference = {Mode::cpu_captured, Mode::emulated, Mode::gpu,
-                                             Mode::gpu_captured};
-RUN_CASES(OpValues, beyond_the_reference, any_row);
+RUN_CASES(OpValues, [](Mode mode, const Case&) { return mode != Mode::cpu; });
 
 class OpLayouts : public CaseTest {};
 
@@ -193,14 +201,30 @@ TEST_P(OpLayouts, DoNotChangeTheResult) {
       return layout.second(input.shape, make);
     })) << layout.first;
   }
-  if (!row.takes_any_shape) return;
+  if (!row.takes_any_shape) {
+    if (row.rows.kind != Growth::Kind::repeating || row.rows.op ||
+        (mode() == Mode::emulated && !is_thorough()))
+      return;
+    EXPECT_TRUE(agrees([&] { return rows_of(row, {0}); })) << "no rows";
+    Shape axes = {2, 1, 2, 1, 3, 1, 2};
+    axes.resize(9 - row.rows.shapes[0].size());
+    try {
+      on_reference([&] { row.op(rows_of(row, axes)); });
+    } catch (const ShapeError&) {
+      return;  // Its rank is fixed.
+    }
+    EXPECT_TRUE(agrees([&] { return rows_of(row, axes); })) << "rank 8";
+    return;
+  }
   for (const Shape& shape : {Shape{}, Shape{3, 0}, Shape{2, 1, 2, 3, 1, 2, 2, 3}}) {
     EXPECT_TRUE(each_input([&](const Input&, const Make& make) { return make(shape); }))
         << format_shape(shape);
   }
 }
 
-RUN_CASES(OpLayouts, every_mode, [](const Case& row) { return row.tries_layouts; });
+RUN_CASES(OpLayouts, [](Mode mode, const Case& row) {
+  return row.tries_layouts || mode == Mode::cpu || mode == Mode::cpu_captured || is_thorough();
+});
 
 class OpGradients : public CaseTest {
  protected:
@@ -243,14 +267,15 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
     return value_and_grad([&] { return sum(row.op(operands) * all.back()); }, variables).grads;
   };
   inputs.push_back(weights);
-  const Tensors got = call_list(gradients, mirror(inputs, device()));
+  const Tensors got = guarded_call(gradients, inputs);
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_TRUE(close(got.at(i), expected[i], of_a_difference)) << "input " << i;
   }
 }
 
-RUN_CASES(OpGradients, eager_and_captured, [](const Case& row) {
-  return row.has_gradient && std::count(row.dtypes.begin(), row.dtypes.end(), f64) == 1;
+RUN_CASES(OpGradients, [](Mode mode, const Case& row) {
+  return mode != Mode::emulated && row.has_gradient &&
+         std::count(row.dtypes.begin(), row.dtypes.end(), f64) == 1;
 });
 
 }  // namespace

@@ -86,6 +86,19 @@ TEST_P(LargeOps, ATransposeMovesItsFarCorner) {
   EXPECT_EQ(sum(y).item<int64_t>(), 1);
 }
 
+TEST_P(LargeOps, OneMoreColumnCostsAProductOneColumn) {
+  SNUG_NEEDS_MEMORY(12_GiB);
+  const auto peak = [](int64_t n) {
+    reset_peak_memory();
+    const Tensor y = call([](T a, T b) { return matmul(a, b); }, ones({1, 128}, f16), ones({128, n}, f16));
+    EXPECT_TRUE(has_values(slice(y, 1, -2, {}), {128, 128}));
+    return memory_stats().peak;
+  };
+  const int64_t narrower = peak(46'137'344);
+  // The operand and the result may each pass a boundary of their alignment.
+  EXPECT_NEAR(peak(46'137'345) - narrower, 129 * 2, 2 * 256);
+}
+
 /// A few elements that lie far apart. The pages between them are never touched, so this needs no GPU.
 constexpr std::array without_copies = {Mode::cpu, Mode::emulated, Mode::gpu};
 SNUG_SUITE(LargeStrides, without_copies);

@@ -1,0 +1,38 @@
+// write_cases FILE: saves the inputs of each case of tests/ops/cases.cpp, and the reference's result, for
+// compare_ops.py. Run "add f16 special" has the tensors "add f16 special/0", ".../1" and ".../result", and
+// its tolerance as metadata.
+
+#include <snug/io.h>
+
+#include "ops/cases.h"
+
+int main(int argc, char** argv) try {
+  using namespace snug;
+  using namespace snug::test;
+  if (argc != 2) throw Error("usage: write_cases FILE");
+  TensorMap tensors;
+  Metadata tolerances;
+  const auto keep = [&](const std::string& name, const Tensor& t) {
+    tensors[name] = t.dtype() == bf16 ? t.to(f32) : t;  // NumPy lacks it.
+  };
+  for (const Case& row : cases()) {
+    if (row.example.inputs.empty()) continue;  // No other library draws the same random numbers.
+    for (const DType dtype : row.dtypes) {
+      const auto run = [&](std::string_view kind, const Tensors& inputs) {
+        const std::string name = fmt::format("{} {} {}", row.name, dtype, kind);
+        for (size_t i = 0; i < inputs.size(); ++i) keep(fmt::format("{}/{}", name, i), inputs[i]);
+        const Tensor result = row.op(inputs);
+        keep(name + "/result", result);
+        const Tolerance tolerance = row.tolerance_in(dtype);
+        tolerances[name] =
+            fmt::format("{} {} {}", result.dtype(), tolerance.roundings, tolerance.scale.value_or(-1));
+      };
+      run("usual", samples(row, dtype));
+      if (takes_special_values(row, dtype)) run("special", with_special_values(row, dtype));
+    }
+  }
+  save_safetensors(argv[1], tensors, tolerances);
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}
