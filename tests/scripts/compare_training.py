@@ -153,9 +153,9 @@ def main() -> int:
     parser.add_argument("--skip-resume", action="store_true", help="leave out the three runs that check that")
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    # snug adds up a product in f32. By default PyTorch may round partial sums to bf16, which is other arithmetic.
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     transformers.logging.disable_progress_bar()
+    # snug adds up a product in f32, while by default PyTorch may round partial sums to bf16.
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     tiny = {"vocab_size": 211, "n_positions": 32, "n_embd": 48, "n_layer": 2, "n_head": 3}
     config = GPT2Config(attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0, **(tiny if arguments.tiny else {}))
