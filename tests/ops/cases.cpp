@@ -131,7 +131,7 @@ Case collective(std::string name, Tensor (*op)(const Tensor&, const World&)) {
 /// The parameter `x[0]` after a step on the gradient `x[1]`.
 template <class Optimizer, class Options>
 Tensor stepped(X x, const Options& options) {
-  const Tensor parameter = clone(x[0]);
+  Tensor parameter = clone(x[0]);
   Optimizer(nn::Parameters({{"p", parameter}}), options).step({x[1]});
   return parameter;
 }

@@ -26,8 +26,8 @@ constexpr std::array columns = {
     Column{"rows 2^31", &Case::rows, 31, true}, Column{"rows 2^32", &Case::rows, 32, false},
     Column{"axis 2^31", &Case::line, 31, false}, Column{"axis 2^32", &Case::line, 32, true}};
 
-#define RUN_EACH_CASE(Suite) \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(cases_where()), testing::PrintToStringParamName())
+#define RUN_CASES(Suite, wanted) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(cases_where(wanted)), testing::PrintToStringParamName())
 
 class Growths : public testing::TestWithParam<const Case*> {};
 
@@ -39,7 +39,7 @@ TEST_P(Growths, HoldAtASmallSizeOnTheReference) {
   }
 }
 
-RUN_EACH_CASE(Growths);
+RUN_CASES(Growths, nullptr);
 
 TEST(GrowthCheck, CatchesAnIndexThatWraps) {
   Case row = cases()[0];
@@ -56,18 +56,15 @@ class LargeTableKernels : public testing::TestWithParam<const Case*> {};
 
 TEST_P(LargeTableKernels, Compile) {
   if (gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
-  // cuFFT would plan for real, and takes its memory for that.
-  const auto prepares_alone = [](const Case& row) { return row.name.find("fft") == std::string::npos; };
   for (const Column& column : columns) {
-    for (const bool captured : column.ways()) {
-      if (prepares_alone(*GetParam())) {
-        EXPECT_NO_THROW(column.of(*GetParam()).compile(Device::cuda(), captured));
-      }
-    }
+    for (const bool captured : column.ways())
+      EXPECT_NO_THROW(column.of(*GetParam()).compile(Device::cuda(), captured));
   }
 }
 
-RUN_EACH_CASE(LargeTableKernels);
+// A plan of cuFFT would take memory.
+RUN_CASES(LargeTableKernels,
+          [](const Case& row) { return !row.name.ends_with("fft") && !row.name.ends_with("fftn"); });
 
 /// Not a ModeTest, which would give tens of GiB back to the driver after each case.
 class LargeTable : public testing::TestWithParam<const Case*> {
@@ -131,7 +128,7 @@ TEST_P(LargeTable, Passes) {
   if (cells.find("ok") == std::string::npos) GTEST_SKIP() << "it needs a GPU with more memory";
 }
 
-RUN_EACH_CASE(LargeTable);
+RUN_CASES(LargeTable, nullptr);
 
 }  // namespace
 }  // namespace snug::test
