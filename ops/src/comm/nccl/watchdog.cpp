@@ -24,6 +24,9 @@ struct Watchdog::State {
   std::condition_variable changed;
   ncclComm_t communicator = nullptr;
   std::deque<detail::Event> watched;
+  /// Left for the caller to destroy. That takes a lock of the driver's, which a copy to the host holds while
+  /// it waits for a stuck collective, so here it would block the one thread that can end the wait.
+  std::vector<detail::Event> finished;
   /// When the first of `watched` became the first.
   Clock::time_point since;
   std::exception_ptr failure;
@@ -58,6 +61,7 @@ struct Watchdog::State {
       const cudaError_t status = cudaEventQuery(watched.front().get());
       if (status == cudaErrorNotReady) break;
       cuda::check(status, "cudaEventQuery");
+      finished.push_back(std::move(watched.front()));
     }
     if (watched.empty()) return;
     ncclResult_t state = ncclSuccess;
@@ -135,7 +139,9 @@ void Watchdog::call(const std::function<ncclResult_t(ncclComm_t)>& function) {
 }
 
 void Watchdog::watch(detail::Event end) {
+  std::vector<detail::Event> finished;  // Destroyed after the mutex is released.
   const State::Lock lock(state_->mutex);
+  finished.swap(state_->finished);
   if (state_->watched.empty()) state_->since = State::Clock::now();
   state_->watched.push_back(std::move(end));
 }
