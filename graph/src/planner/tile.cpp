@@ -223,8 +223,8 @@ std::string describe(const Tiling& tiling, const Draft& draft, const Usage& usag
   const size_t largest =
       std::ranges::max(region.inner, {}, [&](size_t value) { return usage.bytes()[value]; });
   const Node& first = region.members.begin()->second.node;
-  return fmt::format("Runs {} ops from {} on in {} tiles, so that {} never exists whole.",
-                     region.members.size(), label_of(first.op->name(), first.line), tiling.tiles(),
+  return fmt::format("Runs {} ops in {} tiles, starting with {}, so that {} never exists whole.",
+                     region.members.size(), tiling.tiles(), label_of(first.op->name(), first.line),
                      describe(draft, usage, largest));
 }
 
