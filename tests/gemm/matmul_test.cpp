@@ -175,7 +175,10 @@ TEST_P(CuBlasLt, UsesTf32OnlyOnRequest) {
   EXPECT_TRUE(close(call(times, a.to(device()), a.to(device())), exact, {.roundings = 48}));
   const Tensor rounded = call([](const Tensor& x) { return matmul(x, x, {.tf32 = true}); }, a.to(device()));
   EXPECT_TRUE(close(rounded, exact, {.roundings = 4 * epsilon(f16) / epsilon(f32)}));
-  EXPECT_EQ(static_cast<bool>(close(rounded, exact, {.roundings = 48})), gpu_info(device()).sm < 80);
+  // A card that only passes for sm_75 may use it too, as cuBLASLt sees the real one.
+  if (gpu_info(device()).sm >= 80) {
+    EXPECT_FALSE(close(rounded, exact, {.roundings = 48}));
+  }
 }
 
 SNUG_SUITE(LargeMatmul, gpu_only);

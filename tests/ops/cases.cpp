@@ -240,7 +240,8 @@ std::vector<Case> elementwise_cases() { return {
            elementwise("conj", [](X x) { return conj(x[0] + std::complex(0.0, 4.0)); }, {c64}, {wide}, {{{2}}, {2, -4}})),
 
   in_each_layout(unary("clone", clone, every, wide, {1, NAN}, {1, NAN})),
-  without_gradient(elementwise("to_f16", [](X x) { return x[0].to(f16); }, every, {wide}, {{{0.5, 1e5}}, {0.5, inf}})),
+  without_gradient(elementwise("to_f16", [](X x) { return x[0].to(f16); }, every, {wide}, {{{0.5, 1e5}}, {0.5, inf}}))
+    .large(repeating({{n, 64}}), repeating({{n}}), bf16),
   without_gradient(elementwise("to_bf16", [](X x) { return x[0].to(bf16); }, every, {wide}, {{{-3}}, {-3}})),
   elementwise("to_f64", [](X x) { return x[0].to(f64); }, every, {wide}, {{{-3.5}}, {-3.5}}),
   elementwise("to_i64", [](X x) { return x[0].to(i64); }, every, {wide}, {{{-3.5, NAN}}, {-3, 0}}),
