@@ -1,6 +1,6 @@
 #include "backend/architecture.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 #include <snug/error.h>
 
