@@ -125,7 +125,16 @@ TEST_P(Matvec, GivesAGatedLayer) {
 
 TEST_P(Matvec, ReadsBytes) {
   EXPECT_TRUE(holds(gated_bytes, byte_inputs(bf16, 19), 2));
+  EXPECT_TRUE(holds(gated_bytes, byte_inputs(bf16, 3), 2));
   EXPECT_TRUE(holds(gated_bytes, byte_inputs(f32, 2)));
+}
+
+TEST_P(Matvec, ReadsBytesForManyVectors) {
+  const Step step = [](List& in) { return List{matmul(in[0], transpose(in[1]), {.dtype = f32})}; };
+  const int64_t outputs = device().is_cuda() ? 9001 : 131;
+  for (const int64_t count : {9, 70})
+    EXPECT_TRUE(
+        holds(step, {sample({count, 528}, f16), sample({count == 9 ? 33 : outputs, 528}, i8, {-128, 128})}));
 }
 
 TEST_P(Matvec, ConvertsEveryByteExactly) {
@@ -161,7 +170,10 @@ TEST(MatvecKernels, FitTheSmallestGpuWithTheMostVectors) {
   List inputs = mlp_inputs(bf16, 8, 2048, 72);
   const Tensor expected = gated_mlp(inputs)[0];
   const Step step = fused(gated_mlp, inputs);
+  const List bytes = byte_inputs(bf16, 11);
+  const Tensor product = nn::linear(bytes[0], bytes[1]);
   const EmulatedGpu gpu(75);
+  EXPECT_TRUE(close(nn::linear(bytes[0], bytes[1]), product));
   EXPECT_TRUE(close(step(inputs)[0], expected, {.roundings = 2 * epsilon(bf16) / epsilon(f32)}));
 }
 
@@ -172,6 +184,8 @@ TEST(MatvecKernels, CompileForEveryArchitecture) {
     const Step step = fused(gated_bytes, inputs);
     EXPECT_EQ(compile_kernels([&] { step(inputs); }), 4);
   }
+  const List many = byte_inputs(f16, 40);
+  EXPECT_EQ(compile_kernels([&] { nn::linear(many[0], many[1]); }), 4);
 }
 
 }  // namespace

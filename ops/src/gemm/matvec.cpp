@@ -92,7 +92,9 @@ std::optional<Matvec> Matvec::from(const Problem& problem, const Operands& opera
   const Tensor sums = placeholder(out.shape(), f32, out.device());
   Matvec matvec{expand_dims(matrix, 0), assignment(placeholder(x.shape(), dtype, out.device()), x, false),
                 assignment(out, sums, accumulates), sums};
-  if (!has_vector_rows(matrix) || !(matvec.is_staged() || has_vector_rows(x))) return {};
+  if (!has_vector_rows(matrix) ||
+      !((matvec.is_staged() && count.size <= largest_group) || has_vector_rows(x)))
+    return {};
   return matvec;
 }
 

@@ -14,7 +14,7 @@ namespace snug::gemm {
 ///
 /// `vectors` and `sums` stand for no memory. Either loop has two axes, of which the first counts the vectors.
 struct Matvec {
-  /// The vectors that a block multiplies in one pass over the matrix.
+  /// The most vectors for which reading the matrix is all the work. Only an i8 matrix may have more.
   static constexpr int64_t largest_group = 8;
 
   /// (parts, outputs, terms). Each output may use one sum from each part, as a gated activation does.

@@ -1,0 +1,100 @@
+#include "gemm/matvec_source.h"
+
+#include "codegen/writer.h"
+
+namespace snug::gemm {
+namespace {
+
+using codegen::Part;
+using codegen::Slot;
+using loop::Access;
+
+/// Its body is that of a `finisher` for matvec.cuh, at row `r` and column `c`.
+Part finisher_part(const Matvec& matvec) {
+  const codegen::Plane plane(matvec.after, {true, false});
+  codegen::Writer out(plane);
+  const codegen::Lanes one{codegen::Direction::columns, 1};
+  const std::vector<Access>& inputs = matvec.after.inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!out.is_loaded(i) || matvec.part_of(inputs[i])) continue;
+    out.line("Vec<{}, 1> x{};", inputs[i].dtype, i);
+    out.load(i, fmt::format("x{}", i), one);
+  }
+  out.line("return [=](const Vec<f32, parts>& sums) {{");
+  out.compute_and_store(one, [&](int i) {
+    const std::optional<int64_t> part = matvec.part_of(inputs[i]);
+    return part ? fmt::format("sums[{}]", *part) : fmt::format("x{}[0]", i);
+  });
+  out.line("}};");
+  return out.finish({});
+}
+
+class MatvecLaunch final : public Launch {
+ public:
+  explicit MatvecLaunch(codegen::SlotKernel kernel) : kernel_(std::move(kernel)) {}
+  void enqueue(const Addresses& at) const override { kernel_.launch(at); }
+
+ private:
+  codegen::SlotKernel kernel_;
+};
+
+}  // namespace
+
+MatvecSource::MatvecSource(const Matvec& matvec) : matvec_(matvec) {
+  int64_t next = 1;
+  while (inputs_before_.size() < matvec.before.inputs.size()) inputs_before_.push_back(next++);
+  for (const Access& input : matvec.after.inputs) inputs_after_.push_back(matvec.part_of(input) ? 0 : next++);
+  finisher_ = adopt(finisher_part(matvec), inputs_after_);
+}
+
+std::string MatvecSource::slot(Slot slot) {
+  slots_.push_back(slot);
+  return fmt::format("parameters.slots[{}]", slots_.size() - 1);
+}
+
+std::string MatvecSource::adopt(const Part& part, const std::vector<int64_t>& numbers) {
+  const size_t first = slots_.size();
+  for (Slot own : part.slots) {
+    if (own.kind == Slot::Kind::input || own.kind == Slot::Kind::immediate) own.value = numbers[own.value];
+    slots_.push_back(own);
+  }
+  return fmt::format("  constexpr u32 first_slot = {};\n{}", first, part.body);
+}
+
+std::string MatvecSource::adopt_before(const Part& part) { return adopt(part, inputs_before_); }
+
+std::string MatvecSource::hints() {
+  std::string text;
+  // Weights such as a norm's have left the caches since the last token.
+  const auto add = [&](const loop::Loop& loop, const std::vector<int64_t>& numbers) {
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      const Access& operand = loop.inputs[i];
+      if (numbers[i] == 0 || !operand.storage->is_addressed() || operand.strides != Strides{0, 1}) continue;
+      text += fmt::format("  warm({}, {});\n", input(numbers[i]),
+                          std::min<int64_t>(operand.traffic(loop.shape), 1_MiB));
+    }
+  };
+  add(matvec_.before, inputs_before_);
+  add(matvec_.after, inputs_after_);
+  return text;
+}
+
+std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std::string& rest,
+                                              const jit::Grid& grid, const Target& target) const {
+  const Strides& strides = matvec_.matrix.strides();
+  const std::string text = fmt::format(
+      "using T = {};\n"
+      "using Weight = {};\n"
+      "constexpr int terms = {}, parts = {};\n"
+      "constexpr i64 row_stride = {}, part_stride = {};\n"
+      "{}{}"
+      "DEVICE auto finisher(const Parameters& parameters, u32 r, u32 c) {{\n{}}}\n"
+      "{}",
+      matvec_.dtype(), matvec_.matrix.dtype(), matvec_.terms(), matvec_.parts(), strides[1],
+      matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()), finisher_,
+      rest);
+  return std::make_unique<MatvecLaunch>(codegen::SlotKernel{jit::load(text, target)->kernel("matvec"), grid,
+                                                            slots_, jit::index_fault_address(target)});
+}
+
+}  // namespace snug::gemm

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "codegen/part.h"
+#include "gemm/matvec.h"
+
+namespace snug::gemm {
+
+/// What the kernels of a Matvec have in common: their parameters, the function `finisher`, and the
+/// definitions of T, Weight, terms, parts, row_stride and part_stride.
+class MatvecSource {
+ public:
+  explicit MatvecSource(const Matvec& matvec);
+
+  /// Expressions for new parameters.
+  std::string number(int64_t value) { return slot({codegen::Slot::Kind::number, value}); }
+  std::string input(int64_t index) { return slot({codegen::Slot::Kind::input, index}); }
+
+  /// The body of a part of `before`, for a function that has `parameters`.
+  std::string adopt_before(const codegen::Part& part);
+  /// Statements that bring the loops' small operands into L2, by `warm` of matvec.cuh.
+  std::string hints();
+
+  /// `head` includes a kernel file, and `rest` defines the kernel `matvec`.
+  std::unique_ptr<Launch> prepare(const std::string& head, const std::string& rest, const jit::Grid& grid,
+                                  const Target& target) const;
+
+ private:
+  std::string slot(codegen::Slot slot);
+  /// `numbers` has the op's input for each of the loop's.
+  std::string adopt(const codegen::Part& part, const std::vector<int64_t>& numbers);
+
+  const Matvec& matvec_;
+  std::vector<int64_t> inputs_before_;
+  /// With 0 for sums.
+  std::vector<int64_t> inputs_after_;
+  std::vector<codegen::Slot> slots_;
+  std::string finisher_;
+};
+
+/// For an i8 matrix and more vectors than a group, with aligned rows, on tensor cores.
+std::unique_ptr<Launch> prepare_byte_tiles(const Matvec& matvec, const Target& target);
+
+}  // namespace snug::gemm
