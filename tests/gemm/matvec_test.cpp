@@ -184,6 +184,8 @@ TEST(MatvecKernels, CompileForEveryArchitecture) {
     const Step step = fused(gated_bytes, inputs);
     EXPECT_EQ(compile_kernels([&] { step(inputs); }), 4);
   }
+  const List floats = mlp_inputs(f32, 1, 64, 64);
+  EXPECT_EQ(compile_kernels([&] { nn::linear(floats[0], floats[1]); }), 4);
   const List many = byte_inputs(f16, 40);
   EXPECT_EQ(compile_kernels([&] { nn::linear(many[0], many[1]); }), 4);
 }

@@ -25,7 +25,6 @@ struct Split {
 
   explicit Split(const CachedProblem& p)
       : team(static_cast<int64_t>(std::bit_ceil<uint64_t>(vectors_in_row(p)))) {
-    const int64_t enough_blocks = 128;
     // Heads that share their keys read them once, if that leaves enough blocks.
     const int64_t group = p.heads() / p.key_heads();
     for (int64_t count = 2; count <= 4; ++count) {
@@ -33,15 +32,15 @@ struct Split {
     }
     sets = p.batch() * p.heads() / together;
     // A second kernel to merge the splits costs as much as a few rounds. A long cache is worth more blocks.
-    const int64_t rounds = ceil_div(p.capacity(), block_threads / team * depth);
+    const int64_t rounds = ceil_div(p.capacity(), threads / team * depth);
     const int64_t blocks = std::clamp(sets * rounds / 8, enough_blocks, 8 * enough_blocks);
     splits = rounds <= 2 ? 1 : std::clamp<int64_t>(blocks / sets, 1, std::min<int64_t>(rounds, 64));
   }
 
   static int64_t vectors_in_row(const CachedProblem& p) { return p.keys.shape(3) * itemsize(p.dtype()) / 16; }
 
-  int64_t block_threads = threads;
-  int64_t depth = 4;
+  static constexpr int64_t enough_blocks = 128;
+  static constexpr int64_t depth = 4;
   int64_t team, together = 1, sets, splits;
 };
 
@@ -90,13 +89,15 @@ class DecodeLaunch final : public CachedLaunch {
  public:
   DecodeLaunch(const CachedProblem& p, const Split& split, const Target& target)
       : CachedLaunch(p, target, split.splits),
-        grid_{checked_mul(split.sets, split.splits), static_cast<int>(split.block_threads)},
+        grid_{checked_mul(split.sets, split.splits), threads},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
+    // A brief kernel should fit beside the two products that wait behind it.
+    const int resident = split.together == 1 ? 3 : 1;
+    grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;
     const auto module = jit::load(
-        fmt::format("{}constexpr int threads = {}, team = {}, depth = {}, together = {}, resident = {};\n"
+        fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, together = {};\n"
                     "#include \"attention/decode.cu\"\n",
-                    definitions(p), split.block_threads, split.team, split.depth, split.together,
-                    split.together == 1 && split.block_threads <= 256 && split.depth <= 4 ? 3 : 1),
+                    definitions(p), threads, resident, split.team, Split::depth, split.together),
         target);
     decode_ = module->kernel("decode_attention");
     if (split.splits > 1) merge_ = module->kernel("merge_splits");

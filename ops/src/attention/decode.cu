@@ -4,6 +4,7 @@
 //
 // Beyond new_tokens.cuh, the host defines:
 //   threads    in a block
+//   resident   the blocks that must fit in the registers of a multiprocessor
 //   team       the threads for a row: a power of two, at most 32
 //   depth      the rows that a team loads before it uses any
 //   together   the query heads of a block, which have one key head

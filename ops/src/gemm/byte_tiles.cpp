@@ -36,8 +36,7 @@ Tile choose_tile(const Matvec& matvec, const GpuInfo& gpu) {
 
 std::unique_ptr<Launch> prepare_byte_tiles(const Matvec& matvec, const Target& target) {
   const Tile tile = choose_tile(matvec, target.gpu);
-  // Two blocks share a multiprocessor of the larger cards.
-  const int64_t stages = std::min<int64_t>(target.gpu.shared_memory_per_block, 108_KiB) / tile.stage_bytes();
+  const int64_t stages = streaming_shared_bytes(target.gpu) / tile.stage_bytes();
   const std::string head = fmt::format(
       "constexpr i64 vector_stride = {};\n"
       "constexpr int group = {}, threads = {}, splits = {}, depth = {}, stages = {};\n"

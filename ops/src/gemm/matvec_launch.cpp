@@ -8,6 +8,8 @@
 namespace snug::gemm {
 namespace {
 
+constexpr int threads = 256;
+constexpr int64_t warps = threads / 32;
 constexpr int64_t tile_rows = 8;
 constexpr int64_t chunk_bytes = 64;
 
@@ -17,32 +19,23 @@ struct Schedule {
       : parts(matvec.parts()),
         group(matvec.group()),
         groups(ceil_div(matvec.count(), group)),
-        depth(std::max<int64_t>(4 / parts, 2)) {
+        depth(4 / parts) {
     const int64_t chunks = ceil_div(matvec.terms() * itemsize(matvec.matrix.dtype()), chunk_bytes);
-    if (chunks <= warps() * depth / 2) depth = std::max<int64_t>(depth / 2, 2);
+    if (chunks <= warps * depth / 2) depth = 2;
     // A set must not have more elements than a block has threads.
     splits = std::clamp(static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(chunks, depth))),
-                        ceil_div(tile_rows * group, 32), warps());
-    const int64_t set_rows = warps() / splits * tile_rows;
+                        ceil_div(tile_rows * group, 32), warps);
+    const int64_t set_rows = warps / splits * tile_rows;
     const int64_t sets = ceil_div(matvec.outputs(), set_rows);
-    const int64_t own_sets = ceil_div(sets, ceil_div(1 * gpu.multiprocessors, groups));
-    blocks = ceil_div(sets, own_sets);
+    blocks = std::min(sets, ceil_div(gpu.multiprocessors, groups));
+    const int64_t own_sets = ceil_div(sets, blocks);
     turn_sets = std::clamp<int64_t>(threads / 2 / (set_rows * group), 1, std::min<int64_t>(own_sets, 16));
     own_rounds = own_sets * ceil_div(chunks, splits * depth);
   }
 
-  int64_t warps() const { return threads / 32; }
-  int64_t stage_bytes() const { return warps() * parts * tile_rows * depth * chunk_bytes; }
-  int64_t sums_bytes() const { return turn_sets * warps() * parts * group * tile_rows * 4; }
+  int64_t stage_bytes() const { return warps * parts * tile_rows * depth * chunk_bytes; }
+  int64_t sums_bytes() const { return turn_sets * warps * parts * group * tile_rows * 4; }
 
-  /// As many as fit beside `other_bytes` of shared memory.
-  int64_t stages(const GpuInfo& gpu, int64_t other_bytes) const {
-    // On sm_90 that leaves room for the next kernel to wait beside this one.
-    const int64_t room = std::min<int64_t>(gpu.shared_memory_per_block, 108 * 1_KiB) - other_bytes;
-    return std::clamp<int64_t>(room / stage_bytes(), 1, own_rounds);
-  }
-
-  int threads = static_cast<int>(256);
   int64_t parts, group, groups, depth, splits, blocks, turn_sets, own_rounds;
 };
 
@@ -66,8 +59,7 @@ Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSour
   const int64_t row_bytes = round_up(matvec.terms() * item, 128) + chunk_bytes;
   loop::Loop loop = matvec.before;
   loop.outputs[0].strides[0] = matvec.count() > 1 ? row_bytes / item : 0;
-  const codegen::Part part =
-      codegen::shared_rows_part(loop, schedule.threads, static_cast<int>(schedule.group));
+  const codegen::Part part = codegen::shared_rows_part(loop, threads, static_cast<int>(schedule.group));
   const std::string address = fmt::format("dynamic_shared<T>({})", part.grid.shared_bytes);
   return {address, row_bytes / item,
           fmt::format("  T* const out0 = {} - i64(block) * group * vector_stride;\n{}  __syncthreads();\n",
@@ -75,6 +67,7 @@ Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSour
           part.grid.shared_bytes + schedule.group * row_bytes};
 }
 
+/// Its registers leave room for the next product, and for a brief kernel in between.
 std::string kernel_text(const Matvec& matvec, const Schedule& schedule, const Vectors& vectors,
                         MatvecSource& source) {
   const std::string groups = schedule.groups > 1 ? source.number(schedule.groups) : "1";
@@ -83,7 +76,7 @@ std::string kernel_text(const Matvec& matvec, const Schedule& schedule, const Ve
   const std::string matrix = source.input(0);
   return fmt::format(R"(DEVICE void stage(const Parameters& parameters, u32 block) {{
 {}}}
-extern "C" __global__ void __launch_bounds__(threads, {}) matvec(const __grid_constant__ Parameters parameters) {{
+extern "C" __global__ void __launch_bounds__(threads, 3) matvec(const __grid_constant__ Parameters parameters) {{
 {}  const u32 groups = {}, block = blockIdx.x % groups;
   const int count = min(u32({}) - block * group, u32(group));
   multiply({{global_pointer<Weight>({}), {}, u32({}), blockIdx.x / groups, gridDim.x / groups, count}},
@@ -91,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(threads, {}) matvec(const __grid_co
            [&](u32 vector, u32 output) {{ return finisher(parameters, block * group + vector, output); }});
 }}
 )",
-                     vectors.staging, 3, source.hints(), groups, count, matrix, vectors.address, outputs);
+                     vectors.staging, source.hints(), groups, count, matrix, vectors.address, outputs);
 }
 
 }  // namespace
@@ -104,17 +97,21 @@ std::unique_ptr<Launch> prepare_matvec(const Matvec& matvec, const Target& targe
   MatvecSource source(matvec);
   const Vectors vectors = place_vectors(matvec, schedule, source);
   const int64_t ring_offset = round_up(vectors.shared_bytes + schedule.sums_bytes(), 128);
-  const int64_t stages = schedule.stages(target.gpu, ring_offset);
+  // Even if it needs less. Then no multiprocessor takes two blocks of one kernel while others have none.
+  const int64_t shared_bytes = streaming_shared_bytes(target.gpu);
+  const int64_t stages = std::min((shared_bytes - ring_offset) / schedule.stage_bytes(), schedule.own_rounds);
   const std::string head = fmt::format(
       "constexpr i64 vector_stride = {};\n"
       "constexpr int group = {}, threads = {}, splits = {}, depth = {}, stages = {}, turn_sets = {};\n"
       "constexpr int sums_offset = {}, ring_offset = {};\n"
       "constexpr bool on_tensor_cores = {}, is_constant = {};\n"
       "#include \"gemm/kernels/matvec.cuh\"\n",
-      vectors.stride, schedule.group, schedule.threads, schedule.splits, schedule.depth, stages,
-      schedule.turn_sets, vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.is_constant);
-  const jit::Grid grid{schedule.blocks * schedule.groups, schedule.threads,
-                       ring_offset + stages * schedule.stage_bytes()};
+      vectors.stride, schedule.group, threads, schedule.splits, schedule.depth, stages, schedule.turn_sets,
+      vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.is_constant);
+  const jit::Grid grid{.blocks = schedule.blocks * schedule.groups,
+                       .threads = threads,
+                       .shared_bytes = shared_bytes,
+                       .shrinks_l1 = true};
   return source.prepare(head, kernel_text(matvec, schedule, vectors, source), grid, target);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "codegen/part.h"
 #include "gemm/matvec.h"
 
@@ -36,6 +38,12 @@ class MatvecSource {
   std::vector<codegen::Slot> slots_;
   std::string finisher_;
 };
+
+/// What a block of either kernel may use. Two fit on a multiprocessor of sm_90, where the second may be the
+/// next kernel's, waiting for its turn.
+inline int64_t streaming_shared_bytes(const GpuInfo& gpu) {
+  return std::min<int64_t>(gpu.shared_memory_per_block, 108_KiB);
+}
 
 /// For an i8 matrix and more vectors than a group, with aligned rows, on tensor cores.
 std::unique_ptr<Launch> prepare_byte_tiles(const Matvec& matvec, const Target& target);

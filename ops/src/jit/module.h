@@ -16,9 +16,12 @@ struct Grid {
   int64_t shared_bytes = 0;  ///< Dynamic shared memory.
   /// False for a kernel that does not call `await_inputs()`.
   bool may_start_early = true;
+  /// For a brief kernel between two that fill the shared memory. With the same split between that and L1, it
+  /// can run on a multiprocessor where one of them waits.
+  bool shrinks_l1 = false;
 };
 
-/// An `extern "C" __global__` function, which must start with `await_inputs()`. It keeps its module loaded.
+/// An `extern "C" __global__` function, which calls `await_inputs()` first. It keeps its module loaded.
 class Kernel {
  public:
   virtual ~Kernel() = default;

@@ -108,7 +108,7 @@ DEVICE void multiply(const i8* matrix, const T* vectors, u32 outputs, u32 count,
   __syncthreads();
   UNROLL for (int e = 0; e < group / 2; ++e) {
     of_splits[split][e / 4 * 8 + threadIdx.x % 4 * 2 + e % 2][row + e / 2 % 2 * block_rows / 2] =
-        sums[e / 4][e / 2 % 2][e % 2];
+        sums[e / 4][e / 2 % 2][e % 2] * byte_unit<T>;
   }
   __syncthreads();
   _Pragma("unroll 4") for (u32 i = threadIdx.x; i < group * block_outputs; i += threads) {

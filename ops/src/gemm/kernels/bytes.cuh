@@ -1,21 +1,21 @@
+// i8 as operands of the tensor cores. The conversion unit would set a kernel's speed, so a byte, offset by
+// 128, becomes the low bits of a 16-bit float instead. That float is subnormal or next to it, and so
+// proportional to those bits. One multiply-add then removes the offset, exactly.
 #pragma once
 
 #include "gemm/kernels/streaming.cuh"
 
-// Four i8 as two pairs of 16-bit floats, exactly. The conversion unit would set a kernel's speed, so each
-// byte becomes the low bits of a float instead.
+// What to multiply a sum by. No bf16 is large enough to bring the least one up to 1.
+template <class Half>
+constexpr f32 byte_unit = same_type<Half, f16> ? 512 : 64;
+
+// Four i8, over `byte_unit`, as two pairs.
 template <class Half>
 DEVICE Vec<u32, 2> bytes_as_pairs(u32 bytes) {
-  Vec<u32, 2> pairs;
-  UNROLL for (int i = 0; i < 2; ++i) {
-    const auto under = [&](u32 low, u32 high) { return __byte_perm(low, high, i == 0 ? 0x4140 : 0x4342); };
-    if constexpr (same_type<Half, f16>) {
-      // 1024 + (128 + x), less 1152.
-      pairs[i] = add_pairs<Half>(under(bytes ^ 0x80808080, 0x64), 0xe480e480);
-    } else {
-      // A bf16 holds only 7 bits that way: 128 + those, less 128 or, with the sign bit, 256.
-      pairs[i] = add_pairs<Half>(under(bytes & 0x7f7f7f7f, 0x43), under(bytes & 0x80808080, 0xc3));
-    }
-  }
-  return pairs;
+  // 2^15 and -128 / 512, or 2^127 and -128 / 64.
+  constexpr u32 factor = same_type<Half, f16> ? 0x78007800 : 0x7f007f00;
+  constexpr u32 offset = same_type<Half, f16> ? 0xb400b400 : 0xc000c000;
+  const u32 shifted = bytes ^ 0x80808080;
+  return {multiply_add_pairs<Half>(__byte_perm(shifted, 0, 0x4140), factor, offset),
+          multiply_add_pairs<Half>(__byte_perm(shifted, 0, 0x4342), factor, offset)};
 }

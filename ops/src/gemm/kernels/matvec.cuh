@@ -11,7 +11,7 @@
 //   vector_stride              of the vectors, wherever they are
 //   group                      the most vectors of a block: a power of two, at most 8
 //   threads, splits, stages
-//   depth                      an even number
+//   depth                      2 or 4
 //   turn_sets                  a set is a tile for every `splits` warps. So many are finished together
 //   ring_offset, sums_offset   in dynamic shared memory
 //   on_tensor_cores
@@ -50,9 +50,13 @@ DEVICE bool is_inside(u32 term) { return terms % round_terms == 0 || term < term
 class MatrixStream {
  public:
   DEVICE explicit MatrixStream(const Share& share)
-      : share_(share),
+      : matrix_(share.matrix),
         ring_(dynamic_shared<Stage>(ring_offset) + warp_id() * stages),
-        row_(share.first_row() + warp_id() / splits * tile_rows) {}
+        step_(share.step()) {
+    const u32 row = share.first_row() + warp_id() / splits * tile_rows + copied_row();
+    from_ = i64(row) * row_stride + own_term(0) + copied_piece() * lanes;
+    rows_left_ = share.outputs - row;
+  }
 
   DEVICE void fill() { _Pragma("unroll 1") for (int i = 0; i < stages; ++i) fetch(); }
 
@@ -68,32 +72,37 @@ class MatrixStream {
   // Gives the place of the round that was read to the next one.
   DEVICE void fetch() {
     __syncwarp();
-    UNROLL for (int j = 0; j < depth; ++j) {
-      const u32 row = (32 * j + threadIdx.x % 32) / row_pieces,
-                column = (32 * j + threadIdx.x % 32) % row_pieces;
-      const u32 term = own_term(round_) + column * lanes;
-      const Weight* from = share_.matrix + i64(row_) * row_stride + (row * row_stride + term);
-      if (row_ + row >= share_.outputs || !is_inside(term)) continue;
-      UNROLL for (int p = 0; p < parts; ++p) start_copy(piece(p, row, column), from + p * part_stride);
+    UNROLL for (int row = 0; row < tile_rows; row += 32 / row_pieces) {
+      if (row >= rows_left_ || !is_inside(own_term(round_) + copied_piece() * lanes)) continue;
+      UNROLL for (int p = 0; p < parts; ++p)
+          start_copy<true>(piece(p, row + copied_row(), copied_piece()),
+                           matrix_ + from_ + (row * row_stride + p * part_stride));
     }
     end_copy_batch();
     stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
     round_ = round_ + 1 == rounds ? 0 : round_ + 1;
-    if (round_ == 0) row_ += share_.step();
+    from_ += round_ == 0 ? step_ * row_stride - (rounds - 1) * round_terms : round_terms;
+    rows_left_ -= round_ == 0 ? step_ : 0;
   }
 
  private:
   static constexpr int row_pieces = 4 * depth;
   using Stage = u32[parts][tile_rows][row_pieces][4];
 
+  // A warp copies whole lines, unlike the way in which it reads them.
+  static DEVICE u32 copied_row() { return threadIdx.x % 32 / row_pieces; }
+  static DEVICE u32 copied_piece() { return threadIdx.x % row_pieces; }
+
   // Odd rows swap their chunks in pairs, so that the two rows of a quarter of a warp meet different banks.
   DEVICE u32* piece(int part, u32 row, u32 column) const {
     return ring_[stage_][part][row][column ^ row % 2 * 4];
   }
 
-  const Share& share_;
+  const Weight* matrix_;
   Stage* ring_;
-  u32 row_;
+  // Not a pointer: NVRTC 13 may never finish a loop that moves one.
+  i64 from_;
+  int step_, rows_left_;
   int stage_ = 0, round_ = 0;
 };
 
@@ -104,13 +113,14 @@ template <class Half>
 class TensorCoreSums {
  public:
   DEVICE void add(const Weights (&weights)[parts], const Half* vectors, int count, bool is_inside) {
-    const Half* own = vectors + i64(min(int(threadIdx.x % 32 / 4), count - 1)) * vector_stride;
-    UNROLL for (int i = 0; i < lanes / 8; ++i) {
-      const auto x = load_if<4>(is_inside, reinterpret_cast<const u32*>(own + 8 * i));
+    const int vector = threadIdx.x % 32 / 4;
+    UNROLL for (int i = 0; i < eights; ++i) {
+      const Half* own = vectors + i64(vector) * vector_stride + 8 * i;
+      const auto x = load_if<4>(is_inside && vector < count, reinterpret_cast<const u32*>(own));
       UNROLL for (int p = 0; p < parts; ++p) {
         const Weights w = as_pairs(weights[p], i);
         UNROLL for (int half = 0; half < 2; ++half)
-            multiply_add<Half>(sums_[p][half], x, w[half], w[half + 2]);
+            multiply_add<Half>(sums_[p][i][half], x, w[half], w[half + 2]);
       }
     }
   }
@@ -119,12 +129,17 @@ class TensorCoreSums {
     const int vector = threadIdx.x % 32 / 4;
     if (vector >= group) return;
     UNROLL for (int p = 0; p < parts; ++p) {
-      UNROLL for (int i = 0; i < 2; ++i) to[p][vector][threadIdx.x % 4 * 2 + i] =
-          sums_[p][0][0][i] + sums_[p][1][1][i];
+      UNROLL for (int row = 0; row < 2; ++row) {
+        f32 sum = 0;
+        UNROLL for (int i = 0; i < eights; ++i) sum += sums_[p][i][0][0][row] + sums_[p][i][1][1][row];
+        to[p][vector][threadIdx.x % 4 * 2 + row] = sizeof(Weight) == 1 ? sum * byte_unit<Half> : sum;
+      }
     }
   }
 
  private:
+  static constexpr int eights = sizeof(Weight) == 1 ? 2 : 1;
+
   // The `i`th eight of the weights.
   static DEVICE Weights as_pairs(const Weights& weights, int i) {
     if constexpr (sizeof(Weight) == 1) {
@@ -135,7 +150,7 @@ class TensorCoreSums {
     }
   }
 
-  f32 sums_[parts][2][2][2] = {};
+  f32 sums_[parts][eights][2][2][2] = {};
 };
 
 class PlainSums {

@@ -4,10 +4,20 @@
 #include "jit/kernels/prelude.cuh"
 
 // Starts to copy 16 bytes from global to shared memory, past the registers and L1. sm_75 can only do it now.
+// What is read only `Once` is the first to leave L2, so that it does not push out a model's cached keys.
+template <bool Once = false>
 DEVICE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from)
-               : "memory");
+  const u32 address = __cvta_generic_to_shared(to);
+  if constexpr (Once) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "l"(policy)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+  }
 #else
   *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
 #endif
@@ -28,14 +38,14 @@ DEVICE void await_copies() {
 #endif
 }
 
-// Of two pairs of 16-bit floats. bf16 needs sm_80.
+// a * b + c, of pairs of 16-bit floats, subnormal ones included. bf16 needs sm_80.
 template <class Half>
-DEVICE u32 add_pairs(u32 a, u32 b) {
-  u32 sum;
+DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  u32 result;
   if constexpr (same_type<Half, f16>) {
-    asm("add.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
   } else {
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(0x3f803f80), "r"(b));
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
   }
-  return sum;
+  return result;
 }

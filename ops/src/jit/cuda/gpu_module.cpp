@@ -26,19 +26,22 @@ class GpuKernel final : public Kernel {
 
   void launch_with(const Grid& grid, NativeStream stream, void** arguments) const override {
     if (grid.blocks > INT32_MAX) throw ShapeError(fmt::format("a kernel cannot have {} blocks", grid.blocks));
-    CUlaunchAttribute early_start{};
-    early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early_start.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.blocks),
-                                .gridDimY = 1,
-                                .gridDimZ = 1,
-                                .blockDimX = static_cast<unsigned>(grid.threads),
-                                .blockDimY = 1,
-                                .blockDimZ = 1,
-                                .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
-                                .hStream = stream,
-                                .attrs = &early_start,
-                                .numAttrs = starts_early_ && grid.may_start_early ? 1U : 0U};
+    std::array<CUlaunchAttribute, 2> overlap{};
+    overlap[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap[0].value.programmaticStreamSerializationAllowed = 1;
+    overlap[1].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+    overlap[1].value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
+    const CUlaunchConfig config{
+        .gridDimX = static_cast<unsigned>(grid.blocks),
+        .gridDimY = 1,
+        .gridDimZ = 1,
+        .blockDimX = static_cast<unsigned>(grid.threads),
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
+        .hStream = stream,
+        .attrs = overlap.data(),
+        .numAttrs = starts_early_ && grid.may_start_early ? 1U + grid.shrinks_l1 : 0U};
     const cuda::DeviceScope scope(device_);
     check(driver().cuLaunchKernelEx(&config, function_, arguments, nullptr), "cuLaunchKernelEx");
   }

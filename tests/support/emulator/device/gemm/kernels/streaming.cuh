@@ -19,6 +19,7 @@ inline PendingCopies& pending_copies() {
   return of_threads[threadIdx.x];
 }
 
+template <bool Once = false>
 DEVICE void start_copy(void* to, const void* from) {
   PendingCopies& own = pending_copies();
   if (own.started - own.done == own.most) __trap();
@@ -38,7 +39,10 @@ DEVICE void await_copies() {
 }
 
 template <class Half>
-DEVICE u32 add_pairs(u32 a, u32 b) {
-  const auto x = bit_cast<Vec<Half, 2>>(a), y = bit_cast<Vec<Half, 2>>(b);
-  return pack_halves<Half>(widen(x[0]) + widen(y[0]), widen(x[1]) + widen(y[1]));
+DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  const auto result = [&](int i) {
+    const auto of = [&](u32 pair) { return widen(bit_cast<Vec<Half, 2>>(pair)[i]); };
+    return fmaf(of(a), of(b), of(c));
+  };
+  return pack_halves<Half>(result(0), result(1));
 }
