@@ -91,7 +91,7 @@ class DecodeLaunch final : public CachedLaunch {
       : CachedLaunch(p, target, split.splits),
         grid_{checked_mul(split.sets, split.splits), threads},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
-    // A brief kernel should fit beside the two products that wait behind it.
+    // A brief kernel should fit beside the products before and after it.
     const int resident = split.together == 1 ? 3 : 1;
     grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;
     const auto module = jit::load(

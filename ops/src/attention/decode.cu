@@ -101,7 +101,6 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
   const Matrix<T> keys(a.keys, batch, key_head), values(a.values, batch, key_head);
   const int column = threadIdx.x % team * lanes;
   const i64 own = threadIdx.x / team, stride = i64(splits) * teams;
-  start_next_kernel();
   await_inputs();
 
   constexpr int elements = (together + 2) * size, turns = (elements + threads - 1) / threads;
@@ -177,7 +176,6 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
 extern "C" __global__ void merge_splits(const CacheArguments a) {
   const i64 element = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = element / size;
   const Matrix<T> out(a.out, row / a.heads, row % a.heads);
-  start_next_kernel();
   await_inputs();
   if (row >= a.batch * a.heads) return;
   const Stored* stored = static_cast<const Stored*>(a.workspace) + row * a.splits;

@@ -67,7 +67,6 @@ Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSour
           part.grid.shared_bytes + schedule.group * row_bytes};
 }
 
-/// Its registers leave room for the next product, and for a brief kernel in between.
 std::string kernel_text(const Matvec& matvec, const Schedule& schedule, const Vectors& vectors,
                         MatvecSource& source) {
   const std::string groups = schedule.groups > 1 ? source.number(schedule.groups) : "1";
@@ -76,7 +75,7 @@ std::string kernel_text(const Matvec& matvec, const Schedule& schedule, const Ve
   const std::string matrix = source.input(0);
   return fmt::format(R"(DEVICE void stage(const Parameters& parameters, u32 block) {{
 {}}}
-extern "C" __global__ void __launch_bounds__(threads, 3) matvec(const __grid_constant__ Parameters parameters) {{
+extern "C" __global__ void __launch_bounds__(threads, 2) matvec(const __grid_constant__ Parameters parameters) {{
 {}  const u32 groups = {}, block = blockIdx.x % groups;
   const int count = min(u32({}) - block * group, u32(group));
   multiply({{global_pointer<Weight>({}), {}, u32({}), blockIdx.x / groups, gridDim.x / groups, count}},
