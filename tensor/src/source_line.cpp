@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/source_line.h>
 
 #include <string_view>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "backend/index_fault.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 
 #include <atomic>

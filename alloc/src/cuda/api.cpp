@@ -1,6 +1,6 @@
 #include "cuda/api.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 
 namespace snug::cuda {

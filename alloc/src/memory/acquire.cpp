@@ -1,6 +1,6 @@
 #include "memory/acquire.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backend/backend.h"
 

@@ -1,6 +1,6 @@
 #include "memory/buffer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "memory/acquire.h"
 

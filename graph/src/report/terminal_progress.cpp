@@ -1,6 +1,6 @@
 #include "report/terminal_progress.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 namespace snug::detail {

@@ -1,6 +1,6 @@
 #include "runtime/output_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "core/labels.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

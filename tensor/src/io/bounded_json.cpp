@@ -1,6 +1,6 @@
 #include "io/bounded_json.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 
 #include <unordered_set>

@@ -1,7 +1,7 @@
 #include "io/file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 #include <sys/stat.h>
 #include <unistd.h>
