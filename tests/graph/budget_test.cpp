@@ -18,7 +18,7 @@ bool has_measure(const Plan& plan, Kind kind) {
 /// The options that leave the arena this share of what it would take.
 template <class Step, class... Inputs>
 PoolOptions with_share(double share, const Step& step, const Inputs&... inputs) {
-  PoolOptions options{.gemm_workspace = 0};
+  PoolOptions options{.gemm_workspace = 0, .conv_workspace = 0};
   const Plan free = plan(options, step, inputs...);
   options.budget = free.peak - static_cast<int64_t>((1 - share) * static_cast<double>(free.arena));
   return options;
@@ -120,6 +120,108 @@ TEST_P(Budgets, AddTheTilesOfA16BitSumInF32) {
   const auto graph = Pool(device(), with_share(0.03, step, x)).capture(step, x);
   EXPECT_TRUE(has_measure(graph.plan(), Kind::tile));
   EXPECT_TRUE(equal(graph(x), full({256}, 65536 + 4096, bf16)));
+}
+
+/// Whether the step is tiled into that share of its arena, and is right.
+template <class Step, class... Inputs>
+testing::AssertionResult runs_in_tiles(double share, const Step& step, const Inputs&... inputs) {
+  const auto graph = Pool(default_device(), with_share(share, step, inputs...)).capture(step, inputs...);
+  const Verification verification = verify(graph, inputs...);
+  return testing::AssertionResult(has_measure(graph.plan(), Kind::tile) && verification.ok())
+         << to_string(graph.plan()) << to_string(verification);
+}
+
+TEST_P(Budgets, TileExtremesAndScans) {
+  for (const DType dtype : {f32, bf16}) {
+    const Tensor w = sample({4, 130}, dtype).to(device());
+    const Tensor x = sample({301, 4}, dtype).to(device());
+    EXPECT_TRUE(runs_in_tiles(
+        0.2, [&](const Tensor& t) { return max(matmul(t, w)); }, x));
+    EXPECT_TRUE(runs_in_tiles(
+        0.2, [&](const Tensor& t) { return min(matmul(t, w)); }, x));
+    EXPECT_TRUE(runs_in_tiles(
+        0.2, [&](const Tensor& t) { return max(cumsum(matmul(t, w), 0), 0); }, x));
+  }
+}
+
+TEST_P(Budgets, TileASumThatReadsItsOwnTarget) {
+  const Tensor w = sample({2, 3001}).to(device());
+  const Tensor scale = sample({4, 1}).to(device());
+  const auto step = [&](const Tensor& t) { scale.assign(sum(matmul(t, w) * scale, 1, true)); };
+  EXPECT_TRUE(runs_in_tiles(0.1, step, sample({4, 2}).to(device())));
+}
+
+TEST_P(Budgets, AddUpTheGradientsOfConvolutionsOverTheBatch) {
+  for (const DType dtype : {f32, bf16}) {
+    const std::vector weights = {sample({8, 2, 3, 3}, dtype).to(device()),
+                                 sample({8, 8, 3, 3}, dtype).to(device())};
+    const auto step = [&](const Tensor& x) {
+      const auto loss = [&] { return mean(square(conv2d(tanh(conv2d(x, weights[0])), weights[1]))); };
+      return value_and_grad(loss, weights).grads;
+    };
+    EXPECT_TRUE(runs_in_tiles(0.3, step, sample({23, 2, 12, 12}, dtype).to(device())));
+  }
+}
+
+TEST_P(Budgets, AddUpTheGradientOfATableOverTheBatch) {
+  const Tensor table = sample({11, 16}).to(device());
+  const Tensor w = sample({16, 16}).to(device());
+  const auto step = [&](const Tensor& ids) {
+    return value_and_grad([&] { return mean(square(matmul(take(table, ids, 0), w))); }, {table}).grads;
+  };
+  EXPECT_TRUE(runs_in_tiles(0.1, step, sample({3, 401}, i64, {0, 11}).to(device())));
+}
+
+TEST(Plans, RunADeepStepOnSlicesOfItsBatch) {
+  std::vector<Tensor> weights(16);
+  for (Tensor& weight : weights) weight = empty({256, 256}, f32, Device::meta());
+  const auto step = [&](const Tensor& x) {
+    const auto loss = [&] {
+      Tensor t = x;
+      for (const Tensor& weight : weights) t = t + gelu(matmul(layer_norm(t), weight));
+      return mean(square(t));
+    };
+    return value_and_grad(loss, weights).grads;
+  };
+  // Less than the input and two values of its size.
+  EXPECT_TRUE(plan({.budget = 180_MiB}, step, Spec{{65536, 256}}).fits());
+}
+
+TEST(Plans, TileAValueOfExabytesInABoundedNumberOfKernels) {
+  const auto step = [](const Tensor& x) { return sum(matmul(x, transpose(x, 0, 1)), 1); };
+  const Plan smallest = plan({.budget = 0}, step, Spec{{1'000'000'000, 2}});
+  EXPECT_LT(smallest.peak, smallest.unconstrained_peak / 10'000);
+  EXPECT_LT(smallest.kernels.size(), 40'000);
+}
+
+TEST(Plans, CountOnlyTheRowsThatAScatterTouches) {
+  const Tensor table = empty({50'000, 64}, f32, Device::meta());
+  const auto step = [&](const Tensor& ids, const Tensor& rows) { scatter_add(table, ids, rows); };
+  const Plan planned = plan(step, Spec{{8}, i64}, Spec{{8, 64}});
+  ASSERT_EQ(planned.kernels.size(), 1);
+  EXPECT_EQ(planned.kernels[0].traffic, 8 * 8 + 3 * 8 * 64 * 4);
+}
+
+TEST_P(Budgets, SuggestWhatWorksWhenAnEarlierStepFillsThePool) {
+  const auto first = head_of(ones({8, 520}));
+  const Spec x{{422, 8}}, labels{{422}, i64};
+  const Tensor state = ones({120_KiB}, u8);
+  const auto second = [&] { return state + 1; };
+  const auto capture_both = [&](int64_t budget) {
+    Pool pool(device(), {.budget = budget, .gemm_workspace = 0});
+    const auto earlier = pool.capture(first, x, labels);
+    pool.capture(second);
+  };
+  try {
+    capture_both(400_KiB);
+    FAIL() << "it fits";
+  } catch (const OverBudget& error) {
+    EXPECT_TRUE(internal::mentions(error.what(), {"If this step is captured first"}));
+    EXPECT_NO_THROW(capture_both(error.needed()));
+  }
+  Pool pool(device(), {.budget = 400_KiB, .gemm_workspace = 0});
+  const auto earlier = pool.capture(second);
+  EXPECT_NO_THROW(pool.capture(first, x, labels));
 }
 
 TEST_P(Budgets, RefuseWithRemediesThatWork) {

@@ -118,7 +118,7 @@ class Search {
       if (tile_price > 0 && std::ranges::count(tried.measures, Measure::Kind::tile, &Measure::kind) == 0)
         return;
       const int64_t estimate = estimate_of(tried);
-      if (estimate > 2 * room) return;
+      if (estimate - room > room) return;
       const int64_t spare = room - consider(tried);
       if (spare >= 0 ? spare <= room / 50 : estimate > target) return;
       const int64_t next = estimate + spare - (spare < 0 ? (room >> 9 << correction) : 0);
@@ -151,7 +151,7 @@ class Search {
     const bool is_reordered = may_rewrite() && reorder(draft);
     // Finishing a draft is most of the work, and the mild measures are of no use when far too much is needed.
     const int64_t gain = estimate_of(original) - estimate_of(with_workspaces_under(draft, 0));
-    if (room >= 0 && plain.plan.arena - gain <= room + room / 4 + 1_MiB) {
+    if (room >= 0 && plain.plan.arena - gain - room <= room / 4 + 1_MiB) {
       if (is_reordered) consider(draft);
       if (!best_) shrink_workspaces(draft, plain.plan.arena);
     }

@@ -9,9 +9,6 @@
 namespace snug::detail {
 namespace {
 
-// The most nodes from a region's first to its last, which keeps the search local in a large graph.
-constexpr size_t longest_region = 128;
-
 /// The period that all the cut's views of a storage share, or 0.
 int64_t period_in(const Cut& cut, const Storage& storage) {
   std::set<int64_t> periods;
@@ -49,7 +46,7 @@ bool RegionFinder::add(Region& region, size_t position, size_t value, int64_t pe
   if (const auto member = region.members.find(position); member != region.members.end())
     return suits(member->second);
   if (!region.members.empty() &&
-      std::max(region.last(), position) - std::min(region.first(), position) > longest_region) {
+      std::max(region.last(), position) - std::min(region.first(), position) > longest_) {
     return false;
   }
   const std::vector<Cut>& cuts = cuts_of(position);
@@ -63,7 +60,7 @@ bool RegionFinder::add(Region& region, size_t position, size_t value, int64_t pe
 
 bool RegionFinder::take_in(Region& region, size_t value, int64_t period) {
   const std::vector<size_t>& users = usage_.values()[value].users;
-  return period > 0 && users.back() - users.front() <= longest_region &&
+  return period > 0 && users.back() - users.front() <= longest_ &&
          std::ranges::all_of(users, [&](size_t user) { return add(region, user, value, period); }) &&
          close(region) && settle(region);
 }

@@ -42,8 +42,9 @@ struct Region {
 /// Finds the regions of an Ir.
 class RegionFinder {
  public:
-  RegionFinder(const Ir& ir, const Usage& usage)
-      : ir_(ir), usage_(usage), dependencies_(usage.dependencies()) {}
+  /// `longest` is the most nodes from a region's first to its last.
+  RegionFinder(const Ir& ir, const Usage& usage, size_t longest)
+      : ir_(ir), usage_(usage), longest_(longest), dependencies_(usage.dependencies()) {}
 
   /// Those in which the temporary is inner: for each axis the smallest, and then ever larger ones that take
   /// in its large neighbours.
@@ -62,6 +63,7 @@ class RegionFinder {
 
   const Ir& ir_;
   const Usage& usage_;
+  size_t longest_;
   std::vector<std::vector<size_t>> dependencies_;
   std::map<size_t, std::vector<Cut>> cuts_;
   std::optional<size_t> obstacle_;

@@ -14,9 +14,19 @@ namespace snug::detail {
 namespace {
 
 constexpr int64_t most_tiles = 256;
+// More launches than this take longer to plan and to capture than anyone would wait.
+constexpr int64_t most_tiled_nodes = 32'768;
 // A tile is not made smaller than this share of all the other memory, where it would hardly count.
 constexpr int64_t finest_share = 128;
 constexpr size_t seeds_to_try = 3;
+
+/// Short regions keep the search local. At any price, a small step may be one region, with its gradients
+/// added up over slices of the batch.
+size_t longest_region(const Ir& ir, double seconds_per_byte) {
+  constexpr size_t usual = 128;
+  constexpr size_t small_step = 400;
+  return std::isinf(seconds_per_byte) && ir.nodes.size() <= small_step ? small_step : usual;
+}
 
 /// What a region needs, whatever the size of its tiles.
 struct Needs {
@@ -38,7 +48,7 @@ class Tiler {
   Tiler(const Draft& draft, int64_t target, double seconds_per_byte)
       : draft_(draft),
         usage_(draft.ir, draft.limits),
-        finder_(draft.ir, usage_),
+        finder_(draft.ir, usage_, longest_region(draft.ir, seconds_per_byte)),
         live_(live_bytes(usage_.steps(), usage_.bytes())),
         target_(target),
         seconds_per_byte_(seconds_per_byte) {
@@ -53,8 +63,26 @@ class Tiler {
   /// A node that keeps a temporary of some size at the highest peak from being tiled.
   std::optional<std::pair<size_t, int64_t>> obstacle() const { return obstacle_; }
 
-  /// By their first positions. It goes down from the highest peak, as far as one that it cannot lower.
+  /// By their first positions.
   std::map<size_t, Tiling> choose() {
+    for (;;) {
+      std::map<size_t, Tiling> chosen = lower_peaks();
+      int64_t nodes = 0;
+      int64_t finest = 0;
+      for (const auto& [first, tiling] : chosen) {
+        nodes += tiling.tiles() * std::ssize(tiling.region.members);
+        finest = std::max(finest, tiling.tiles());
+      }
+      if (nodes <= most_tiled_nodes || most_tiles_ == 2) return chosen;
+      most_tiles_ = std::max<int64_t>(std::min(most_tiles_, finest) * most_tiled_nodes / nodes, 2);
+    }
+  }
+
+ private:
+  const std::vector<size_t>& users(size_t value) const { return usage_.values()[value].users; }
+
+  /// It goes down from the highest peak, as far as one that it cannot lower.
+  std::map<size_t, Tiling> lower_peaks() {
     std::vector<size_t> positions(live_.size());
     std::iota(positions.begin(), positions.end(), 0);
     std::ranges::stable_sort(positions, std::greater(), [&](size_t position) { return live_[position]; });
@@ -73,9 +101,6 @@ class Tiler {
     }
     return chosen;
   }
-
- private:
-  const std::vector<size_t>& users(size_t value) const { return usage_.values()[value].users; }
 
   void count_held() {
     held_before_.assign(live_.size() + 1, 0);
@@ -152,7 +177,7 @@ class Tiler {
     const auto inner = static_cast<double>(needs.inner);
     // The k-th tile saves inner / k^2 bytes.
     const double useful = std::min(
-        {static_cast<double>(most_tiles), std::sqrt(seconds_per_byte_ * inner / needs.seconds_per_tile),
+        {static_cast<double>(most_tiles_), std::sqrt(seconds_per_byte_ * inner / needs.seconds_per_tile),
          finest_share * inner / static_cast<double>(needs.outer + draft_.fixed + 1)});
     if (useful < 2) return {};
 
@@ -185,7 +210,7 @@ class Tiler {
     std::optional<Offer> best;
     size_t seeds = 0;
     for (const size_t value : by_size_) {
-      if (usage_.bytes()[value] * finest_share < live_[position] || seeds == seeds_to_try) break;
+      if (usage_.bytes()[value] < ceil_div(live_[position], finest_share) || seeds == seeds_to_try) break;
       if (users(value).front() > position || users(value).back() < position) continue;
       std::vector<Region> regions = finder_.around(value);
       if (!obstacle_ && finder_.obstacle()) obstacle_ = {*finder_.obstacle(), usage_.bytes()[value]};
@@ -210,6 +235,7 @@ class Tiler {
   std::vector<int64_t> live_;
   int64_t target_;
   double seconds_per_byte_;
+  int64_t most_tiles_ = most_tiles;
   /// The temporaries, the largest first.
   std::vector<size_t> by_size_;
   /// For each node, the bytes of those that are alive just before it.

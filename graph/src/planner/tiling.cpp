@@ -23,7 +23,7 @@ class Tile {
         t = Tensor(t.storage(), t.dtype(), std::move(layout));
       }
     });
-    return cut.is_summed ? cut.node.op->add_tile(cut.node, first_ == 0) : std::move(cut.node);
+    return std::move(cut.node);
   }
 
  private:
@@ -58,18 +58,38 @@ class Tile {
   std::map<size_t, std::shared_ptr<Storage>> storages_;
 };
 
-Node rounding(const Tensor& total, const Tensor& result, SourceLine line) {
+/// A node that sets `to` to `from`, or adds that to it.
+Node transfer(const Tensor& to, const Tensor& from, bool adds, SourceLine line) {
   using Code = loop::Instruction::Code;
-  const loop::Program program{
-      .code = {{.code = Code::load, .dtype = total.dtype(), .input = 0}, {Code::cast, result.dtype(), {0}}},
-      .results = {1}};
-  return loop::Loop{.names = {"cast"},
-                    .shape = result.shape(),
-                    .reduced = std::vector<bool>(result.shape().size()),
-                    .inputs = {loop::Access::of(total)},
-                    .outputs = {loop::Access::of(result)},
-                    .program = program}
-      .to_node(line);
+  const Tensor target = unbroadcast(to);
+  loop::Loop loop{.names = {adds ? "add" : "cast"},
+                  .shape = target.shape(),
+                  .reduced = std::vector<bool>(target.shape().size()),
+                  .outputs = {loop::Access::of(target)}};
+  const auto load = [&](const Tensor& t) {
+    return loop.program.add(
+        {.code = Code::load, .dtype = t.dtype(), .input = loop.add_input(loop::Access::of(t))});
+  };
+  int value = load(unbroadcast(from));
+  if (from.dtype() != to.dtype()) value = loop.program.add({Code::cast, to.dtype(), {value}});
+  if (adds) {
+    value = loop.program.add({.code = Code::apply,
+                              .dtype = to.dtype(),
+                              .args = {value, load(target)},
+                              .op = &pointwise::row("add")});
+  }
+  loop.program.results = {value};
+  return loop.to_node(line);
+}
+
+int64_t span_of(const Tensor& t) { return t.layout().highest() - t.layout().lowest() + 1; }
+
+/// A new temporary with the shape and strides of `t`.
+Tensor stand_in_for(const Tensor& t, DType dtype, Appearances& appearances) {
+  const Spec spec{unbroadcast(t).shape(), dtype};
+  return {appearances.derive(t.storage(), checked_mul(span_of(t), itemsize(dtype)), spec),
+          dtype,
+          {t.shape(), t.strides(), t.layout().offset - t.layout().lowest()}};
 }
 
 /// Has the sums of 16-bit results add up in their compute dtype, and returns the nodes that round them.
@@ -77,17 +97,29 @@ std::vector<Node> widen_totals(std::vector<Cut>& cuts, Appearances& appearances)
   std::vector<Node> roundings;
   for (Cut& cut : cuts) {
     for (Tensor& output : cut.node.outputs) {
-      const int64_t bytes = cut.is_summed ? bytes_of_total(output) : 0;
-      if (bytes == 0) continue;
-      const Spec spec{unbroadcast(output).shape(), compute_dtype(output.dtype())};
-      const Tensor total(
-          appearances.derive(output.storage(), bytes, spec), spec.dtype,
-          {output.shape(), output.strides(), output.layout().offset - output.layout().lowest()});
-      roundings.push_back(rounding(unbroadcast(total), unbroadcast(output), cut.node.line));
+      if (!cut.is_summed || bytes_of_total(output) == 0) continue;
+      const Tensor total = stand_in_for(output, compute_dtype(output.dtype()), appearances);
+      roundings.push_back(transfer(output, total, /*adds=*/false, cut.node.line));
       output = total;
     }
   }
   return roundings;
+}
+
+/// Appends what adds the share of `tile` to its outputs. An op whose `add_tile` gives no node writes its
+/// share apart, in the dtypes of the `whole` node.
+void append_share(const Node& tile, const Node& whole, bool is_first, Appearances& appearances,
+                  std::vector<Node>& nodes) {
+  if (Node adding = tile.op->add_tile(tile, is_first); adding.op) {
+    nodes.push_back(std::move(adding));
+    return;
+  }
+  Node share = tile;
+  for (size_t i = 0; i < share.outputs.size(); ++i)
+    share.outputs[i] = stand_in_for(whole.outputs[i], whole.outputs[i].dtype(), appearances);
+  nodes.push_back(share);
+  for (size_t i = 0; i < share.outputs.size(); ++i)
+    nodes.push_back(transfer(tile.outputs[i], share.outputs[i], /*adds=*/!is_first, tile.line));
 }
 
 }  // namespace
@@ -95,7 +127,7 @@ std::vector<Node> widen_totals(std::vector<Cut>& cuts, Appearances& appearances)
 int64_t bytes_of_total(const Tensor& output) {
   const DType wide = compute_dtype(output.dtype());
   if (wide == output.dtype()) return 0;
-  return checked_mul(output.layout().highest() - output.layout().lowest() + 1, itemsize(wide));
+  return checked_mul(span_of(output), itemsize(wide));
 }
 
 void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, std::vector<Node>& nodes) {
@@ -109,7 +141,16 @@ void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, 
   for (int64_t first = 0; first < region.parts; first += tiling.tile_parts) {
     nodes.push_back(fence());
     Tile tile(region, usage, first, std::min(tiling.tile_parts, region.parts - first));
-    for (const Cut& cut : cuts) nodes.push_back(tile.of(cut, *draft.appearances));
+    auto member = region.members.begin();
+    for (const Cut& cut : cuts) {
+      const Node& whole = (member++)->second.node;
+      Node node = tile.of(cut, *draft.appearances);
+      if (cut.is_summed) {
+        append_share(node, whole, first == 0, *draft.appearances, nodes);
+      } else {
+        nodes.push_back(std::move(node));
+      }
+    }
   }
   nodes.push_back(fence());
   nodes.insert(nodes.end(), roundings.begin(), roundings.end());

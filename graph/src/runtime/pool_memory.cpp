@@ -37,6 +37,18 @@ int64_t PoolMemory::need_with(const PlannedStep& step) const {
   return need;
 }
 
+int64_t PoolMemory::budget_for(const PlannedStep& step, int64_t need) const {
+  const int64_t outside_arena = need - std::max(largest(&Plan::arena), step.plan.arena);
+  for (const PlannedStep* earlier : steps_) {
+    // A step that was made to fit takes more of a larger budget, and leaves no more room than it does now.
+    const Plan& plan = earlier->plan;
+    const int64_t added = outside_arena - (plan.peak - plan.arena);
+    if (!plan.measures.empty() && added > 0)
+      need = std::max(need, checked_add(plan.unconstrained_peak, added));
+  }
+  return need;
+}
+
 void PoolMemory::add(const PlannedStep& step) {
   const Plan& plan = step.plan;
   const auto details = [&] {
@@ -46,10 +58,16 @@ void PoolMemory::add(const PlannedStep& step) {
         format_bytes(plan.arena), buffers_at_peak(plan));
   };
   if (const int64_t need = need_with(step); need > options_.budget) {
+    const int64_t budget = budget_for(step, need);
+    const char* const advice =
+        budget > need
+            ? "\nAn earlier step was made to fit this budget, and would fill a larger one too. If this "
+              "step is captured first, that one is fitted to the room that is left."
+            : "";
     throw OverBudget(
-        fmt::format("capture: with this step the pool needs {} ({} bytes), and its budget is {}. {}",
-                    format_bytes(need), need, format_bytes(options_.budget), details()),
-        need, options_.budget, 0);
+        fmt::format("capture: with this step the pool needs {} ({} bytes), and its budget is {}. {}{}",
+                    format_bytes(need), need, format_bytes(options_.budget), details(), advice),
+        budget, options_.budget, 0);
   }
   steps_.push_back(&step);
   try {

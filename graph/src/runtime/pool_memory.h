@@ -50,6 +50,8 @@ class PoolMemory {
  private:
   /// The largest value of a member of Plan among the steps.
   int64_t largest(int64_t Plan::*bytes) const;
+  /// The budget at which the same captures would work, if that of now leaves `step` a `need` that is over it.
+  int64_t budget_for(const PlannedStep& step, int64_t need) const;
   void recount();
   bool is_pinned() const { return pin_.use_count() > 1; }
 

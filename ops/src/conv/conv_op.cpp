@@ -57,6 +57,11 @@ std::vector<ParallelAxis> ConvOp::parallel_axes(const Operands& operands) const 
   return axes;
 }
 
+std::vector<ParallelAxis> ConvOp::summed_axes(const Operands& /*operands*/) const {
+  if (settings_.pass != Pass::w) return {};
+  return {{{0, 0}, {ParallelAxis::whole}}};
+}
+
 double ConvOp::relative_error(const Operands& operands) const {
   const Problem p(settings_, operands);
   const double rounding = epsilon(compute_dtype(p.dtype()));

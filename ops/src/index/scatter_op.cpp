@@ -190,6 +190,19 @@ class ScatterOp final : public Op {
     return axes;
   }
 
+  bool takes_any_strides() const override { return true; }
+
+  /// Every tile adds to the target as it is, so a 16-bit one would be rounded once for each.
+  std::vector<ParallelAxis> summed_axes(const Operands& operands) const override {
+    const DType dtype = operands.outputs[0].dtype();
+    if (kind_ == Scatter::put || dtype != compute_dtype(dtype)) return {};
+    std::vector<ParallelAxis> axes;
+    axes.reserve(operands.inputs[0].ndim());
+    for (int64_t axis = 0; axis < operands.inputs[0].ndim(); ++axis)
+      axes.push_back({{axis, axis, ParallelAxis::whole}, {ParallelAxis::whole}});
+    return axes;
+  }
+
   double relative_error(const Operands& operands) const override {
     if (kind_ == Scatter::put) return 0;
     // All the indices may name one slice, and the roundings then add up as a random walk does.
@@ -204,5 +217,7 @@ class ScatterOp final : public Op {
 }  // namespace
 
 std::shared_ptr<const Op> scatter_op(Scatter kind) { return std::make_shared<ScatterOp>(kind); }
+
+bool is_scatter(const Op& op) { return dynamic_cast<const ScatterOp*>(&op) != nullptr; }
 
 }  // namespace snug::indexing

@@ -1,4 +1,4 @@
-// How a loop whose results are sums runs in tiles along a reduced axis.
+// How a loop whose results are sums or extremes runs in tiles along a reduced axis.
 
 #include <algorithm>
 
@@ -29,6 +29,15 @@ bool is_sum(const Loop& loop, const std::vector<int>& stages, int id) {
          is_sum(loop, stages, instruction.args[0]);
 }
 
+/// The op that joins the tiles' shares of the value. Null if there is none.
+const pointwise::Row* joiner_of(const Loop& loop, const std::vector<int>& stages, int id) {
+  if (is_sum(loop, stages, id)) return &pointwise::row("add");
+  const Instruction& instruction = loop.program.code[id];
+  if (instruction.code != Code::reduce || stages[id] != 1) return nullptr;
+  if (instruction.reduction == Reduction::max) return &pointwise::row("maximum");
+  return instruction.reduction == Reduction::min ? &pointwise::row("minimum") : nullptr;
+}
+
 /// A tile may have a single term, and a loop reduces no axis of size 1.
 void drop_sums_of_one(Loop& loop) {
   for (size_t axis = 0; axis < loop.shape.size(); ++axis)
@@ -50,7 +59,7 @@ std::vector<ParallelAxis> LoopOp::summed_axes(const Operands& operands) const {
   for (size_t i = 0; i < loop.outputs.size(); ++i) {
     const Access& output = loop.outputs[i];
     const int total = unrounded(loop.program, loop.program.results[i]);
-    if (loop.varies_in_row(output) || output.dtype == boolean || !is_sum(loop, stages, total) ||
+    if (loop.varies_in_row(output) || output.dtype == boolean || joiner_of(loop, stages, total) == nullptr ||
         loop.program.code[total].dtype != compute_dtype(output.dtype)) {
       return {};
     }
@@ -62,14 +71,17 @@ Node LoopOp::add_tile(const Node& tile, bool is_first) const {
   Loop loop = bind(tile);
   loop.plain_reference = nullptr;
   Program& program = loop.program;
+  const std::vector<int> stages = program.stages();
   for (size_t i = 0; i < loop.outputs.size(); ++i) {
     int total = unrounded(program, program.results[i]);
     const DType dtype = loop.outputs[i].dtype;
     if (!is_first) {
       const int before =
           program.add({.code = Code::load, .dtype = dtype, .input = loop.add_input(loop.outputs[i])});
-      total = program.add(
-          {.code = Code::apply, .dtype = dtype, .args = {total, before}, .op = &pointwise::row("add")});
+      total = program.add({.code = Code::apply,
+                           .dtype = dtype,
+                           .args = {total, before},
+                           .op = joiner_of(loop, stages, total)});
     }
     program.results[i] = total;
   }

@@ -160,6 +160,8 @@ class CumsumOp final : public Op {
     return axes;
   }
 
+  bool takes_any_strides() const override { return true; }
+
   double relative_error(const Operands& operands) const override {
     // The roundings along the longest chain of additions add up as a random walk does.
     const Partition part = partition(operands.outputs[0]);
