@@ -5,6 +5,7 @@
 
 #include "conv/conv_op.h"
 #include "core/tracer.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
@@ -70,9 +71,7 @@ struct Request {
 
 void check(const Request& request, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   for (const Tensor& t : {x, weight, bias}) {
-    if (t.defined() && !is_floating(t.dtype())) {
-      throw TypeError(fmt::format("{}: it takes floats, not {}", request.op, t.dtype()));
-    }
+    if (t.defined()) detail::require_floats(t.dtype(), request.op);
   }
   for (const Window& w : request.windows) {
     if (w.stride < 1 || w.dilation < 1 || w.padding_before < 0 || w.padding_after < 0 || request.groups < 1) {

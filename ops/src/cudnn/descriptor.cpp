@@ -1,6 +1,6 @@
 #include "cudnn/descriptor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdio>

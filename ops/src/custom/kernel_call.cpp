@@ -10,8 +10,8 @@ namespace {
 std::string checked_source(const KernelCall& call, size_t pointers) {
   // The line number is reset so that the compiler's messages give the user's own.
   return fmt::format(
-      "#include \"custom/signature.cuh\"\n#line 1\n{0}\nstatic_assert(snug_signature::takes<decltype({1}), "
-      "{2}, {3}>, "
+      "#include \"custom/signature.cuh\"\n#line 1\n{0}\n"
+      "static_assert(snug_signature::takes<decltype({1}), {2}, {3}>, "
       "\"{1} must take {2} pointer(s) and then {3} i64\");\n",
       call.source, call.name, pointers, call.numbers.size());
 }

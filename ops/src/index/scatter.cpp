@@ -10,26 +10,21 @@
 
 #include "core/tracer.h"
 #include "index/scatter_op.h"
+#include "index/taken_shape.h"
+#include "operand_dtypes.h"
 #include "pointwise/write.h"
 
 namespace snug {
 namespace {
 
 using indexing::Scatter;
-
-Shape taken_shape(const Tensor& t, const Tensor& indices, int64_t axis) {
-  Shape shape = t.shape();
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return shape;
-}
+using indexing::taken_shape;
 
 /// Checks the arguments, and gives `values` as a tensor.
 Tensor checked_values(const Tensor& t, const Tensor& indices, const Operand& values, int64_t axis,
                       std::string_view op) {
   pointwise::require_writable(t, op);
-  if (!is_integer(indices.dtype())) {
-    throw TypeError(fmt::format("{}: indices must be integers, not {}", op, indices.dtype()));
-  }
+  detail::require_integers(indices.dtype(), op, "indices");
   if (t.shape(axis) == 0 && indices.size() > 0) {
     throw IndexError(fmt::format("{}: every index is out of range for an axis of size 0", op));
   }

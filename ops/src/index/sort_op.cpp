@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "codegen/expression.h"
 #include "jit/module.h"
+#include "lines.h"
 #include "reference/sort.h"
 
 namespace snug::indexing {
@@ -64,9 +64,6 @@ struct Passes {
 
 /// The parameter `P` of the template in argsort.cuh.
 std::string describe(const Passes& passes, const Tensor& in, const Tensor& out, bool descending) {
-  const auto start = [](const Tensor& t) {
-    return codegen::offset_expression({t.shape().begin(), t.shape().end() - 1}, t.strides(), "line");
-  };
   const std::string entry =
       passes.entry_bytes == 16 ? "WideEntry"
                                : fmt::format("PackedEntry<u{}, {}>", 8 * passes.entry_bytes, passes.key_bits);
@@ -84,8 +81,8 @@ std::string describe(const Passes& passes, const Tensor& in, const Tensor& out, 
 }};
 )",
                      in.dtype(), entry, integer, passes.lines, passes.length, in.strides().back(),
-                     out.strides().back(), passes.run, passes.tile(), passes.ways, descending, start(in),
-                     start(out));
+                     out.strides().back(), passes.run, passes.tile(), passes.ways, descending,
+                     detail::line_start_expression(in.layout()), detail::line_start_expression(out.layout()));
 }
 
 constexpr std::string_view sort_kernel = R"(
@@ -162,9 +159,7 @@ class ArgsortOp final : public Op {
   }
 
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
-    std::vector<ParallelAxis> axes;
-    for (int64_t axis = 0; axis + 1 < operands.outputs[0].ndim(); ++axis) axes.push_back({{axis}, {axis}});
-    return axes;
+    return detail::axes_across_lines(operands);
   }
 
   bool takes_any_strides() const override { return true; }

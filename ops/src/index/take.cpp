@@ -4,15 +4,16 @@
 #include <snug/views.h>
 
 #include "core/tracer.h"
+#include "index/taken_shape.h"
 #include "loop/builder.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
 
 /// `table` is indexed along its last axis; its other axes and `indices` broadcast to `shape`.
 Tensor gather(const std::string& name, const Shape& shape, const Tensor& table, const Tensor& indices) {
-  if (!is_integer(indices.dtype()))
-    throw TypeError(fmt::format("{}: indices must be integers, not {}", name, indices.dtype()));
+  detail::require_integers(indices.dtype(), name, "indices");
   Tensor result = empty(shape, table.dtype(), common_device(std::array{table, indices}, name));
   loop::Builder loop(name, shape, result.device());
   loop.store(result, loop.gather(table, loop.load(indices)));
@@ -31,8 +32,7 @@ Tensor with_unit_axes(const Tensor& t, int64_t axis, int64_t count) {
 
 Tensor take(const Arg& t, const Tensor& indices, int64_t axis) {
   axis = normalize_axis(axis, t.ndim(), "take");
-  Shape shape = t.shape();
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  const Shape shape = indexing::taken_shape(t, indices, axis);
 
   const auto forward = [&] {
     return gather("take", shape, with_unit_axes(moveaxis(t, axis, -1), axis, indices.ndim()),

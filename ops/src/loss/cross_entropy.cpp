@@ -5,6 +5,7 @@
 
 #include "core/tracer.h"
 #include "loss/labels.h"
+#include "operand_dtypes.h"
 #include "reference/cross_entropy.h"
 
 namespace snug {
@@ -70,9 +71,7 @@ Tensor gradient(const Backward& b, const Labels& labels) {
 }  // namespace
 
 Tensor cross_entropy(const Arg& logits, const Tensor& labels, const CrossEntropyOptions& options) {
-  if (!is_floating(logits.dtype())) {
-    throw TypeError(fmt::format("{}: logits must be floats, not {}", op, logits.dtype()));
-  }
+  detail::require_floats(logits.dtype(), op, "logits");
   Labels::check(labels, logits, op);
   if (logits.shape(-1) == 0) {
     throw ShapeError(fmt::format("{}: the logits {} have no classes", op, format_shape(logits.shape())));

@@ -2,6 +2,8 @@
 
 #include <snug/views.h>
 
+#include "operand_dtypes.h"
+
 namespace snug::loss {
 
 using loop::apply;
@@ -13,9 +15,7 @@ Value choose(Value condition, Value if_true, Value if_false) {
 }
 
 void Labels::check(const Tensor& labels, const Tensor& rows, std::string_view op) {
-  if (!is_integer(labels.dtype())) {
-    throw TypeError(fmt::format("{}: labels must be integers, not {}", op, labels.dtype()));
-  }
+  detail::require_integers(labels.dtype(), op, "labels");
   if (rows.ndim() == 0 || labels.shape() != Shape(rows.shape().begin(), rows.shape().end() - 1)) {
     throw ShapeError(fmt::format("{}: the labels {} must have all but the last axis of {}", op,
                                  format_shape(labels.shape()), format_shape(rows.shape())));

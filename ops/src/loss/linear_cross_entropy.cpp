@@ -11,6 +11,7 @@
 #include "core/tracer.h"
 #include "gemm/multiply.h"
 #include "loss/row_loss.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
@@ -22,10 +23,8 @@ using loss::Labels;
 constexpr const char* op = "linear_cross_entropy";
 
 void check_operands(const Tensor& x, const Tensor& weight, const LinearCrossEntropyOptions& options) {
-  if (!is_floating(x.dtype()) || !is_floating(weight.dtype())) {
-    throw TypeError(
-        fmt::format("{}: x and the weight must be floats, not {} and {}", op, x.dtype(), weight.dtype()));
-  }
+  detail::require_floats(x.dtype(), op, "x");
+  detail::require_floats(weight.dtype(), op, "the weight");
   if (weight.ndim() != 2 || weight.shape(0) == 0 || weight.shape(1) != x.shape(-1)) {
     throw ShapeError(fmt::format("{}: the weight {} must be (classes, width) for x of {}", op,
                                  format_shape(weight.shape()), format_shape(x.shape())));

@@ -10,18 +10,14 @@
 
 #include "core/tracer.h"
 #include "nn/checks.h"
+#include "operand_dtypes.h"
 
 namespace snug::nn {
-namespace {
 
-void require_floats(const Tensor& x, std::string_view op) {
-  if (!is_floating(x.dtype())) throw TypeError(fmt::format("{}: it takes floats, not {}", op, x.dtype()));
-}
-
-}  // namespace
+using detail::require_floats;
 
 Tensor linear(const Arg& x, const Tensor& weight, const Tensor& bias) {
-  require_floats(x, "linear");
+  require_floats(x.dtype(), "linear", "x");
   if (weight.ndim() != 2 || x.ndim() == 0 || x.shape(-1) != weight.shape(1)) {
     throw ShapeError(fmt::format("linear: a weight of {} does not take an input of {}",
                                  format_shape(weight.shape()), format_shape(x.shape())));
@@ -31,11 +27,11 @@ Tensor linear(const Arg& x, const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor dropout(const Arg& x, double probability) {
-  require_floats(x, "dropout");
+  require_floats(x.dtype(), "dropout", "x");
   require_setting(probability >= 0 && probability <= 1, "dropout's probability", probability, "from 0 to 1");
   if (probability == 0) return x;
   // In 16 bits the scale itself would be rounded, which would shift the mean.
-  const Tensor scaled = x.to(compute_dtype(x.dtype())) * (probability == 1 ? 0 : 1 / (1 - probability));
+  const Tensor scaled = detail::widened(x) * (probability == 1 ? 0 : 1 / (1 - probability));
   return where(rand(x.shape(), x.device()) >= probability, scaled, 0).to(x.dtype());
 }
 
@@ -87,7 +83,7 @@ Tensor rotary_frequencies(int64_t size, double base, Device device) {
 }
 
 Tensor rotary_embedding(const Arg& x, const Tensor& positions, const Tensor& frequencies) {
-  require_floats(x, "rotary_embedding");
+  require_floats(x.dtype(), "rotary_embedding", "x");
   if (x.ndim() == 0 || frequencies.ndim() != 1 || x.shape(-1) != 2 * frequencies.size()) {
     throw ShapeError(
         fmt::format("rotary_embedding: frequencies of {} are not one for each pair in the last axis of {}",

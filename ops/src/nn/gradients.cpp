@@ -11,11 +11,12 @@
 #include <algorithm>
 
 #include "nn/checks.h"
+#include "operand_dtypes.h"
 
 namespace snug::optim {
 namespace {
 
-Tensor widened(const Tensor& t) { return t.to(compute_dtype(t.dtype())); }
+using detail::widened;
 
 /// Stacks a 0-d summary of each gradient. Unlike a running total, that leaves them free to run at the same
 /// time.

@@ -59,8 +59,7 @@ void pointwise::require_writable(const Tensor& target, std::string_view op) {
   if (!target.layout().overlaps_itself()) return;
   throw ShapeError(fmt::format(
       "{} at {}: cannot write to a broadcast view (shape {}, strides {}), as several of its elements share "
-      "one "
-      "address; write to a clone of it",
+      "one address; write to a clone of it",
       op, SourceLine::last_call().str(), format_shape(target.shape()), format_shape(target.strides())));
 }
 

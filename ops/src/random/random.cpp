@@ -9,6 +9,7 @@
 
 #include "core/tracer.h"
 #include "loop/builder.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
@@ -61,10 +62,6 @@ Value fraction(Value bits, int first, int count, DType dtype) {
 /// The bits of a mantissa, the hidden one included.
 int precision(DType dtype) { return 1 - std::ilogb(epsilon(dtype)); }
 
-void require_floats(DType dtype, std::string_view op) {
-  if (!is_floating(dtype)) throw TypeError(fmt::format("{}: it makes floats, not {}", op, dtype));
-}
-
 }  // namespace
 
 void seed(uint64_t value, CallSite /*site*/) {
@@ -89,14 +86,14 @@ Tensor generator_state(Device device) {
 }
 
 Tensor rand(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
-  require_floats(dtype, "rand");
+  detail::require_floats(dtype, "rand", "its results");
   // No more bits than the dtype holds, or a value could round up to 1.
   return draw("rand", {shape, dtype}, device, 1,
               [&](auto bits) { return fraction(bits(0), 0, precision(dtype), compute_dtype(dtype)); });
 }
 
 Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
-  require_floats(dtype, "randn");
+  detail::require_floats(dtype, "randn", "its results");
   const bool is_double = dtype == f64;
   return draw("randn", {shape, dtype}, device, is_double ? 2 : 1, [&](auto bits) {
     // Box and Muller's method. Half a step keeps the logarithm's argument above 0.

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "operand_dtypes.h"
+
 namespace snug {
 namespace {
 
@@ -36,8 +38,7 @@ void SamplingOptions::check() const {
 
 Tensor categorical(const Arg& logits, const SamplingOptions& options) {
   options.check();
-  if (!is_floating(logits.dtype()))
-    throw TypeError(fmt::format("categorical: logits must be floats, not {}", logits.dtype()));
+  detail::require_floats(logits.dtype(), "categorical", "logits");
   if (logits.ndim() == 0 || logits.shape(-1) == 0)
     throw ShapeError(fmt::format("categorical: logits of {} have no classes", format_shape(logits.shape())));
   if (options.temperature == 0 || options.top_k == 1 || options.top_p == 0) return argmax(logits, -1);

@@ -5,9 +5,9 @@
 #include <bit>
 #include <cmath>
 
-#include "codegen/expression.h"
 #include "core/tracer.h"
 #include "jit/module.h"
+#include "lines.h"
 #include "reference/scan.h"
 
 namespace snug {
@@ -63,10 +63,6 @@ std::string sum_type(DType out) { return is_integer(out) ? "u64" : to_string(com
 /// The parameter `P` of the templates in scan.cuh.
 std::string describe(std::string_view name, const Partition& part, DType in_dtype, const Layout& in,
                      DType out_dtype, const Layout& out) {
-  const auto start = [](const Layout& layout) {
-    return codegen::offset_expression({layout.shape.begin(), layout.shape.end() - 1},
-                                      {layout.strides.begin(), layout.strides.end() - 1}, "line");
-  };
   return fmt::format(R"(struct {} {{
   using In = {};
   using Out = {};
@@ -79,8 +75,8 @@ std::string describe(std::string_view name, const Partition& part, DType in_dtyp
 }};
 )",
                      name, in_dtype, out_dtype, sum_type(out_dtype), part.lines, part.length,
-                     part.segment_length(), in.strides.back(), out.strides.back(), part.lanes, start(in),
-                     start(out));
+                     part.segment_length(), in.strides.back(), out.strides.back(), part.lanes,
+                     detail::line_start_expression(in), detail::line_start_expression(out));
 }
 
 constexpr std::string_view scan_kernel = R"(#include "reduce/kernels/scan.cuh"
@@ -155,9 +151,7 @@ class CumsumOp final : public Op {
   }
 
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
-    std::vector<ParallelAxis> axes;
-    for (int64_t axis = 0; axis + 1 < operands.outputs[0].ndim(); ++axis) axes.push_back({{axis}, {axis}});
-    return axes;
+    return detail::axes_across_lines(operands);
   }
 
   bool takes_any_strides() const override { return true; }

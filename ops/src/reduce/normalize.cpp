@@ -9,22 +9,19 @@
 
 #include "core/tracer.h"
 #include "loop/builder.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
 
+using detail::require_floats;
+using detail::widened;
 using loop::Reduction;
 using loop::Value;
 
-Tensor widened(const Tensor& t) { return t.to(compute_dtype(t.dtype())); }
-
-void require_floats(const Tensor& t, std::string_view op) {
-  if (!is_floating(t.dtype())) throw TypeError(fmt::format("{}: it takes floats, not {}", op, t.dtype()));
-}
-
 Tensor softmax_along(const Tensor& t, int64_t given_axis, bool as_log) {
   const std::string name = as_log ? "log_softmax" : "softmax";
-  require_floats(t, name);
+  require_floats(t.dtype(), name);
   const int64_t axis = normalize_axis(given_axis, t.ndim(), name);
 
   const auto forward = [&] {
@@ -71,13 +68,13 @@ std::vector<Tensor> norm_gradients(const Backward& b, bool is_centred, double ep
 /// A layer norm if `is_centred`, else an RMS norm, which has no bias.
 Tensor norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, bool is_centred) {
   const std::string name = is_centred ? "layer_norm" : "rms_norm";
-  require_floats(x, name);
+  require_floats(x.dtype(), name);
   if (!(eps >= 0)) throw Error(fmt::format("{}: eps is {}, and must not be negative", name, eps));
   const Tensor& either = weight.defined() ? weight : bias;
   const int64_t axes = either.defined() ? either.ndim() : 1;
   const auto as_row = [&](const Tensor& t, Scalar otherwise) {
     if (!t.defined()) return Storage::immediate(otherwise, compute_dtype(x.dtype()), x.device());
-    require_floats(t, name);
+    require_floats(t.dtype(), name);
     if (t.ndim() != axes || axes == 0 || axes > x.ndim() ||
         !std::equal(t.shape().begin(), t.shape().end(), x.shape().end() - axes)) {
       throw ShapeError(fmt::format("{}: a weight or bias of {} does not match the last axes of {}", name,

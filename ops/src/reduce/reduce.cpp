@@ -8,10 +8,12 @@
 
 #include "core/tracer.h"
 #include "loop/builder.h"
+#include "operand_dtypes.h"
 
 namespace snug {
 namespace {
 
+using detail::widened;
 using loop::Reduction;
 using loop::Value;
 using AxisList = std::vector<int64_t>;
@@ -65,7 +67,6 @@ auto plain(Reduction reduction) {
 
 DType summed_dtype(const Tensor& t) { return is_inexact(t.dtype()) ? t.dtype() : i64; }
 DType averaged_dtype(const Tensor& t) { return is_inexact(t.dtype()) ? t.dtype() : f32; }
-Tensor widened(const Tensor& t) { return t.to(compute_dtype(t.dtype())); }
 
 void require_real(const Tensor& t, std::string_view op) {
   if (t.dtype() == c64) throw TypeError(fmt::format("{}: it does not take c64", op));
