@@ -6,8 +6,14 @@ if(SNUG_WITH_CUDNN)
   target_link_libraries(snug_ops PRIVATE ${SNUG_CUDNN_LIBRARY})
 endif()
 if(SNUG_WITH_NCCL)
-  file(GLOB nccl_sources CONFIGURE_DEPENDS src/comm/nccl/*.cpp)
-  set_source_files_properties(${nccl_sources} PROPERTIES COMPILE_OPTIONS "-isystem${SNUG_NCCL_INCLUDE_DIR}")
+  target_include_directories(snug_ops SYSTEM PRIVATE ${SNUG_NCCL_INCLUDE_DIR})
+endif()
+
+# Unoptimised, fmt's pragmas leave GCC 12 claiming to optimise, and Eigen's intrinsics then do not compile.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND "${CMAKE_BUILD_TYPE}" MATCHES "^(Debug)?$")
+  file(GLOB eigen_users CONFIGURE_DEPENDS src/reference/*.cpp)
+  set_source_files_properties(${eigen_users} PROPERTIES COMPILE_OPTIONS "$<$<OR:$<CONFIG:Debug>,$<CONFIG:>>:-Og>"
+                                                        SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 # NVRTC compiles the kernel files when they are first used, so the library carries their text.
