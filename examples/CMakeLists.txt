@@ -1,27 +1,21 @@
 # Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only, and share
-# common/ (the command line) and models/.
+# common/ (the command line), models/ and text/ (the tokenizer).
 
-file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
-add_library(snug_example_common STATIC ${sources})
-snug_set_warnings(snug_example_common)
-target_include_directories(snug_example_common PUBLIC .)
-target_link_libraries(snug_example_common PUBLIC snug::snug PRIVATE CLI11::CLI11)
+function(snug_add_example_library folder)  # The other arguments are its private dependencies.
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  set(target snug_example_${folder})
+  add_library(${target} STATIC ${sources})
+  snug_set_warnings(${target})
+  target_include_directories(${target} PUBLIC .)
+  target_link_libraries(${target} PUBLIC snug::snug PRIVATE ${ARGN})
+endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS models/*.cpp)
-add_library(snug_example_models STATIC ${sources})
-snug_set_warnings(snug_example_models)
-target_include_directories(snug_example_models PUBLIC .)
-target_link_libraries(snug_example_models PUBLIC snug::snug PRIVATE nlohmann_json::nlohmann_json)
+snug_add_example_library(common CLI11::CLI11)
+snug_add_example_library(models nlohmann_json::nlohmann_json)
 
 file(GLOB mains CONFIGURE_DEPENDS */main.cpp)
-
-# The tokenizer, and the program that needs it.
 if(TARGET PCRE2::8BIT)
-  file(GLOB sources CONFIGURE_DEPENDS text/*.cpp)
-  add_library(snug_example_text STATIC ${sources})
-  snug_set_warnings(snug_example_text)
-  target_include_directories(snug_example_text PUBLIC .)
-  target_link_libraries(snug_example_text PUBLIC snug::snug PRIVATE nlohmann_json::nlohmann_json PCRE2::8BIT)
+  snug_add_example_library(text nlohmann_json::nlohmann_json PCRE2::8BIT)
 else()
   list(FILTER mains EXCLUDE REGEX "/generate/main.cpp$")
 endif()
@@ -33,6 +27,7 @@ foreach(main IN LISTS mains)
   add_executable(${name} ${sources})
   snug_set_warnings(${name})
   target_link_libraries(${name} PRIVATE snug_example_common snug_example_models nlohmann_json::nlohmann_json)
+  set_property(GLOBAL APPEND PROPERTY SNUG_PROGRAMS $<TARGET_FILE:${name}>)
 endforeach()
 
 if(TARGET generate)

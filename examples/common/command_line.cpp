@@ -1,6 +1,6 @@
 #include "common/command_line.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 #include <snug/stream.h>
 

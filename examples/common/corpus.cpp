@@ -41,6 +41,13 @@ Tensor read_tokens(const std::string& path) {
   return tokens;
 }
 
+void require_in_vocabulary(const Tensor& tokens, int64_t vocabulary, const std::string& path) {
+  const auto highest = max(tokens).item<int64_t>();
+  if (highest < vocabulary) return;
+  throw IndexError(
+      fmt::format("{}: it holds the id {}, and the model has {} tokens", path, highest, vocabulary));
+}
+
 Batches::Batches(Tensor tokens, int64_t rows, int64_t length, bool shuffled)
     : tokens_(std::move(tokens)), length_(length), rows_in_text_((tokens_.size() - 1) / length) {
   if (rows_in_text_ < 1) {

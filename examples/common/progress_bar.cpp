@@ -1,6 +1,6 @@
 #include "common/progress_bar.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "common/training_log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/memory.h>
 
 #include <cmath>

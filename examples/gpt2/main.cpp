@@ -3,7 +3,6 @@
 #include <snug/snug.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/command_line.h"
 #include "models/gpt2.h"
@@ -24,14 +23,11 @@ struct Options {
 };
 
 void print_likeliest(const Tensor& logits, int64_t count) {
-  const std::vector<float> probabilities = softmax(logits.to(f32)).to_vector<float>();
-  std::vector<int64_t> ids(probabilities.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  std::ranges::stable_sort(ids, std::greater(), [&](int64_t id) { return probabilities[id]; });
-  ids.resize(std::min(count, std::ssize(ids)));
-
+  const auto [likeliest, places] = top_k(softmax(logits.to(f32)), std::min(count, logits.size()));
+  const auto probabilities = likeliest.to_vector<float>();
+  const auto ids = places.to_vector<int64_t>();
   fmt::print("{:>8}  probability\n", "token");
-  for (const int64_t id : ids) fmt::print("{:>8}  {:.5f}\n", id, probabilities[id]);
+  for (size_t i = 0; i < ids.size(); ++i) fmt::print("{:>8}  {:.5f}\n", ids[i], probabilities[i]);
 }
 
 bool predict(const Options& options) {

@@ -8,6 +8,7 @@
 #include "common/command_line.h"
 #include "models/hyena.h"
 #include "models/hyena_data.h"
+#include "models/training_step.h"
 
 using namespace snug;
 
@@ -29,29 +30,24 @@ struct Settings {
 bool train(const Settings& settings) {
   if (settings.plan_only) set_default_device(Device::meta());
   const auto genome = settings.fasta.empty() ? std::nullopt : std::optional(example::Genome(settings.fasta));
-  const example::Hyena model(settings.model);
-  const nn::Parameters parameters(model.weights);
-  const optim::AdamW optimizer(parameters, {.rate = settings.rate, .weight_decay = settings.weight_decay});
-
-  const auto step = [&](const Tensor& tokens, const Tensor& labels) {
-    const auto [loss, grads] =
-        value_and_grad([&] { return model.loss(tokens, labels); }, parameters.tensors());
-    optimizer.step(grads);
-    return loss;
-  };
+  const example::TrainingStep step(example::Hyena(settings.model),
+                                   {.rate = settings.rate, .weight_decay = settings.weight_decay});
   const Spec ids{{settings.batch, settings.length}, i32};
   if (settings.plan_only) {
-    const Plan planned = plan(step, ids, ids);
+    const Plan planned = plan({.budget = settings.budget}, step, ids, ids);
     fmt::print("{}\n", planned);
-    return planned.peak <= settings.budget;
+    return planned.fits();
   }
   Pool pool(default_device(), {.budget = settings.budget});
   const auto graph = pool.capture(step, ids, ids);
-  fmt::print("{} weights; a step needs {}\n", parameters.size(), format_bytes(graph.plan().peak));
+  fmt::print("{} weights; a step needs {}\n", step.optimizer.parameters().size(),
+             format_bytes(graph.plan().peak));
 
   TensorMap record = {{"rate", full({}, settings.rate, f64)},
                       {"decay", full({}, settings.weight_decay, f64)}};
-  for (const auto& [name, weight] : model.weights) record["initial." + name] = clone(weight);
+  if (!settings.record.empty()) {
+    for (const auto& [name, weight] : step.model.weights) record["initial." + name] = clone(weight);
+  }
 
   std::mt19937_64 random(0);
   std::vector<double> losses;

@@ -7,6 +7,7 @@
 
 #include "common/command_line.h"
 #include "common/corpus.h"
+#include "common/output_folder.h"
 #include "common/ranks.h"
 #include "common/training_log.h"
 #include "models/model_config.h"
@@ -47,10 +48,7 @@ Tensor read_text(const Options& options, int64_t rows, int64_t vocabulary) {
   if (options.data.empty())
     return randint(0, vocabulary, {checked_add(checked_mul(rows, options.length), 1)}, i32, Device::cpu());
   Tensor tokens = read_tokens(options.data);
-  if (const auto highest = max(tokens).item<int64_t>(); highest >= vocabulary) {
-    throw IndexError(fmt::format("{}: it holds the id {}, and the model has {} tokens", options.data, highest,
-                                 vocabulary));
-  }
+  require_in_vocabulary(tokens, vocabulary, options.data);
   return tokens;
 }
 
@@ -82,9 +80,15 @@ void require_fit(const LlamaConfig& config, DType dtype, const Spec& rows, const
                     planned.peak, options.budget);
 }
 
+/// Before the training, whose result a bad path would lose.
+void make_folders(const Options& options) {
+  for (const std::string& folder : {options.checkpoint, options.profile}) {
+    if (!folder.empty()) make_output_folder(folder);
+  }
+}
+
 void show_profile(const Profile& measured, const std::string& folder) {
   fmt::print("{}\n", measured);
-  std::filesystem::create_directories(folder);
   save_html(folder + "/plan.html", measured);
   save_trace(folder + "/trace.json", measured);
 }
@@ -96,7 +100,10 @@ bool train(const Options& options, const World& world) {
   seed(options.seed);
   Batches batches(read_text(options, all_rows, config.vocabulary), all_rows, options.length, true);
   const Spec rows{{options.batch, options.length + 1}, batches.spec().dtype};
-  world.together([&] { require_fit(config, dtype, rows, world, options); });
+  world.together([&] {
+    require_fit(config, dtype, rows, world, options);
+    if (world.rank() == 0) make_folders(options);
+  });
 
   const Sharding sharding = sharding_for(world, options);
   const auto step =

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "common/command_line.h"
+#include "common/output_folder.h"
 #include "common/training_log.h"
 #include "train_gpt2/trainer.h"
 
@@ -44,17 +45,14 @@ DType best_product_dtype() {
 }
 
 Gpt2 make_model(const Options& options, const Tensor& tokens) {
-  const auto highest_id = max(tokens).item<int64_t>();
   Gpt2Config config = options.config;
   config.positions = options.length;
   config.hidden = checked_mul(4, config.width);
-  if (config.vocabulary == 0) config.vocabulary = tokens.dtype() == u8 ? 256 : checked_add(highest_id, 1);
+  if (config.vocabulary == 0)
+    config.vocabulary = tokens.dtype() == u8 ? 256 : checked_add(max(tokens).item<int64_t>(), 1);
 
   Gpt2 model = options.from.empty() ? Gpt2::random(config) : Gpt2::load(options.from);
-  if (highest_id >= model.config.vocabulary) {
-    throw IndexError(fmt::format("{}: it holds the id {}, and the model has {} tokens", options.data,
-                                 highest_id, model.config.vocabulary));
-  }
+  require_in_vocabulary(tokens, model.config.vocabulary, options.data);
   model.pad_vocabulary();
   model.product_dtype = options.dtype == "best" ? best_product_dtype() : parse_dtype(options.dtype);
   model.recomputed_layers = options.recomputed_layers;
@@ -63,7 +61,7 @@ Gpt2 make_model(const Options& options, const Tensor& tokens) {
 
 /// Makes the output folder now, so that a bad path fails before the training and not after it.
 std::string checkpoint_path(const Options& options) {
-  fs::create_directories(options.out);
+  make_output_folder(options.out);
   const fs::path path = fs::path(options.out) / "checkpoint.safetensors";
   if (!options.resume && fs::exists(path)) {
     throw Error(fmt::format("{} holds a run already: give --resume, or another --out", options.out));

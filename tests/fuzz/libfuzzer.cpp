@@ -1,7 +1,7 @@
 // libFuzzer's entry points, for run.sh. $SNUG_FUZZ_TARGET picks the parser, whose seeds are written to the
 // corpus, which is the first argument. Without it, the names are printed.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <cstdlib>

@@ -4,12 +4,11 @@ import ctypes
 import sys
 import unittest
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import torch
     from torch.utils.dlpack import from_dlpack, to_dlpack
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 Pointer = ctypes.c_void_p
 # A PyDLL keeps the interpreter's lock, which PyTorch's deleter may need.

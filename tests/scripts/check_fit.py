@@ -1,15 +1,15 @@
-"""Runs examples/fit and examples/llama_train as a user would."""
+"""Runs the examples that plan for a budget, as a user would."""
 
 import json
 import re
-import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
 
-FIT, LLAMA_TRAIN = sys.argv[1:3]
+from programs import TestInFolder, output_of, run
+
+FIT, LLAMA_TRAIN, HYENA = sys.argv[1:4]
 LLAMA = {
     "model_type": "llama",
     "vocab_size": 512,
@@ -24,15 +24,10 @@ LLAMA_WEIGHTS = 2 * 512 * 128 + 2 * (128 * (256 + 128 + 3 * 384) + 2 * 128) + 12
 GPT2_WEIGHTS = 124_439_808
 
 
-def run(*words: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([str(word) for word in words], capture_output=True, text=True, check=False)
-
-
-class Programs(unittest.TestCase):
+class Programs(TestInFolder):
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.config = Path(scratch.name, "config.json")
+        super().setUp()
+        self.config = self.folder / "config.json"
         self.config.write_text(json.dumps(LLAMA))
 
     def fit(self, *flags: object) -> Any:
@@ -112,11 +107,22 @@ class Programs(unittest.TestCase):
         self.assertRegex(result.stdout, r"% .* attention \(llama.cpp:\d+\)")
         self.assertEqual({file.name for file in folder.iterdir()}, {"plan.html", "trace.json"})
 
+    def test_a_folder_that_cannot_be_made_is_refused_before_the_training(self) -> None:
+        for flag in ("--checkpoint", "--profile"):
+            result = run(LLAMA_TRAIN, "tiny", "--steps", 1, "--seq", 16, flag, self.config / "run")
+            self.assertEqual(result.returncode, 1)
+            self.assertIn("config.json/run: cannot be the output folder", result.stderr)
+            self.assertNotIn("step 1/1", result.stdout)
+
+    def test_hyena_plans_for_its_budget(self) -> None:
+        command = [HYENA, "--plan", "--width", 16, "--layers", 4, "--length", 256]
+        free = float(re.findall(r"^peak (\S+) MiB", output_of(*command), re.MULTILINE)[0])
+        self.assertIn("Brought down from", output_of(*command, "--budget", int(0.9 * free * 2**20)))
+        self.assertEqual(run(*command, "--budget", "1KiB").returncode, 1)
+
     def test_training_in_the_smallest_budget_gives_the_same_falling_losses(self) -> None:
         def losses(*flags: object) -> list[float]:
-            result = run(*command, *flags)
-            self.assertEqual(result.returncode, 0, result.stderr)
-            return [float(loss) for loss in re.findall(r"  loss (\S+)", result.stdout)]
+            return [float(loss) for loss in re.findall(r"  loss (\S+)", output_of(*command, *flags))]
 
         command = [LLAMA_TRAIN, "tiny", "--steps", 3, "--batch", 2, "--seq", 48, "--dtype", "f32"]
         refused = run(*command, "--budget", "1KiB")

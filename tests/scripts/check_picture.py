@@ -3,27 +3,22 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 import unittest
-from pathlib import Path
 
-try:
+from programs import TestInFolder
+from skipping import skip, skip_unless_imported
+
+with skip_unless_imported():
     from playwright.sync_api import sync_playwright
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 if CHROMIUM is None:
-    print("it needs Chromium")
-    sys.exit(77)
+    skip("Chromium")
 
 
-class Pictures(unittest.TestCase):
+class Pictures(TestInFolder):
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name)
+        super().setUp()
         subprocess.run([sys.argv[1], self.folder], check=True)
         playwright = sync_playwright().start()
         self.addCleanup(playwright.stop)

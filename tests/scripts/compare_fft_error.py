@@ -3,20 +3,16 @@
 Usage: compare_fft_error.py PATH_TO_CONVOLVE
 """
 
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from pathlib import Path
 
-try:
-    import numpy as np
+from skipping import skip, skip_unless_imported
+
+with skip_unless_imported():
     import torch
+    from convolve_arrays import convolve
     from torch import Tensor
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 LENGTHS = (256, 1024, 4096, 16384, 65536, 262144)
 SAMPLES = 2**19
@@ -29,20 +25,14 @@ def by_torch(signal: Tensor, kernel: Tensor, size: int) -> Tensor:
 
 
 def by_snug(signal: Tensor, kernel: Tensor, mode: str) -> Tensor:
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder) / f"{name}.npy" for name in ("signal", "kernel", "output")]
-        np.save(paths[0], signal.numpy())
-        np.save(paths[1], kernel.numpy())
-        subprocess.run([sys.argv[1], "--axes", "1", "--mode", mode, *paths], check=True, capture_output=True)
-        return torch.from_numpy(np.load(paths[2]))
+    return torch.from_numpy(convolve([sys.argv[1], "--axes", "1"], signal.numpy(), kernel.numpy(), mode))
 
 
 def main() -> int:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     if not torch.cuda.is_available():
-        print("it needs a GPU")
-        return 77
+        skip("a GPU")
     torch.manual_seed(0)
     cases = [
         (torch.randn(SAMPLES // length, length), torch.randn(SAMPLES // length, length), mode)

@@ -4,20 +4,18 @@ Most cases go in as one format and come out as the other, so that two mistakes c
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-try:
+from programs import output_of, run
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import numpy as np
     from numpy.typing import NDArray
     from safetensors import safe_open
     from safetensors.numpy import load_file, save_file
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 DTYPES = ["f8", "f4", "f2", "i8", "i4", "i1", "u1", "b1", "c8"]
 
@@ -42,7 +40,7 @@ class Checks:
         self.count = 0
 
     def convert(self, source: Path, target: Path) -> None:
-        subprocess.run([self.program, source, target], check=True)
+        output_of(self.program, source, target)
         self.count += 1
 
     def from_numpy(self, array: NDArray[Any], version: int = 1) -> None:
@@ -70,7 +68,7 @@ class Checks:
 
     def refused(self, dtype: str) -> None:
         np.save(self.npy, np.zeros(2, dtype))
-        result = subprocess.run([self.program, self.npy, self.safetensors], capture_output=True, text=True)
+        result = run(self.program, self.npy, self.safetensors)
         assert result.returncode == 1, dtype
         assert "lacks its dtype" in result.stderr or "structured" in result.stderr, result.stderr
         self.count += 1

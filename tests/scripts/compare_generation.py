@@ -9,14 +9,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import torch
     from huggingface_hub import snapshot_download
+    from random_weights import perturb_vectors
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 PROMPTS = [
     "The lighthouse keeper climbed the stairs and",
@@ -52,11 +52,7 @@ def small_configs() -> dict[str, object]:
 def write_small_model(folder: Path, config: object) -> Path:
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        # A new model's biases are 0 and its gains 1, which would hide their being left out.
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter += 0.1 * torch.randn_like(parameter)
+    perturb_vectors(model)
     model.save_pretrained(folder, max_shard_size="400KB")
     # Added tokens give the ids past the bytes a text too.
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())

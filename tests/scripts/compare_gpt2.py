@@ -6,14 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import numpy as np
     import torch
     from huggingface_hub import snapshot_download
+    from random_weights import perturb_vectors
     from transformers import GPT2Config, GPT2LMHeadModel
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 TOLERANCE = 1e-3
 
@@ -21,11 +21,7 @@ TOLERANCE = 1e-3
 def write_random_model(folder: Path, config: GPT2Config, shard_size: str) -> Path:
     torch.manual_seed(0)
     model = GPT2LMHeadModel(config)
-    with torch.no_grad():
-        # A new model's biases are 0 and its gains 1, which would hide their being left out.
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter += 0.1 * torch.randn_like(parameter)
+    perturb_vectors(model)
     model.save_pretrained(folder, max_shard_size=shard_size)
     return folder
 

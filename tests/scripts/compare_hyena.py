@@ -8,14 +8,13 @@ import subprocess
 import sys
 import tempfile
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import torch
     import torch.nn.functional as F
     from safetensors.torch import load_file
     from torch import Tensor
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 Weights = dict[str, Tensor]
 

@@ -7,13 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import torch
+    from random_weights import perturb_vectors
     from safetensors.torch import load_file, save_file
     from transformers import LlamaConfig, LlamaForCausalLM
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 TOLERANCE = 1e-3
 STEPS, RATE = 5, 1e-3
@@ -60,11 +60,7 @@ def train(model: LlamaForCausalLM, ids: torch.Tensor, targets: torch.Tensor) -> 
 def difference(settings: dict[str, Any], command: list[str], folder: Path) -> float:
     torch.manual_seed(0)
     model = LlamaForCausalLM(LlamaConfig(**SIZES, **settings, initializer_range=0.2))
-    with torch.no_grad():
-        # A new model's biases are 0 and its gains 1, which would hide their being left out.
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter += 0.1 * torch.randn_like(parameter)
+    perturb_vectors(model)
     ids, targets = (torch.randint(SIZES["vocab_size"], (2, 37)) for _ in range(2))
     model.config.save_pretrained(folder)
     save_file({**fused_weights(model), "ids": ids, "targets": targets}, folder / "given.safetensors")

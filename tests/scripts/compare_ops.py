@@ -13,13 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import numpy as np
     from numpy.typing import NDArray
     from safetensors import safe_open
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 # The gap above 1, the gap above 0 and the largest value.
 FLOATS = {
@@ -97,11 +96,8 @@ def main() -> None:
     parser.add_argument("program", type=Path, help="the build's tests/write_cases")
     parser.add_argument("--peer", choices=["numpy", "torch"], default="numpy")
     arguments = parser.parse_args()
-    try:
+    with skip_unless_imported():
         peer = importlib.import_module(f"{arguments.peer}_ops")
-    except ImportError as error:
-        print(f"it needs the Python package {error.name}")
-        sys.exit(77)
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         path = Path(folder) / "cases.safetensors"
         subprocess.run([arguments.program, path], check=True)

@@ -4,21 +4,18 @@ Usage: compare_scipy.py PATH_TO_CONVOLVE [ITS FLAGS ...]
 """
 
 import os
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from pathlib import Path
 from typing import Literal
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import numpy as np
+    from convolve_arrays import convolve
     from numpy.typing import NDArray
     from scipy.signal import fftconvolve
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 Shape = tuple[int, ...]
 Mode = Literal["full", "same", "valid", "causal", "circular"]
@@ -52,12 +49,7 @@ def check(case: tuple[Shape, Shape, str], mode: Mode) -> bool:
     signal_shape, kernel_shape, dtype = case
     random = np.random.default_rng(0)
     signal, kernel = (random.standard_normal(shape).astype(dtype) for shape in (signal_shape, kernel_shape))
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder) / f"{name}.npy" for name in ("signal", "kernel", "output")]
-        np.save(paths[0], signal)
-        np.save(paths[1], kernel)
-        subprocess.run([*sys.argv[1:], "--mode", mode, *paths], check=True, capture_output=True)
-        got = np.load(paths[2])
+    got = convolve(sys.argv[1:], signal, kernel, mode)
     want = expected(signal.astype(np.float64), kernel.astype(np.float64), mode)
     typical = np.sqrt(min(signal.size, kernel.size))
     roundings = (

@@ -9,13 +9,12 @@ import tempfile
 import unicodedata
 from pathlib import Path
 
-try:
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     from huggingface_hub import hf_hub_download
     from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
     from tokenizers import pre_tokenizers as steps
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"

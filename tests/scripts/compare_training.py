@@ -8,21 +8,20 @@ it printed, and a run that is stopped and resumed must write the same bytes as a
 import argparse
 import math
 import re
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-try:
+from programs import output_of
+from skipping import skip_unless_imported
+
+with skip_unless_imported():
     import numpy as np
     import torch
     import transformers
     from torch import Tensor
     from transformers import GPT2Config, GPT2LMHeadModel
-except ImportError as error:
-    print(f"it needs the Python package {error.name}")
-    sys.exit(77)
 
 STEPS, WARMUP, RATE, WEIGHT_DECAY = 50, 10, 1e-4, 0.1
 F32_TOLERANCE = 1e-3
@@ -63,7 +62,7 @@ class Experiment:
         }
         command = [self.program, str(self.folder / "tokens.npy"), "--in-order", *flags]
         command += [f"--{name}={value}" for name, value in settings.items()]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return output_of(*command)
 
     def loss(self, model: GPT2LMHeadModel, first: int) -> Tensor:
         """Of the batch that starts at that token."""

@@ -2,8 +2,8 @@
 
 It edits and rebuilds the checkout that it is given, so give it a scratch one:
 
-    git worktree add /tmp/faults && /tmp/faults/dev build graph_test
-    python3 tests/scripts/plant_faults.py /tmp/faults
+    git worktree add ../faults && ../faults/dev build graph_test
+    python3 tests/scripts/plant_faults.py ../faults
 """
 
 import argparse

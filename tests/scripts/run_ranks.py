@@ -17,7 +17,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-SKIPPED = 77
+from programs import run
+from skipping import skip
+
 LIMIT_SECONDS = 240
 
 
@@ -153,7 +155,7 @@ def train_llama(launcher: Launcher, program: str, sizes: list[int]) -> None:
 
 def has_gpu() -> bool:
     tool = shutil.which("nvidia-smi")
-    return tool is not None and subprocess.run([tool, "-L"], capture_output=True, check=False).returncode == 0
+    return tool is not None and run(tool, "-L").returncode == 0
 
 
 def main() -> None:
@@ -165,8 +167,7 @@ def main() -> None:
     parser.add_argument("--mpirun", help="its path; without it the ranks run on GPUs")
     arguments = parser.parse_args()
     if arguments.mpirun is None and not has_gpu():
-        print("it needs a GPU")
-        sys.exit(SKIPPED)
+        skip("a GPU")
     checks[arguments.check](Launcher(arguments.mpirun), arguments.program, arguments.sizes)
 
 

@@ -1,7 +1,7 @@
 // tokenize TOKENIZER.json: for compare_tokenizers.py. Each line of stdin is a JSON string, and gets a line
 // with its ids and their text. Or it is a list of ids, and gets their text.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 
 #include <iostream>
