@@ -41,10 +41,10 @@ AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<Step
     } catch (const OverBudget& error) {
       const auto need = [&](const detail::PlannedStep& planned) { return memory_->need_with(planned); };
       const std::lock_guard lock(memory_->mutex());
-      throw detail::with_remedies(error, inputs, [&](const std::vector<StepInput>& smaller) {
-        return need(detail::plan_ir(detail::trace(step, smaller, device()), memory_->options(), need)) <=
-               error.limit();
-      });
+      const auto retrace = [&](const std::vector<StepInput>& other) {
+        return detail::trace(step, other, device());
+      };
+      throw detail::with_remedies(error, inputs, retrace, memory_->options(), need);
     }
   });
 }

@@ -144,6 +144,15 @@ TEST_P(Budgets, TileExtremesAndScans) {
   }
 }
 
+TEST_P(Budgets, TileTwiceAroundATotal) {
+  const Tensor w = sample({4, 130}).to(device());
+  const auto step = [&](const Tensor& t) {
+    const Tensor scores = matmul(t, w);
+    return sum(exp(scores - max(scores)));
+  };
+  EXPECT_TRUE(runs_in_tiles(0.2, step, sample({301, 4}).to(device())));
+}
+
 TEST_P(Budgets, TileASumThatReadsItsOwnTarget) {
   const Tensor w = sample({2, 3001}).to(device());
   const Tensor scale = sample({4, 1}).to(device());
@@ -170,6 +179,31 @@ TEST_P(Budgets, AddUpTheGradientOfATableOverTheBatch) {
     return value_and_grad([&] { return mean(square(matmul(take(table, ids, 0), w))); }, {table}).grads;
   };
   EXPECT_TRUE(runs_in_tiles(0.1, step, sample({3, 401}, i64, {0, 11}).to(device())));
+}
+
+TEST_P(Budgets, AddUpTheGradientsOfAWeightThatIsUsedTwice) {
+  const Tensor w = sample({16, 16}).to(device()) / 4;
+  const auto step = [&](const Tensor& x) {
+    w -= value_and_grad([&] { return mean(square(matmul(tanh(matmul(x, w)), w))); }, {w}).grads[0];
+  };
+  EXPECT_TRUE(runs_in_tiles(0.1, step, sample({1201, 16}).to(device())));
+}
+
+TEST(Remedies, StopSearchingAmongPlansOfThousandsOfTiles) {
+  int traces = 0;
+  const auto step = [&](const Tensor& x) {
+    ++traces;
+    return sum(matmul(x, transpose(x, 0, 1)), 1);
+  };
+  const PoolOptions options{.budget = 16_MiB};
+  try {
+    Pool(Device::cpu(), options).capture(step, Spec{{1 << 20, 2}});
+    FAIL() << "it fits";
+  } catch (const OverBudget& error) {
+    EXPECT_LT(traces, 30);  // A whole search takes 38.
+    EXPECT_GT(error.largest_leading_dimension(), 1 << 16);
+    EXPECT_TRUE(plan(options, step, Spec{{error.largest_leading_dimension(), 2}}).fits());
+  }
 }
 
 TEST(Plans, RunADeepStepOnSlicesOfItsBatch) {

@@ -33,6 +33,13 @@ Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}
 
 Ir simplify(Ir ir) { return run_all(simplifying, std::move(ir)); }
 
+Ir simplify_without_folding(Ir ir) {
+  for (const Pass& pass : simplifying) {
+    if (pass.run != fold_neighbours) ir = pass.run(std::move(ir));
+  }
+  return ir;
+}
+
 Ir join_loops(Ir ir, bool packs) {
   return run_all(std::span(joining).first(joining.size() - (packs ? 0 : 1)), std::move(ir));
 }

@@ -31,6 +31,7 @@ Ir pack_loops(Ir ir);
 /// The passes before merge_loops, and those from it on. The planner makes a step fit in between, while each
 /// node still does one thing.
 Ir simplify(Ir ir);
+Ir simplify_without_folding(Ir ir);
 Ir join_loops(Ir ir, bool packs);
 
 using AfterPass = std::function<void(std::string_view pass, const Ir&)>;

@@ -9,6 +9,9 @@
 
 namespace snug::detail {
 
+/// A step of up to this many nodes is quick to plan, so more is tried before it is refused.
+inline constexpr size_t small_step = 400;
+
 /// Runs the nodes that free memory as early as the data flow allows, such as the update of a weight.
 bool reorder(Draft& draft);
 

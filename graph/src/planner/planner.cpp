@@ -10,6 +10,7 @@
 
 #include "distributed/overlap.h"
 #include "distributed/prefetch.h"
+#include "gemm/gemm_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "planner/layout.h"
@@ -169,6 +170,36 @@ class Search {
   std::optional<PlannedStep> best_;
 };
 
+/// Whether it is a product over a batch, as a weight's gradient is, with an addition folded into it.
+bool adds_to_long_sum(const Node& node) {
+  if (dynamic_cast<const gemm::GemmOp*>(node.op.get()) == nullptr || node.inputs.size() < 3) return false;
+  return node.inputs[0].shape(-1) > std::max(node.outputs[0].shape(-2), node.outputs[0].shape(-1));
+}
+
+PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& need,
+                         Appearances& appearances) {
+  const auto search = [&](Ir start) {
+    return Search(options, need)
+        .run({.ir = std::move(start),
+              .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
+              .appearances = &appearances});
+  };
+  if (!options.optimize) return search(ir);
+  Ir simple = simplify(ir);
+  const bool may_unfold =
+      options.fit && simple.nodes.size() <= small_step && std::ranges::any_of(simple.nodes, adds_to_long_sum);
+  PlannedStep step = search(std::move(simple));
+  if (!may_unfold || need(step) <= options.budget) return step;
+
+  // The gradients of a weight that is used twice can share tiles only if their addition comes after those.
+  PlannedStep unfolded = search(simplify_without_folding(ir));
+  if (need(unfolded) >= need(step)) return step;
+  const double unconstrained_seconds = step.plan.expected_seconds - step.plan.added_seconds;
+  unfolded.plan.unconstrained_peak = step.plan.unconstrained_peak;
+  unfolded.plan.added_seconds = std::max(unfolded.plan.expected_seconds - unconstrained_seconds, 0.0);
+  return unfolded;
+}
+
 }  // namespace
 
 void check_options(const PoolOptions& options) {
@@ -183,10 +214,7 @@ PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& ne
   PlannedStep step = plan_with_collectives(traced, options, need, [&](const Ir& ir, int64_t budget) {
     PoolOptions within = options;
     within.budget = budget;
-    return Search(within, need)
-        .run({.ir = options.optimize ? simplify(ir) : ir,
-              .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
-              .appearances = &appearances});
+    return search_plans(ir, within, need, appearances);
   });
   for (size_t i = 0; i < step.storages.size(); ++i) {
     if (step.storages[i]) step.plan.buffers[i].spec = appearances.of(step.storages[i]);

@@ -108,7 +108,7 @@ bool RegionFinder::close(Region& region) {
 }
 
 /// Checks that no tile touches what another writes, and fills in the rest.
-bool RegionFinder::settle(Region& region) const {
+bool RegionFinder::settle(Region& region) {
   region.inner.clear();
   const auto is_member = [&](size_t position) { return region.members.contains(position); };
   for (const auto& [value, period] : region.periods) {
@@ -118,7 +118,12 @@ bool RegionFinder::settle(Region& region) const {
     };
     // A member alone may write in any pattern, or add to a total.
     const bool lines_up = period > 0 && std::ranges::all_of(written.users, agrees);
-    if (!lines_up && std::ranges::count_if(written.users, is_member) > 1) return false;
+    if (!lines_up && std::ranges::count_if(written.users, is_member) > 1) {
+      const auto first = std::ranges::find_if(written.users, is_member);
+      if (!reader_of_total_ && region.members.at(*first).is_summed)
+        reader_of_total_ = *std::find_if(first + 1, written.users.end(), is_member);
+      return false;
+    }
     if (lines_up && usage_.bytes()[value] > 0 && std::ranges::all_of(written.users, is_member))
       region.inner.push_back(value);
   }
@@ -158,6 +163,7 @@ std::vector<Region> RegionFinder::around(size_t value) {
   for (const Cut& cut : cuts_of(usage_.values()[value].users.front()))
     periods.insert(period_in(cut, *usage_.values()[value].storage));
 
+  reader_of_total_.reset();
   std::optional<size_t> obstacle;
   for (auto period = periods.rbegin(); period != periods.rend(); ++period) {
     obstacle_.reset();

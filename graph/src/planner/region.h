@@ -51,6 +51,8 @@ class RegionFinder {
   std::vector<Region> around(size_t value);
   /// A node that stood in the way of the last search: it needs all the tiles, and some of them need it.
   std::optional<size_t> obstacle() const { return obstacle_; }
+  /// A member that stood in the way of the last search, as it needs a total of all the tiles.
+  std::optional<size_t> reader_of_total() const { return reader_of_total_; }
 
  private:
   const std::vector<Cut>& cuts_of(size_t position);
@@ -58,7 +60,7 @@ class RegionFinder {
   bool take_in(Region& region, size_t value, int64_t period);
   std::optional<size_t> sort_others(Region& region) const;
   bool close(Region& region);
-  bool settle(Region& region) const;
+  bool settle(Region& region);
   void grow(std::vector<Region>& regions, int64_t least_bytes);
 
   const Ir& ir_;
@@ -67,6 +69,7 @@ class RegionFinder {
   std::vector<std::vector<size_t>> dependencies_;
   std::map<size_t, std::vector<Cut>> cuts_;
   std::optional<size_t> obstacle_;
+  std::optional<size_t> reader_of_total_;
 };
 
 /// Calls `function(tensor, axis, is_output)` for each operand of the cut's node.

@@ -5,6 +5,10 @@
 namespace snug::detail {
 namespace {
 
+// Near the limit, each size that is tried may be a plan of thousands of tiles. Once the plans have had this
+// many kernels in all, a size will do that is at least half of one that does not fit.
+constexpr int64_t most_planned_kernels = 50'000;
+
 int64_t leading_dimension(const StepInput& input) {
   return input.spec.shape.empty() ? 0 : input.spec.shape[0];
 }
@@ -22,27 +26,42 @@ std::vector<StepInput> with_leading_dimension(const std::vector<StepInput>& inpu
 }  // namespace
 
 OverBudget with_remedies(const OverBudget& error, const std::vector<StepInput>& inputs,
-                         const std::function<bool(const std::vector<StepInput>&)>& fits) {
+                         const Retrace& retrace, const PoolOptions& options, const Need& need) {
   const int64_t given = inputs.empty() ? 0 : leading_dimension(inputs[0]);
-  const auto fits_at = [&](int64_t size) {
+  PoolOptions without_budget = options;
+  without_budget.budget = unlimited;
+  int64_t planned_kernels = 0;
+  const auto plan_fits = [&](int64_t size) {
     try {
-      return fits(with_leading_dimension(inputs, size));
+      const Ir traced = retrace(with_leading_dimension(inputs, size));
+      // No measure shrinks what is outside the arena.
+      const PlannedStep plain = plan_ir(traced, without_budget, need);
+      if (need(plain) <= options.budget) return true;
+      if (need(plain) - plain.plan.arena > options.budget) return false;
+      const PlannedStep step = plan_ir(traced, options, need);
+      planned_kernels += std::ssize(step.plan.kernels);
+      return need(step) <= options.budget;
     } catch (const std::exception&) {
       return false;  // The step does not take that size.
     }
   };
-  // If the state alone is too much, two plans show it.
-  const int64_t largest = given > 1 && (fits_at(1) || fits_at(given / 2))
-                              ? largest_fitting(fits_at, {.most = given - 1, .guess = given / 2})
-                              : 0;
+  int64_t best = 0;
+  int64_t refused = given;
+  const auto fits = [&](int64_t size) {
+    const bool will_do = planned_kernels > most_planned_kernels && refused - best <= best;
+    if (size > best && !will_do) (plan_fits(size) ? best : refused) = size;
+    return size <= best;
+  };
+  // From below, where plans are simple. If the state alone is too much, two sizes show it.
+  if (given > 1 && (fits(1) || fits(given / 2))) largest_fitting(fits, {.most = given - 1, .guess = best});
   std::string message = fmt::format("{}\nThe smallest budget that works is {} bytes ({}).", error.what(),
                                     error.needed(), format_bytes(error.needed()));
-  if (largest > 0) {
-    message += fmt::format(" This budget fits a leading dimension of {} in place of {}.", largest, given);
+  if (best > 0) {
+    message += fmt::format(" This budget fits a leading dimension of {} in place of {}.", best, given);
   } else if (given > 1) {
     message += " No smaller leading dimension was found to fit.";
   }
-  return {message, error.needed(), error.limit(), largest};
+  return {message, error.needed(), error.limit(), best};
 }
 
 }  // namespace snug::detail

@@ -24,7 +24,6 @@ constexpr size_t seeds_to_try = 3;
 /// added up over slices of the batch.
 size_t longest_region(const Ir& ir, double seconds_per_byte) {
   constexpr size_t usual = 128;
-  constexpr size_t small_step = 400;
   return std::isinf(seconds_per_byte) && ir.nodes.size() <= small_step ? small_step : usual;
 }
 
@@ -35,6 +34,12 @@ struct Needs {
   /// At its fullest, if it were one tile.
   int64_t inner = 0;
   double seconds_per_tile = 0;
+};
+
+/// Where the tiles of a temporary of some size must all be done before the step can go on.
+struct Barrier {
+  size_t position = 0;
+  int64_t bytes = 0;
 };
 
 struct Offer {
@@ -60,8 +65,9 @@ class Tiler {
   }
 
   const Usage& usage() const { return usage_; }
-  /// A node that keeps a temporary of some size at the highest peak from being tiled.
-  std::optional<std::pair<size_t, int64_t>> obstacle() const { return obstacle_; }
+  /// As RegionFinder's, for the largest temporary at the highest peak that has one.
+  std::optional<Barrier> obstacle() const { return obstacle_; }
+  std::optional<Barrier> reader_of_total() const { return reader_of_total_; }
 
   /// By their first positions.
   std::map<size_t, Tiling> choose() {
@@ -214,6 +220,8 @@ class Tiler {
       if (users(value).front() > position || users(value).back() < position) continue;
       std::vector<Region> regions = finder_.around(value);
       if (!obstacle_ && finder_.obstacle()) obstacle_ = {*finder_.obstacle(), usage_.bytes()[value]};
+      if (!reader_of_total_ && finder_.reader_of_total())
+        reader_of_total_ = {*finder_.reader_of_total(), usage_.bytes()[value]};
       seeds += regions.empty() ? 0 : 1;
       for (Region& region : regions) {
         const auto taken = is_taken_.begin();
@@ -241,7 +249,8 @@ class Tiler {
   /// For each node, the bytes of those that are alive just before it.
   std::vector<int64_t> held_before_;
   std::vector<bool> is_taken_;
-  std::optional<std::pair<size_t, int64_t>> obstacle_;
+  std::optional<Barrier> obstacle_;
+  std::optional<Barrier> reader_of_total_;
 };
 
 std::string describe(const Tiling& tiling, const Draft& draft, const Usage& usage) {
@@ -281,9 +290,15 @@ bool tile(Draft& draft, int64_t target, double seconds_per_byte) {
     return true;
   }
   // If the gradient needs the finished loss, say, the logits are made once for each, and tiled twice.
-  const auto obstacle = tiler.obstacle();
+  std::optional<Barrier> barrier = tiler.obstacle();
   Draft apart = draft;
-  if (!obstacle || !recompute_across(apart, obstacle->first, obstacle->second / 8)) return false;
+  if (!barrier && std::isinf(seconds_per_byte)) {
+    // Only an idle value can be dropped, and this node reads it, so a fence takes its place.
+    barrier = tiler.reader_of_total();
+    if (barrier)
+      apart.ir.nodes.insert(apart.ir.nodes.begin() + static_cast<ptrdiff_t>(barrier->position), fence());
+  }
+  if (!barrier || !recompute_across(apart, barrier->position, barrier->bytes / 8)) return false;
   Tiler again(apart, target, seconds_per_byte);
   const std::map<size_t, Tiling> later = again.choose();
   if (later.empty()) return false;
