@@ -110,6 +110,7 @@ TEST(CachedAttentionChecks, NameWhatIsWrong) {
   EXPECT_TRUE(throws<TypeError>(with(5, zeros({})), {"position"}));
   EXPECT_TRUE(throws<ShapeError>(with(5, zeros({3}, i64)), {"position"}));
   EXPECT_TRUE(throws<ShapeError>(with(6, zeros({16})), {"frequencies"}));
+  EXPECT_TRUE(throws<TypeError>(with(6, zeros({8}, c64)), {"frequencies", "c64"}));
 }
 
 TEST(CachedAttentionKernels, CompileForEveryArchitecture) {
