@@ -40,8 +40,6 @@ function(snug_add_module name)
   # The mark in our own file names is how SourceLine tells the user's calls from the library's.
   target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}=@snug"
                                            -fno-semantic-interposition)
-  # Unoptimised, fmt's pragmas leave GCC 12 claiming to optimise, and Eigen's intrinsics then do not compile.
-  target_compile_options(${target} PRIVATE "$<$<OR:$<CONFIG:Debug>,$<CONFIG:>>:-DFMT_GCC_PRAGMA(x)=>")
   if(SNUG_QUICK_BUILD)
     # Most files are short, so reading these would be most of the work of compiling one.
     target_precompile_headers(${target} PRIVATE <algorithm> <complex> <fmt/format.h> <functional> <map> <memory>
