@@ -36,8 +36,10 @@ def run(bench: str, names: list[str]) -> list[Row]:
     planned = [name for name in names if name != "planning"]
     rows = rows_from([bench, "--plan", *planned], CUDA_VISIBLE_DEVICES="") if planned else []
     rows += rows_from([bench, *names])
-    if with_peer := [name for name in names if name not in WITHOUT_PEER]:
-        rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), *with_peer])
+    # A process for each, since PyTorch's libraries keep memory that would count against the next.
+    for name in names:
+        if name not in WITHOUT_PEER:
+            rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), name])
     return rows
 
 

@@ -65,6 +65,7 @@ endfunction()
 
 snug_add_script_program(convert snug::snug)
 snug_add_script(compare_files $<TARGET_FILE:convert>)
+snug_add_script(plant_faults ${PROJECT_SOURCE_DIR} --list)
 
 set_source_files_properties(ops/coverage_test.cpp PROPERTIES COMPILE_DEFINITIONS "SNUG_SOURCE=\"${PROJECT_SOURCE_DIR}\""
                             SKIP_PRECOMPILE_HEADERS ON)

@@ -6,14 +6,8 @@ using namespace snug;
 
 SNUG_WORKLOAD(capture) {
   const Tensor x = randn({64, 256});
-  const Tensor w = randn({256, 256}) / 16;
-  const Tensor bias = randn({256});
   const auto chain = [](Tensor t) {
     for (int i = 0; i < 500; ++i) t = sin(t + i);
-    return t;
-  };
-  const auto layers = [&](Tensor t) {
-    for (int i = 0; i < 200; ++i) t = layer_norm(t + relu(matmul(t, w) + bias));
     return t;
   };
   const auto measure = [&](const std::string& name, const auto& step) {
@@ -23,5 +17,12 @@ SNUG_WORKLOAD(capture) {
     measurement.of_graph(measurement.capture({}, step, x), {x});
   };
   measure("pointwise", chain);
+
+  const Tensor w = randn({256, 256}) / 16;
+  const Tensor bias = randn({256});
+  const auto layers = [&](Tensor t) {
+    for (int i = 0; i < 200; ++i) t = layer_norm(t + relu(matmul(t, w) + bias));
+    return t;
+  };
   measure("layers", layers);
 }

@@ -38,7 +38,7 @@ FAULTS = [
     Fault("a buffer is freed one kernel early", PLANNER + "placement.cpp",
           "block.last < begin ||", "std::max(block.first, block.last - 1) < begin ||"),
     Fault("each tile of a sum starts it anew", PLANNER + "tiling.cpp",
-          "add_tile(cut.node, first_ == 0)", "add_tile(cut.node, true)"),
+          "add_tile(tile, is_first)", "add_tile(tile, true)"),
     Fault("a value is computed again from an input that has changed", PLANNER + "drops.cpp",
           "*next >= deadline", "deadline > 0"),
     Fault("a write overtakes a read", PLANNER + "usage.cpp",

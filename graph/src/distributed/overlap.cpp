@@ -6,7 +6,6 @@
 
 #include "comm/collective_op.h"
 #include "distributed/sort_nodes.h"
-#include "loop/loop.h"
 
 namespace snug::detail {
 namespace {
@@ -19,17 +18,6 @@ constexpr int64_t most_reductions_in_flight = 4;
 bool is_gather(const Node& node) {
   const CollectiveOp* op = CollectiveOp::of(node);
   return op != nullptr && op->collective().kind == comm::Collective::Kind::all_gather;
-}
-
-Node copy_node(const Tensor& to, const Tensor& from, SourceLine line) {
-  loop::Loop copy{.names = {"copy"},
-                  .shape = to.shape(),
-                  .reduced = std::vector(to.ndim(), false),
-                  .inputs = {loop::Access::of(from)},
-                  .outputs = {loop::Access::of(to)}};
-  copy.program.results = {
-      copy.program.add({.code = loop::Instruction::Code::load, .dtype = from.dtype(), .input = 0})};
-  return copy.to_node(line);
 }
 
 void start_gathers_early(std::vector<Node>& nodes, size_t depth) {
@@ -95,10 +83,12 @@ Ir stage_collectives(Ir ir, Appearances& appearances) {
     node.op = CollectiveOp::of(node)->with(CollectiveOp::Timing::in_line);
     const Tensor input = node.inputs[0];
     const Tensor output = node.outputs[0];
-    if (moves(input)) ir.nodes.push_back(copy_node(node.inputs[0] = temporary_like(input), input, node.line));
+    if (moves(input))
+      ir.nodes.push_back(
+          transfer_node(node.inputs[0] = temporary_like(input), input, /*adds=*/false, node.line));
     if (moves(output)) node.outputs[0] = temporary_like(output);
     ir.nodes.push_back(node);
-    if (moves(output)) ir.nodes.push_back(copy_node(output, node.outputs[0], node.line));
+    if (moves(output)) ir.nodes.push_back(transfer_node(output, node.outputs[0], /*adds=*/false, node.line));
   }
   return ir;
 }

@@ -48,6 +48,9 @@ inline Tensor bytes_of(const std::shared_ptr<Storage>& storage) {
   return {storage, u8, Layout::contiguous({storage->bytes()})};
 }
 
+/// A node that sets `to` to `from`, or adds that to it.
+Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine line);
+
 /// The positions of the first and the last node that touch a storage.
 struct Lifetime {
   size_t first;

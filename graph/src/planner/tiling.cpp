@@ -1,7 +1,5 @@
 #include "planner/tiling.h"
 
-#include "loop/loop.h"
-
 namespace snug::detail {
 namespace {
 
@@ -58,30 +56,6 @@ class Tile {
   std::map<size_t, std::shared_ptr<Storage>> storages_;
 };
 
-/// A node that sets `to` to `from`, or adds that to it.
-Node transfer(const Tensor& to, const Tensor& from, bool adds, SourceLine line) {
-  using Code = loop::Instruction::Code;
-  const Tensor target = unbroadcast(to);
-  loop::Loop loop{.names = {adds ? "add" : "cast"},
-                  .shape = target.shape(),
-                  .reduced = std::vector<bool>(target.shape().size()),
-                  .outputs = {loop::Access::of(target)}};
-  const auto load = [&](const Tensor& t) {
-    return loop.program.add(
-        {.code = Code::load, .dtype = t.dtype(), .input = loop.add_input(loop::Access::of(t))});
-  };
-  int value = load(unbroadcast(from));
-  if (from.dtype() != to.dtype()) value = loop.program.add({Code::cast, to.dtype(), {value}});
-  if (adds) {
-    value = loop.program.add({.code = Code::apply,
-                              .dtype = to.dtype(),
-                              .args = {value, load(target)},
-                              .op = &pointwise::row("add")});
-  }
-  loop.program.results = {value};
-  return loop.to_node(line);
-}
-
 int64_t span_of(const Tensor& t) { return t.layout().highest() - t.layout().lowest() + 1; }
 
 /// A new temporary with the shape and strides of `t`.
@@ -99,7 +73,7 @@ std::vector<Node> widen_totals(std::vector<Cut>& cuts, Appearances& appearances)
     for (Tensor& output : cut.node.outputs) {
       if (!cut.is_summed || bytes_of_total(output) == 0) continue;
       const Tensor total = stand_in_for(output, compute_dtype(output.dtype()), appearances);
-      roundings.push_back(transfer(output, total, /*adds=*/false, cut.node.line));
+      roundings.push_back(transfer_node(output, total, /*adds=*/false, cut.node.line));
       output = total;
     }
   }
@@ -119,7 +93,7 @@ void append_share(const Node& tile, const Node& whole, bool is_first, Appearance
     share.outputs[i] = stand_in_for(whole.outputs[i], whole.outputs[i].dtype(), appearances);
   nodes.push_back(share);
   for (size_t i = 0; i < share.outputs.size(); ++i)
-    nodes.push_back(transfer(tile.outputs[i], share.outputs[i], /*adds=*/!is_first, tile.line));
+    nodes.push_back(transfer_node(tile.outputs[i], share.outputs[i], /*adds=*/!is_first, tile.line));
 }
 
 }  // namespace

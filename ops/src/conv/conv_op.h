@@ -16,8 +16,6 @@ class ConvOp final : public Op {
   std::string cache_key() const override;
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
-  /// No node, since its kernels only set their result. The planner then adds up the tiles.
-  Node add_tile(const Node& /*tile*/, bool /*is_first*/) const override { return {}; }
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }

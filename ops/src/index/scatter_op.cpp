@@ -202,6 +202,8 @@ class ScatterOp final : public Op {
       axes.push_back({{axis, axis, ParallelAxis::whole}, {ParallelAxis::whole}});
     return axes;
   }
+  /// It adds to what is there in any case.
+  Node add_tile(const Node& tile, bool /*is_first*/) const override { return tile; }
 
   double relative_error(const Operands& operands) const override {
     if (kind_ == Scatter::put) return 0;

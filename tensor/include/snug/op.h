@@ -137,11 +137,12 @@ class Op {
 
   /// Whether a tile may have any strides and alignment. Otherwise a dense operand stays dense and aligned.
   virtual bool takes_any_strides() const { return false; }
-  /// Axes of the inputs over which every output is a sum, so that tiles along one add up to the result.
+  /// Axes of the inputs over which every output is a sum or an extreme, so that tiles along one combine into
+  /// the result.
   virtual std::vector<ParallelAxis> summed_axes(const Operands& /*operands*/) const { return {}; }
   /// For an op that has those: a node that adds the share of `tile` to its outputs, which here have their
-  /// compute dtype. The first tile sets them instead.
-  virtual Node add_tile(const Node& tile, bool /*is_first*/) const { return tile; }
+  /// compute dtype. The first tile sets them instead. With no node, the planner adds the shares up itself.
+  virtual Node add_tile(const Node& /*tile*/, bool /*is_first*/) const { return {}; }
 };
 
 /// Runs `op` now, or records it if a step is being traced. Nothing is done if there are outputs and all are
