@@ -1,6 +1,6 @@
 #include "text/regex.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 
 #include <array>

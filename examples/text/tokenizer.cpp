@@ -1,6 +1,6 @@
 #include "text/tokenizer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/bytes.h>
 #include <snug/error.h>
 

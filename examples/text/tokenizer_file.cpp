@@ -1,6 +1,6 @@
 // Reads a tokenizer.json.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snug/error.h>
 #include <snug/json_text.h>
 
