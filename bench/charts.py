@@ -76,6 +76,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = [row for row in map(json.loads, arguments.results.read_text().splitlines()) if "ms" in row]
     plt.rcParams.update({"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False})
+    plt.rcParams["figure.constrained_layout.w_pad"] = 0.2  # The viewer's font may be wider.
     draw_headlines(rows, arguments.out / "speed.svg")
     draw_budgets(rows, arguments.out / "budgets.svg")
 
