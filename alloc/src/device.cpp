@@ -23,8 +23,16 @@ Backend& backend(Device device) { return device.is_cuda() ? cuda_backend(device.
 }  // namespace detail
 
 namespace {
-std::atomic<Device> the_default = Device::cpu();
-}
+
+// With less alignment Clang calls libatomic, which not every system has.
+struct alignas(sizeof(Device)) AlignedDevice {
+  Device device;
+};
+static_assert(std::atomic<AlignedDevice>::is_always_lock_free);
+
+std::atomic<AlignedDevice> the_default{{Device::cpu()}};
+
+}  // namespace
 
 Device Device::cuda(int index) {
   if (gpu_count() == 0) throw CudaError(fmt::format("no cuda:{}: {}", index, detail::survey_gpus().why_none));
@@ -65,7 +73,7 @@ const GpuInfo& gpu_info(Device device) {
   return detail::survey_gpus().gpus[device.index()];
 }
 
-Device default_device() { return the_default; }
-void set_default_device(Device device) { the_default = device; }
+Device default_device() { return the_default.load().device; }
+void set_default_device(Device device) { the_default.store({device}); }
 
 }  // namespace snug
