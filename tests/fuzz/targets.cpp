@@ -2,13 +2,16 @@
 
 #include <snug/bytes.h>
 #include <snug/io.h>
+#include <snug/sharding.h>
 
 #include <cstdlib>
 #include <filesystem>
 
+#include "distributed/checkpoint_files.h"
 #include "io/safetensors_format.h"
 #include "jit/disk_cache.h"
 #include "models/model_config.h"
+#include "nn/checkpoint_format.h"
 #include "support/files.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
@@ -39,8 +42,9 @@ const TemporaryFolder& scratch() {
   return folder;
 }
 
-/// A file's parser may throw only FormatError, with the file's name first.
-bool parse_file(const std::string& contents, const std::function<void(const std::string& path)>& parse) {
+/// A file's parser may throw only FormatError, with the name of the file first, or of one that it names.
+bool parse_file(const std::string& contents, const std::function<void(const std::string& path)>& parse,
+                bool names_others = false) {
   const std::string path = scratch() / "input";
   // Some file systems flush a file that is overwritten.
   fs::remove(path);
@@ -49,7 +53,8 @@ bool parse_file(const std::string& contents, const std::function<void(const std:
     parse(path);
     return true;
   } catch (const FormatError& error) {
-    require(std::string_view(error.what()).starts_with(path), "an error names its file");
+    require(std::string_view(error.what()).starts_with(names_others ? scratch().path().string() : path),
+            "an error names its file");
     return false;
   }
 }
@@ -163,6 +168,38 @@ bool cache_entry(const std::string& input) {
   return value.has_value();
 }
 
+const optim::Optimizer& optimizer_of_one_weight() {
+  static const optim::AdamW optimizer(nn::Parameters({{"w", zeros({2, 8}, f32, Device::cpu())}}), {});
+  return optimizer;
+}
+
+/// One process's checkpoint, and the index of one by two ranks, whose parts stay in the scratch folder.
+std::vector<std::string> checkpoint_seeds() {
+  namespace files = detail::checkpoint;
+  const Device cpu = Device::cpu();
+  const fs::path parts = files::parts_folder(scratch().path(), 1);
+  fs::create_directory(parts);
+  for (const int rank : {0, 1})
+    save_safetensors(files::rank_file(parts, rank), {{"model.w", zeros({8}, f32, cpu)}});
+
+  TensorMap index = optim::checkpoint_contents(optimizer_of_one_weight(), {});
+  index.erase(optim::generator_name);
+  index.erase("model.w");
+  index[files::generators_name] = zeros({2, 2}, i64, cpu);
+  index["sharded.model.w"] = empty({0, 2, 8}, f32, cpu);
+  save_safetensors(scratch() / "index", index,
+                   {{optim::version_key, std::string(optim::sharded_version)}, {files::parts_key, "1"}});
+  optim::save_checkpoint(scratch() / "whole", optimizer_of_one_weight());
+  return {read_file(scratch() / "whole"), read_file(scratch() / "index")};
+}
+
+bool checkpoint(const std::string& input) {
+  const auto load = [](const std::string& path) {
+    Sharding(World::alone(Device::cpu())).load_checkpoint(path, optimizer_of_one_weight());
+  };
+  return parse_file(input, load, /*names_others=*/true);
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
@@ -175,6 +212,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
       {"safetensors", {safetensors, {framed("", 8, R"({"__metadata__":{"k":"v"},
 "a":{"dtype":"F16","shape":[2,3],"data_offsets":[0,12]},"b":{"dtype":"BOOL","shape":[4],"data_offsets":[12,16]},
 "c":{"dtype":"I64","shape":[0,99],"data_offsets":[16,16]}})")}}},
+      {"checkpoint", {checkpoint, checkpoint_seeds()}},
       {"shard_index",
        {shard_index, {R"({"metadata":{"total_size":1},"weight_map":{"a":"x/../1.safetensors"}})"}}},
       {"config",
