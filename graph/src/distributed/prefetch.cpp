@@ -63,7 +63,11 @@ PlannedStep plan_with_collectives(const Ir& traced, const PoolOptions& options, 
   // The last resort, as it adds traffic and binds all ranks to one plan.
   if (const std::optional<Ir> freer =
           need(step) > options.budget ? with_free_gathers(traced) : std::nullopt) {
-    PlannedStep other = with_room_to_prefetch(search(*freer, options.budget), *freer, options, need, search);
+    // The smallest plan first, since the other ranks are waiting to hear of a refusal.
+    PlannedStep other = search(*freer, 0);
+    other.plan.budget = options.budget;
+    if (need(other) <= options.budget)
+      other = with_room_to_prefetch(search(*freer, options.budget), *freer, options, need, search);
     if (need(other) < need(step)) step = std::move(other);
   }
   step.plan.sent = sent_bytes(step.ir);

@@ -131,7 +131,7 @@ class ShardedRun {
 
   void run_whole(const Node& listed) {
     Node node = listed;
-    const bool is_loop = Loop::of(listed).has_value();
+    const bool is_loop = loop::is_loop(listed);
     for (Tensor& t : node.inputs) t = whole(t);
     // Other ops may read their outputs, or write only part of them.
     for (Tensor& t : node.outputs) t = whole(t, !is_loop || !covers_storage(t));

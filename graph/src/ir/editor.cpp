@@ -11,7 +11,7 @@ Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_op
   for (const Tensor& t : ir_.outputs) boundary_.insert(t.storage().get());
   for (size_t position = 0; position < size(); ++position) {
     replace(position, std::move(ir_.nodes[position]));
-    heavy_ops_before_.push_back(heavy_ops_before_.back() + (loop(position) == nullptr ? 1 : 0));
+    heavy_ops_before_.push_back(heavy_ops_before_.back() + (loop::is_loop(node(position)) ? 0 : 1));
   }
   ir_.nodes.clear();
 }
@@ -24,7 +24,8 @@ Ir Editor::finish() && {
 }
 
 const loop::Loop* Editor::loop(size_t position) const {
-  const std::optional<loop::Loop>& loop = entries_[position].loop;
+  std::optional<loop::Loop>& loop = entries_[position].loop;
+  if (!loop) loop = loop::Loop::of(node(position));
   return loop ? &*loop : nullptr;
 }
 
@@ -42,12 +43,12 @@ void Editor::replace(size_t position, Node node) {
   for_each_addressed(entry.node,
                      [&](const Tensor& t, bool is_output) { users(t, is_output).erase(position); });
   for_each_addressed(node, [&](const Tensor& t, bool is_output) { users(t, is_output).insert(position); });
-  entry.loop = loop::Loop::of(node);
+  entry.loop.reset();
   entry.node = std::move(node);
 }
 
 void Editor::drop_unneeded_outputs(size_t position) {
-  if (loop(position) == nullptr) return;
+  if (node(position).outputs.size() < 2 || loop(position) == nullptr) return;
   const loop::Loop& whole = *loop(position);
   const auto is_needed = [&](const loop::Access& output) {
     return is_needed_after(*output.storage, position);

@@ -58,7 +58,8 @@ class Editor {
  private:
   struct Entry {
     Node node;
-    std::optional<loop::Loop> loop;
+    /// Made when a pass first asks for it, as most nodes are left alone.
+    mutable std::optional<loop::Loop> loop;
   };
   struct Uses {
     Positions readers;

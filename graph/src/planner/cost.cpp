@@ -19,7 +19,7 @@ double flops_per_second(const Node& node) {
 int64_t touched_in(const Node& node, const Tensor& t) {
   int64_t elements = 1;
   for (int64_t axis = 0; axis < t.ndim(); ++axis) elements *= t.strides()[axis] != 0 ? t.shape(axis) : 1;
-  if (!node.outputs.empty() && t.ndim() > node.outputs[0].ndim() && loop::Loop::of(node))
+  if (!node.outputs.empty() && t.ndim() > node.outputs[0].ndim() && loop::is_loop(node))
     elements = std::min(elements, node.outputs[0].size());
   if (indexing::is_scatter(*node.op)) elements = std::min(elements, node.inputs[1].size());
   return std::min(elements, t.storage()->bytes() / itemsize(t.dtype()));

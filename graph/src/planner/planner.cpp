@@ -130,16 +130,22 @@ class Search {
 
   /// It does not depend on the budget, so its peak is a budget that is sure to work.
   PlannedStep smallest(const Draft& original, const Draft& reordered, PlannedStep plain) const {
-    const auto keep_if_smaller = [&](const Draft& draft) {
-      PlannedStep step = finish(draft, /*packs=*/false);
+    std::vector<Draft> drafts = {with_workspaces_under(original, 0)};
+    if (may_rewrite()) {
+      const Draft lean = with_workspaces_under(reordered, 0);
+      drafts.push_back(lean);
+      for (const double price : {tile_prices.front(), tile_prices.back()})
+        drafts.push_back(squeezed(lean, 0, price));
+    }
+    std::vector<int64_t> estimates(drafts.size());
+    std::ranges::transform(drafts, estimates.begin(), estimate_of);
+    const int64_t least = std::ranges::min(estimates);
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      // In a large step, joining loops does not make up for twice the memory.
+      if (original.ir.nodes.size() > small_step && estimates[i] - least > least) continue;
+      PlannedStep step = finish(drafts[i], /*packs=*/false);
       if (step.plan.peak < plain.plan.peak) plain = std::move(step);
-    };
-    keep_if_smaller(with_workspaces_under(original, 0));
-    if (!may_rewrite()) return plain;
-    const Draft lean = with_workspaces_under(reordered, 0);
-    keep_if_smaller(lean);
-    for (const double price : {tile_prices.front(), tile_prices.back()})
-      keep_if_smaller(squeezed(lean, 0, price));
+    }
     return plain;
   }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "loop/loop_op.h"
+#include "loop/loop.h"
 
 namespace snug::detail {
 namespace {
@@ -26,7 +26,7 @@ Usage::Usage(const Ir& ir, const WorkspaceLimits& limits) {
     const Node& node = ir.nodes[position];
     Step& step = steps_.emplace_back();
     step.workspace = round_up(node.op->workspace(node, limits), allocation_alignment);
-    step.is_loop = dynamic_cast<const loop::LoopOp*>(node.op.get()) != nullptr;
+    step.is_loop = loop::is_loop(node);
     if (is_ordered(node)) ordered_.push_back(position);
     for_each_addressed(node, [&](const Tensor& t, bool is_output) {
       const Storage& storage = *t.storage();

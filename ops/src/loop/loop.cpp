@@ -112,6 +112,8 @@ int64_t Access::traffic(const Shape& shape) const {
   return bytes;
 }
 
+bool is_loop(const Node& node) { return dynamic_cast<const LoopOp*>(node.op.get()) != nullptr; }
+
 std::optional<Loop> Loop::of(const Node& node) {
   const auto* op = dynamic_cast<const LoopOp*>(node.op.get());
   if (op == nullptr) return {};

@@ -131,4 +131,7 @@ struct Loop {
   const Access& busiest() const;
 };
 
+/// Whether `Loop::of` gives one, without the work of making it.
+bool is_loop(const Node& node);
+
 }  // namespace snug::loop
