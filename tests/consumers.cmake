@@ -12,6 +12,10 @@ function(snug_add_consumer name route compiler)
 endfunction()
 snug_add_consumer(install package ${CMAKE_CXX_COMPILER})
 snug_add_consumer(fetch_content fetch ${SNUG_OTHER_COMPILER})
+# A consumer has flags of its own, and cannot load a library that is built with a sanitizer.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+  set_tests_properties(install PROPERTIES DISABLED ON)
+endif()
 
 if(SNUG_WITH_CUDA AND TARGET dlpack::dlpack)
   set(folders ${CMAKE_CURRENT_SOURCE_DIR} ${CUDAToolkit_INCLUDE_DIRS})

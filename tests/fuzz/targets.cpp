@@ -1,6 +1,7 @@
 #include "fuzz/targets.h"
 
 #include <snug/bytes.h>
+#include <snug/create.h>
 #include <snug/io.h>
 #include <snug/sharding.h>
 

@@ -42,6 +42,8 @@ class Launcher:
                 "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
                 "OMPI_MCA_oob_tcp_if_include": "lo",
                 "CUDA_VISIBLE_DEVICES": "",
+                # Open MPI leaks, from plugins that are unloaded before a suppression could name them.
+                "LSAN_OPTIONS": "detect_leaks=0",
             }
             return wait_for([([self.mpirun, "-np", str(ranks), *command], settings)], 1)
         with socket.socket() as probe:

@@ -11,13 +11,35 @@
 #include <cerrno>
 #include <system_error>
 
+// AddressSanitizer must be told when the stack changes. Without it, these are null.
+// NOLINTBEGIN(*-reserved-identifier,*-identifier-naming)
+extern "C" [[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* bottom, size_t bytes);
+extern "C" [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom,
+                                                              size_t* bytes);
+// NOLINTEND(*-reserved-identifier,*-identifier-naming)
+
 namespace snug::test {
 namespace {
 
 constexpr size_t stack_bytes = 256 << 10;
 
 Fiber* running = nullptr;
-std::jmp_buf caller;
+
+struct {
+  std::jmp_buf place;
+  const void* stack;
+  size_t stack_bytes;
+  void* sanitizer_state;
+} caller;
+
+void leave_for(const void* stack, size_t bytes, void** own_state) {
+  if (__sanitizer_start_switch_fiber != nullptr) __sanitizer_start_switch_fiber(own_state, stack, bytes);
+}
+
+void arrive(void* own_state, const void** from_stack = nullptr, size_t* from_bytes = nullptr) {
+  if (__sanitizer_finish_switch_fiber != nullptr)
+    __sanitizer_finish_switch_fiber(own_state, from_stack, from_bytes);
+}
 
 }  // namespace
 
@@ -31,14 +53,28 @@ Fiber::Fiber()
   context.uc_stack = {.ss_sp = stack_, .ss_size = stack_bytes};
   makecontext(&context, entry, 0);
   running = this;
-  if (_setjmp(caller) == 0) setcontext(&context);
+  leave_for(stack_, stack_bytes, &caller.sanitizer_state);
+  if (_setjmp(caller.place) == 0) setcontext(&context);
+  arrive(caller.sanitizer_state);
 }
 
 Fiber::~Fiber() { munmap(stack_, stack_bytes); }
 
 void Fiber::entry() {
-  if (_setjmp(running->start_) != 0) running->body_();
-  _longjmp(caller, 1);
+  if (_setjmp(running->start_) != 0) {
+    enter();
+    running->body_();
+  } else {
+    enter();
+  }
+  leave();
+}
+
+void Fiber::enter() { arrive(running->sanitizer_state_, &caller.stack, &caller.stack_bytes); }
+
+void Fiber::leave() {
+  leave_for(caller.stack, caller.stack_bytes, &running->sanitizer_state_);
+  _longjmp(caller.place, 1);
 }
 
 void Fiber::restart(void (*body)()) {
@@ -48,12 +84,15 @@ void Fiber::restart(void (*body)()) {
 
 void Fiber::resume() {
   running = this;
-  if (_setjmp(caller) == 0) _longjmp(running->is_paused_ ? running->paused_ : running->start_, 1);
+  leave_for(stack_, stack_bytes, &caller.sanitizer_state);
+  if (_setjmp(caller.place) == 0) _longjmp(running->is_paused_ ? running->paused_ : running->start_, 1);
+  arrive(caller.sanitizer_state);
 }
 
 void Fiber::pause() {
   running->is_paused_ = true;
-  if (_setjmp(running->paused_) == 0) _longjmp(caller, 1);
+  if (_setjmp(running->paused_) == 0) leave();
+  enter();
 }
 
 }  // namespace snug::test

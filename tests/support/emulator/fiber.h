@@ -21,9 +21,12 @@ class Fiber {
 
  private:
   static void entry();
+  static void enter();
+  [[noreturn]] static void leave();
 
   void* stack_;
   void (*body_)() = nullptr;
+  void* sanitizer_state_ = nullptr;
   bool is_paused_ = false;
   std::jmp_buf start_{};
   std::jmp_buf paused_{};
