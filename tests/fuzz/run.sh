@@ -27,8 +27,9 @@ END
 
 fuzz() {
   mkdir -p "$out/corpus/$1"
+  # Leaks are sought at the end. Seeking them after each input would take most of the time.
   if SNUG_FUZZ_TARGET=$1 "$out/fuzzer" "$out/corpus/$1" -max_total_time="$seconds" -timeout=10 \
-    -malloc_limit_mb=100 -artifact_prefix="$out/$1-" >"$out/$1.log" 2>&1; then
+    -detect_leaks=0 -malloc_limit_mb=100 -artifact_prefix="$out/$1-" >"$out/$1.log" 2>&1; then
     echo "$1: $(tail -1 "$out/$1.log")"
   else
     echo "$1: found a fault; see $out/$1.log" && return 1
