@@ -25,6 +25,11 @@ Tensor special_values(DType dtype) {
 
 }  // namespace
 
+Case Case::in_numpy(std::string formula) && {
+  numpy = std::move(formula);
+  return std::move(*this);
+}
+
 Case Case::large(Growth many_rows, Growth one_line, std::optional<DType> dtype) && {
   rows = std::move(many_rows);
   line = std::move(one_line);

@@ -205,7 +205,7 @@ std::vector<Case> elementwise_cases() { return {
 
   unary("reciprocal", reciprocal, inexact, positive, {4, -0.0}, {0.25, -inf}),
   unary("sqrt", sqrt, reals, positive, {2, -1}, {1.41421356, NAN}),
-  unary("rsqrt", rsqrt, floats, positive, {4, 0}, {0.5, inf}),
+  unary("rsqrt", rsqrt, floats, positive, {4, 0}, {0.5, inf}).in_numpy("1 / np.sqrt(a)"),
   in_each_layout(unary("exp", exp, inexact, wide, {1, -inf, 89}, {2.71828183, 0, inf})),
   unary("expm1", expm1, floats, wide, {1e-20, 1}, {1e-20, 1.71828183}),
   unary("log", log, floats, positive, {2, 0, -1}, {0.69314718, -inf, NAN}),
@@ -224,12 +224,17 @@ std::vector<Case> elementwise_cases() { return {
   unary("erf", erf, floats, wide, {1}, {0.84270079}),
 
   unary("relu", relu, reals, wide, {-1, 2, NAN}, {0, 2, NAN}),
-  elementwise("leaky_relu", [](X x) { return leaky_relu(x[0], 0.25); }, floats, {wide}, {{{-2, 3}}, {-0.5, 3}}),
-  unary("sigmoid", sigmoid, floats, wide, {1, -1000, 1000}, {0.73105858, 0, 1}, of_an_activation),
-  unary("silu", silu, floats, wide, {-1, -1000, 1000}, {-0.26894142, 0, 1000}, of_an_activation),
+  elementwise("leaky_relu", [](X x) { return leaky_relu(x[0], 0.25); }, floats, {wide}, {{{-2, 3}}, {-0.5, 3}})
+    .in_numpy("np.where(a > 0, a, a / 4)"),
+  unary("sigmoid", sigmoid, floats, wide, {1, -1000, 1000}, {0.73105858, 0, 1}, of_an_activation)
+    .in_numpy("special.expit(a)"),
+  unary("silu", silu, floats, wide, {-1, -1000, 1000}, {-0.26894142, 0, 1000}, of_an_activation)
+    .in_numpy("a * special.expit(a)"),
   unary("softplus", softplus, floats, wide, {0, -1000, 1000}, {0.69314718, 0, 1000}),
-  unary("gelu", gelu, floats, wide, {1, -2}, {0.84134475, -0.04550026}, of_an_activation),
-  unary("gelu_tanh", gelu_tanh, floats, wide, {1, -2}, {0.84119199, -0.04540231}, of_an_activation),
+  unary("gelu", gelu, floats, wide, {1, -2}, {0.84134475, -0.04550026}, of_an_activation)
+    .in_numpy("a * special.ndtr(a)"),
+  unary("gelu_tanh", gelu_tanh, floats, wide, {1, -2}, {0.84119199, -0.04540231}, of_an_activation)
+    .in_numpy("a / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (a + 0.044715 * a**3)))"),
 
   binary("complex", complex, {f32}, {wide, wide}, {{{1, inf}, {2, 0}}, {1, 2, inf, 0}}),
   large_as([](X x) { return real(x[0]); },

@@ -95,6 +95,11 @@ struct Case {
   /// By default f16, else i8, else the first.
   std::optional<DType> large_dtype;
 
+  /// For an elementwise op that NumPy and SciPy do not have by name: its formula in Python, from `a` and `b`
+  /// and their modules `np` and `special`.
+  std::string numpy;
+
+  Case in_numpy(std::string formula) &&;
   Case large(Growth many_rows, Growth one_line, std::optional<DType> dtype = {}) &&;
   Tolerance tolerance_in(DType dtype) const;
 };

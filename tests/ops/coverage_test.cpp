@@ -56,6 +56,10 @@ Names tensor_functions(const std::string& header) {
         line.starts_with("using")) {
       continue;
     }
+    if (line.starts_with("SNUG_")) {  // A row of pointwise_rows.inc.
+      names.insert(words_of(line.substr(open)).front());
+      continue;
+    }
     for (const std::string& word : words_of(code.substr(start, code.find(';', start) - start))) {
       if (word.starts_with("Tensor") || word == "Arg" || word == "Operand")
         names.insert(words_of(line.substr(0, open)).back());
@@ -72,8 +76,9 @@ void takes(int a,
 std::pair<Tensor, Tensor> gives();
 bool neither(int a);
   Tensor member();
+SNUG_UNARY(row, "a", reals([](double a) { return a; }))
 )"),
-            (Names{"operator<<=", "takes", "gives"}));
+            (Names{"operator<<=", "takes", "gives", "row"}));
 }
 
 TEST(OpCoverage, EveryPublicOpHasACase) {

@@ -56,17 +56,18 @@ def is_wrong(got: NDArray[Any], expected: NDArray[Any], tolerance: str) -> NDArr
     return np.asarray(~right | (other_zero & (scale == 0)))
 
 
-def compare(path: Path, answer: Callable[[str, list[NDArray[Any]]], Any]) -> bool:
+def compare(path: Path, answer: Callable[[str, list[NDArray[Any]], str], Any]) -> bool:
     """`answer` gives None where the peer has no such op, and masks the elements that it does not define."""
     ops: set[str] = set()
     unanswered: set[str] = set()
     runs = failures = 0
     with safe_open(path, "np") as file:
         names = set(file.keys())
-        for run, tolerance in sorted(file.metadata().items()):
+        for run, description in sorted(file.metadata().items()):
             op = run.split()[0]
+            tolerance, _, formula = description.partition(";")
             inputs = [widened(file.get_tensor(f"{run}/{i}")) for i in range(8) if f"{run}/{i}" in names]
-            expected = answer(op, [x.copy() for x in inputs])
+            expected = answer(op, [x.copy() for x in inputs], formula)
             if expected is None:
                 unanswered.add(op)
                 continue

@@ -1,6 +1,6 @@
 """The cases of tests/ops/cases.cpp in NumPy and SciPy, for compare_ops.py.
 
-One that is not listed is NumPy's function of the same name.
+One that is not listed has its formula in its case, or is NumPy's or SciPy's function of the same name.
 """
 
 from collections.abc import Callable
@@ -108,15 +108,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "clip": lambda x: np.clip(x, 1, 3),
     "where": lambda c, a, b: np.where(c > 1, a, b),
     "sqrt": lambda x: np.sqrt(as_float(x)),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": special.erf,
     "relu": lambda x: either_zero(np.maximum)(x, 0),
-    "leaky_relu": lambda x: np.where(x > 0, x, x / 4),
-    "sigmoid": special.expit,
-    "silu": lambda x: x * special.expit(x),
-    "softplus": special.softplus,
-    "gelu": lambda x: x * special.ndtr(x),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
     "complex": complex_of,
     "real": lambda x: (x * (3 + 4j)).real,
     "imag": lambda x: (x * (3 + 4j)).imag,
@@ -207,5 +199,7 @@ OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def answer(op: str, inputs: list[Array]) -> Any:
-    return (OPS.get(op) or getattr(np, op))(*inputs)
+def answer(op: str, inputs: list[Array], formula: str) -> Any:
+    if formula:
+        return eval(formula, {"np": np, "special": special}, dict(zip("abc", inputs, strict=False)))
+    return (OPS.get(op) or getattr(np, op, None) or getattr(special, op))(*inputs)

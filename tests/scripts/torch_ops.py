@@ -76,7 +76,7 @@ OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def answer(op: str, inputs: list[NDArray[Any]]) -> Any:
+def answer(op: str, inputs: list[NDArray[Any]], _numpy_formula: str) -> Any:
     if op not in OPS or inputs[0].dtype.kind not in "fc":
         return None
     return OPS[op](*map(torch.from_numpy, inputs)).numpy(force=True)

@@ -1,6 +1,6 @@
 // write_cases FILE: saves the inputs of each case of tests/ops/cases.cpp, and the reference's result, for
 // compare_ops.py. Run "add f16 special" has the tensors "add f16 special/0", ".../1" and ".../result", and
-// its tolerance as metadata.
+// its tolerance and its formula in NumPy as metadata.
 
 #include <snug/io.h>
 
@@ -11,7 +11,7 @@ int main(int argc, char** argv) try {
   using namespace snug::test;
   if (argc != 2) throw Error("usage: write_cases FILE");
   TensorMap tensors;
-  Metadata tolerances;
+  Metadata descriptions;
   const auto keep = [&](const std::string& name, const Tensor& t) {
     tensors[name] = t.dtype() == bf16 ? t.to(f32) : t;  // NumPy lacks it.
   };
@@ -24,14 +24,14 @@ int main(int argc, char** argv) try {
         const Tensor result = row.op(inputs);
         keep(name + "/result", result);
         const Tolerance tolerance = row.tolerance_in(dtype);
-        tolerances[name] =
-            fmt::format("{} {} {}", result.dtype(), tolerance.roundings, tolerance.scale.value_or(-1));
+        descriptions[name] = fmt::format("{} {} {};{}", result.dtype(), tolerance.roundings,
+                                         tolerance.scale.value_or(-1), row.numpy);
       };
       run("usual", samples(row, dtype));
       if (takes_special_values(row, dtype)) run("special", with_special_values(row, dtype));
     }
   }
-  save_safetensors(argv[1], tensors, tolerances);
+  save_safetensors(argv[1], tensors, descriptions);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

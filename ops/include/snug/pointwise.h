@@ -9,6 +9,11 @@
 
 namespace snug {
 
+// abs, exp, maximum, relu and most other named functions. The rows have their formulas.
+#define SNUG_UNARY(name, ...) Tensor name(const Arg& x);
+#define SNUG_BINARY(name, ...) Tensor name(const Operand& a, const Operand& b);
+#include <snug/pointwise_rows.inc>
+
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
@@ -26,15 +31,8 @@ Tensor operator*=(const Arg& a, const Operand& b);
 Tensor operator/=(const Arg& a, const Operand& b);
 Tensor operator%=(const Arg& a, const Operand& b);
 
-/// Rounds towards minus infinity, so that `remainder` has the sign of `b`: -7 and 2 give -4 and 1.
-Tensor floor_divide(const Operand& a, const Operand& b);
-Tensor remainder(const Operand& a, const Operand& b);
 /// An integer to a negative power is truncated: 0 unless the base is 1 or -1.
 Tensor pow(const Operand& base, const Operand& exponent);
-Tensor atan2(const Operand& y, const Operand& x);
-/// NaN if either is NaN.
-Tensor maximum(const Operand& a, const Operand& b);
-Tensor minimum(const Operand& a, const Operand& b);
 Tensor clip(const Arg& x, const Operand& low, const Operand& high);
 
 Tensor operator==(const Operand& a, const Operand& b);
@@ -43,9 +41,6 @@ Tensor operator<(const Operand& a, const Operand& b);
 Tensor operator<=(const Operand& a, const Operand& b);
 Tensor operator>(const Operand& a, const Operand& b);
 Tensor operator>=(const Operand& a, const Operand& b);
-Tensor isnan(const Arg& x);
-Tensor isinf(const Arg& x);
-Tensor isfinite(const Arg& x);
 
 /// Bitwise on integers, logical on booleans. A shift by a negative count, or past the width, shifts
 /// everything out.
@@ -62,44 +57,13 @@ Tensor logical_or(const Arg& a, const Arg& b);
 Tensor logical_not(const Arg& x);
 Tensor where(const Arg& condition, const Operand& if_true, const Operand& if_false);
 
-Tensor abs(const Arg& x);
-Tensor sign(const Arg& x);
-Tensor square(const Arg& x);
 Tensor floor(const Arg& x);
 Tensor ceil(const Arg& x);
 Tensor trunc(const Arg& x);
 /// Ties go to the even number.
 Tensor round(const Arg& x);
 
-Tensor reciprocal(const Arg& x);
-Tensor sqrt(const Arg& x);
-Tensor rsqrt(const Arg& x);
-Tensor exp(const Arg& x);
-Tensor expm1(const Arg& x);
-Tensor log(const Arg& x);
-Tensor log1p(const Arg& x);
-Tensor log2(const Arg& x);
-Tensor log10(const Arg& x);
-Tensor sin(const Arg& x);
-Tensor cos(const Arg& x);
-Tensor tan(const Arg& x);
-Tensor asin(const Arg& x);
-Tensor acos(const Arg& x);
-Tensor atan(const Arg& x);
-Tensor sinh(const Arg& x);
-Tensor cosh(const Arg& x);
-Tensor tanh(const Arg& x);
-Tensor erf(const Arg& x);
-
-Tensor relu(const Arg& x);
 Tensor leaky_relu(const Arg& x, double negative_slope = 0.01);
-Tensor sigmoid(const Arg& x);
-Tensor silu(const Arg& x);
-Tensor softplus(const Arg& x);
-/// The exact form, by the error function.
-Tensor gelu(const Arg& x);
-/// The tanh approximation, which GPT-2 uses.
-Tensor gelu_tanh(const Arg& x);
 
 /// c64 also has + - * /, == and !=, abs, exp, square, reciprocal, where, sum, mean and prod.
 Tensor complex(const Operand& real_part, const Operand& imaginary_part);

@@ -16,6 +16,12 @@ Tensor apply_to_floats(std::string_view name, const Tensor& x) {
 
 }  // namespace
 
+#define SNUG_UNARY(name, ...) \
+  Tensor name(const Arg& x) { return apply(#name, {x}); }
+#define SNUG_BINARY(name, ...) \
+  Tensor name(const Operand& a, const Operand& b) { return apply(#name, {a, b}); }
+#include <snug/pointwise_rows.inc>
+
 Tensor operator+(const Operand& a, const Operand& b) { return apply("add", {a, b}); }
 Tensor operator-(const Operand& a, const Operand& b) { return apply("subtract", {a, b}); }
 Tensor operator*(const Operand& a, const Operand& b) { return apply("multiply", {a, b}); }
@@ -29,11 +35,6 @@ Tensor operator*=(const Arg& a, const Operand& b) { return apply("multiply", {a,
 Tensor operator/=(const Arg& a, const Operand& b) { return apply("divide", {a, b}, a); }
 Tensor operator%=(const Arg& a, const Operand& b) { return apply("remainder", {a, b}, a); }
 
-Tensor floor_divide(const Operand& a, const Operand& b) { return apply("floor_divide", {a, b}); }
-Tensor remainder(const Operand& a, const Operand& b) { return apply("remainder", {a, b}); }
-Tensor maximum(const Operand& a, const Operand& b) { return apply("maximum", {a, b}); }
-Tensor minimum(const Operand& a, const Operand& b) { return apply("minimum", {a, b}); }
-Tensor atan2(const Operand& y, const Operand& x) { return apply("atan2", {y, x}); }
 Tensor clip(const Arg& x, const Operand& low, const Operand& high) { return minimum(maximum(x, low), high); }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -48,9 +49,6 @@ Tensor operator<(const Operand& a, const Operand& b) { return apply("less", {a, 
 Tensor operator<=(const Operand& a, const Operand& b) { return apply("less_equal", {a, b}); }
 Tensor operator>(const Operand& a, const Operand& b) { return apply("greater", {a, b}); }
 Tensor operator>=(const Operand& a, const Operand& b) { return apply("greater_equal", {a, b}); }
-Tensor isnan(const Arg& x) { return apply("isnan", {x}); }
-Tensor isinf(const Arg& x) { return apply("isinf", {x}); }
-Tensor isfinite(const Arg& x) { return apply("isfinite", {x}); }
 
 Tensor operator&(const Operand& a, const Operand& b) { return apply("bitwise_and", {a, b}); }
 Tensor operator|(const Operand& a, const Operand& b) { return apply("bitwise_or", {a, b}); }
@@ -68,40 +66,11 @@ Tensor where(const Arg& condition, const Operand& if_true, const Operand& if_fal
   return apply("where", {condition.to(boolean), if_true, if_false});
 }
 
-Tensor abs(const Arg& x) { return apply("abs", {x}); }
-Tensor sign(const Arg& x) { return apply("sign", {x}); }
-Tensor square(const Arg& x) { return apply("square", {x}); }
 Tensor floor(const Arg& x) { return apply_to_floats("floor", x); }
 Tensor ceil(const Arg& x) { return apply_to_floats("ceil", x); }
 Tensor trunc(const Arg& x) { return apply_to_floats("trunc", x); }
 Tensor round(const Arg& x) { return apply_to_floats("round", x); }
 
-Tensor reciprocal(const Arg& x) { return apply("reciprocal", {x}); }
-Tensor sqrt(const Arg& x) { return apply("sqrt", {x}); }
-Tensor rsqrt(const Arg& x) { return apply("rsqrt", {x}); }
-Tensor exp(const Arg& x) { return apply("exp", {x}); }
-Tensor expm1(const Arg& x) { return apply("expm1", {x}); }
-Tensor log(const Arg& x) { return apply("log", {x}); }
-Tensor log1p(const Arg& x) { return apply("log1p", {x}); }
-Tensor log2(const Arg& x) { return apply("log2", {x}); }
-Tensor log10(const Arg& x) { return apply("log10", {x}); }
-Tensor sin(const Arg& x) { return apply("sin", {x}); }
-Tensor cos(const Arg& x) { return apply("cos", {x}); }
-Tensor tan(const Arg& x) { return apply("tan", {x}); }
-Tensor asin(const Arg& x) { return apply("asin", {x}); }
-Tensor acos(const Arg& x) { return apply("acos", {x}); }
-Tensor atan(const Arg& x) { return apply("atan", {x}); }
-Tensor sinh(const Arg& x) { return apply("sinh", {x}); }
-Tensor cosh(const Arg& x) { return apply("cosh", {x}); }
-Tensor tanh(const Arg& x) { return apply("tanh", {x}); }
-Tensor erf(const Arg& x) { return apply("erf", {x}); }
-
-Tensor relu(const Arg& x) { return apply("relu", {x}); }
-Tensor sigmoid(const Arg& x) { return apply("sigmoid", {x}); }
-Tensor silu(const Arg& x) { return apply("silu", {x}); }
-Tensor softplus(const Arg& x) { return apply("softplus", {x}); }
-Tensor gelu(const Arg& x) { return apply("gelu", {x}); }
-Tensor gelu_tanh(const Arg& x) { return apply("gelu_tanh", {x}); }
 Tensor leaky_relu(const Arg& x, double negative_slope) { return apply("leaky_relu", {x, negative_slope}); }
 
 Tensor complex(const Operand& real_part, const Operand& imaginary_part) {
