@@ -64,7 +64,9 @@ Value Graph::input(size_t index, const Layout& layout, DType dtype, int64_t alig
 
 Value Graph::output(size_t index, const Layout& layout, DType dtype, int64_t alignment) {
   return tensor(layout, dtype, alignment,
-                Binding{.place = Place::output, .position = static_cast<int64_t>(index)});
+                Binding{.place = Place::output,
+                        .position = static_cast<int64_t>(index),
+                        .written_bytes = checked_mul(layout.highest() - layout.offset + 1, itemsize(dtype))});
 }
 
 Value Graph::scratch(const Shape& shape) {

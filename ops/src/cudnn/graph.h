@@ -25,6 +25,8 @@ struct Binding {
   /// The operand's number, or the offset in the workspace.
   int64_t position = 0;
   float number = 0;
+  /// For an output: from its first element to the end of its last.
+  int64_t written_bytes = 0;
 };
 
 /// Some work, described to cuDNN as operations on tensors. Unless noted they compute in f32.

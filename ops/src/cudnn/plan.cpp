@@ -7,6 +7,7 @@
 
 #include "core/lru_cache.h"
 #include "cuda/api.h"
+#include "cuda/sanitizer.h"
 #include "jit/disk_cache.h"
 
 namespace snug::cudnn {
@@ -136,12 +137,13 @@ std::shared_ptr<std::optional<Descriptor>> find_plan(const Graph& graph, const N
 
 class PlanLaunch final : public Launch {
  public:
-  PlanLaunch(Descriptor plan, const Graph& graph, Device device)
+  PlanLaunch(Descriptor plan, const Graph& graph, const Target& target)
       : plan_(std::move(plan)),
         bindings_(graph.bindings()),
         scratch_bytes_(graph.scratch_bytes()),
-        device_(device),
-        handle_(&handle_for(device, Purpose::launching)) {}
+        workspace_bytes_(target.workspace),
+        device_(target.device),
+        handle_(&handle_for(device_, Purpose::launching)) {}
 
   void enqueue(const Addresses& at) const override {
     std::vector<Binding> bindings = bindings_;  // cuDNN wants numbers by mutable address.
@@ -150,7 +152,9 @@ class PlanLaunch final : public Launch {
     for (Binding& binding : bindings) {
       ids.push_back(binding.id);
       addresses.push_back(address_of(binding, at));
+      cuda::mark_written(addresses.back(), binding.written_bytes, at.stream);
     }
+    cuda::mark_written(at.workspace, workspace_bytes_, at.stream);
     Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     arguments.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
         .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses)
@@ -181,6 +185,7 @@ class PlanLaunch final : public Launch {
   Descriptor plan_;
   std::vector<Binding> bindings_;
   int64_t scratch_bytes_;
+  int64_t workspace_bytes_;
   Device device_;
   Handle* handle_;
 };
@@ -191,7 +196,7 @@ std::unique_ptr<Launch> prepare(const Graph& graph, const Notes& refused, const 
   const cuda::DeviceScope scope(target.device);
   const std::optional<Descriptor> plan =
       *find_plan(graph, refused, target.workspace - graph.scratch_bytes(), target);
-  return plan ? std::make_unique<PlanLaunch>(*plan, graph, target.device) : nullptr;
+  return plan ? std::make_unique<PlanLaunch>(*plan, graph, target) : nullptr;
 }
 
 }  // namespace snug::cudnn

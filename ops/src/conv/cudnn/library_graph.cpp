@@ -49,7 +49,7 @@ cudnn::Descriptor describe_windows(const Problem& p) {
       .finalize();
 }
 
-/// For `images` of the batch. Its inputs are x, w and y, whichever is written.
+/// For `images` of the batch. Its operands are numbered x, w and y, whichever is the output.
 cudnn::Graph graph_for(const Problem& p, int64_t images) {
   const Names& names = names_by_pass[static_cast<int>(p.pass)];
   const bool channels_last = shared_packing(p).value_or(false);
@@ -62,8 +62,11 @@ cudnn::Graph graph_for(const Problem& p, int64_t images) {
     // The calls on later images start a multiple of this many bytes further on.
     const int64_t step = shape == t->shape() ? 0 : t->nbytes() / t->shape(0) * images_per_call(p);
     const int64_t alignment = std::gcd(std::gcd(t->alignment(), step), int64_t{16});
-    operation.set(names.x_w_y[index],
-                  graph.input(index, packed_layout(shape, channels_last), p.dtype(), alignment).descriptor);
+    const Layout layout = packed_layout(shape, channels_last);
+    const cudnn::Value operand = index == static_cast<size_t>(p.pass)
+                                     ? graph.output(index, layout, p.dtype(), alignment)
+                                     : graph.input(index, layout, p.dtype(), alignment);
+    operation.set(names.x_w_y[index], operand.descriptor);
     ++index;
   }
   operation.set(names.convolution, describe_windows(p));
@@ -98,12 +101,11 @@ class SplitLaunch final : public Launch {
 
   void enqueue(const Addresses& at) const override {
     for (const Call& call : calls_) {
-      Addresses moved{.inputs = at.inputs, .workspace = at.workspace, .stream = at.stream};
-      std::vector<void*>& x_w_y = moved.inputs;
+      std::vector<void*> x_w_y = at.inputs;
       x_w_y.insert(x_w_y.begin() + static_cast<int>(pass_), at.outputs[0]);
       x_w_y[0] = static_cast<std::byte*>(x_w_y[0]) + call.x_offset;
       x_w_y[2] = static_cast<std::byte*>(x_w_y[2]) + call.y_offset;
-      call.launch->enqueue(moved);
+      call.launch->enqueue({x_w_y, x_w_y, at.workspace, at.stream});
     }
   }
 

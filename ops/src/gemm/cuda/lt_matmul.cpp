@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/sanitizer.h"
 #include "gemm/blas_calls.h"
 
 namespace snug::gemm {
@@ -40,6 +41,16 @@ const void* scale_factor(DType dtype, bool is_one) {
   return dtype == f64 ? static_cast<const void*>(&doubles[is_one ? 1 : 0]) : &floats[is_one ? 1 : 0];
 }
 
+/// From the result's first element to the end of its last. The library takes no negative strides.
+int64_t result_bytes(const Problem& call) {
+  Layout layout{{call.m.size, call.n.size}, {call.m.stride[result], call.n.stride[result]}};
+  for (const Axis& axis : call.batch) {
+    layout.shape.push_back(axis.size);
+    layout.strides.push_back(axis.stride[result]);
+  }
+  return checked_mul(layout.highest() + 1, itemsize(call[result].dtype));
+}
+
 /// One for each GPU, which threads may share. Never destroyed, as the driver may be gone first.
 cublasLtHandle_t handle_for(Device device) {
   static std::mutex mutex;
@@ -58,6 +69,7 @@ cublasLtHandle_t handle_for(Device device) {
 LtMatmul::LtMatmul(Problem call, const Target& target, int most_algorithms)
     : call_(std::move(call)),
       workspace_bytes_(target.workspace),
+      result_bytes_(result_bytes(call_)),
       key_(fmt::format("{}; {} bytes of workspace; cuBLASLt {} on {}", call_.str(), target.workspace,
                        cublasLtGetVersion(), target.gpu.name)),
       handle_(handle_for(target.device)) {
@@ -88,10 +100,12 @@ void LtMatmul::enqueue(size_t algorithm, const ByRole<void*>& operands, void* wo
                         describe_matrix(result)};
   auto& [a, b, c, d] = layouts;
   const DType dtype = call_[result].dtype;
+  cuda::mark_written(workspace, static_cast<int64_t>(workspace_bytes_), stream);
   check(cublasLtMatmul(handle_, &operation, scale_factor(dtype, true), operands[left], &a, operands[right],
                        &b, scale_factor(dtype, call_.has(residual)), operands[addend()], &c, operands[result],
                        &d, &algorithms_[algorithm], workspace, workspace_bytes_, stream),
         "cublasLtMatmul");
+  cuda::mark_written(operands[result], result_bytes_, stream);
 }
 
 void LtMatmul::check(cublasStatus_t status, std::string_view function) const {

@@ -31,6 +31,7 @@ class LtMatmul {
 
   Problem call_;
   size_t workspace_bytes_;
+  int64_t result_bytes_;
   std::string key_;
   cublasLtHandle_t handle_ = nullptr;
   std::vector<cublasLtMatmulAlgo_t> algorithms_;
