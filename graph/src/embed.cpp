@@ -1,5 +1,6 @@
 #include <snug/embed.h>
 
+#include "jit/fence.h"
 #include "runtime/executable.h"
 
 #if SNUG_WITH_CUDA
@@ -14,6 +15,8 @@ struct EmbeddedStep::Binding {
   std::shared_ptr<const void> pin;
   detail::Bases bases;
   std::vector<Tensor> outputs;
+  /// The caller's earlier kernels may write weights that the step takes for constant.
+  std::optional<jit::Fence> fence;
 };
 
 EmbeddedStep::EmbeddedStep(const AnyGraph& graph, const std::vector<Tensor>& inputs) {
@@ -28,6 +31,7 @@ EmbeddedStep::EmbeddedStep(const AnyGraph& graph, const std::vector<Tensor>& inp
                     "address that is a multiple of 16, and no memory that the step writes otherwise",
                     i));
   }
+  if (step.device().is_cuda()) binding.fence.emplace(step.device());
   synchronize(step.device());
   binding_ = std::make_shared<const Binding>(std::move(binding));
 }
@@ -37,6 +41,7 @@ const std::vector<Tensor>& EmbeddedStep::outputs() const { return binding_->outp
 void EmbeddedStep::enqueue(NativeStream stream) const {
   const detail::Executable& step = binding_->graph.executable();
   const std::lock_guard lock(step.mutex());
+  if (binding_->fence) binding_->fence->enqueue(stream);
   for (const detail::PreparedKernel& kernel : step.kernels()) kernel.enqueue(binding_->bases, stream);
 }
 

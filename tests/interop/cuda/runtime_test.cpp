@@ -82,5 +82,21 @@ TEST_P(CudaRuntime, AStepJoinsTheCallersGraph) {
   }
 }
 
+// A matrix-vector product fetches a matrix that its own step does not write before its turn has come.
+TEST_P(CudaRuntime, AnEmbeddedStepSeesTheWeightsThatTheOneBeforeItWrote) {
+  constexpr int rounds = 20;
+  const Tensor w = zeros({64, 64}), x = ones({1, 64}), terms = ones({8192}), total = zeros({1, 64});
+  const auto add_one_slowly = [&] { w += mean(broadcast_to(terms, {64, 64, 8192}), -1); };
+  const EmbeddedStep update(Pool().capture(add_one_slowly), {});
+  const EmbeddedStep infer(Pool().capture([&] { total += nn::linear(x, w); }), {});
+  const cuda::Owned<cudaStream_t> own = cuda::new_stream();
+  for (int i = 0; i < rounds; ++i) {
+    update.enqueue(own.get());
+    infer.enqueue(own.get());
+  }
+  check(cudaStreamSynchronize(own.get()), "cudaStreamSynchronize");
+  EXPECT_EQ(min(total).item<int>(), 64 * rounds * (rounds + 1) / 2);
+}
+
 }  // namespace
 }  // namespace snug::test
