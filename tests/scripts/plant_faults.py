@@ -47,7 +47,7 @@ FAULTS = [
           "int mask = Step;", "int mask = 2 * Step;"),
     Fault("a scan leaves out its neighbours", "ops/src/reduce/kernels/scan.cuh",
           "scan.prefix = other + scan.prefix", "scan.prefix = other"),
-    Fault("a product's ragged edge is not zero", "ops/src/gemm/kernels/tiled.cuh",
+    Fault("a product's ragged edge is not zero", "ops/src/gemm/kernels/panel.cuh",
           "term * term_stride] : Element{}", "term * term_stride] : matrix[0]"),
 ]
 # fmt: on

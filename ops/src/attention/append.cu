@@ -14,12 +14,12 @@ extern "C" __global__ void append_to_cache(const CacheArguments a) {
   const i64 position = first + token;
   for (int column = threadIdx.x % 32; column < key_size; column += 32) {
     static_cast<T*>(a.workspace)[row * key_size + column] =
-        Unturned(a, {a.q, batch, head}, token, column).at(position);
+        Unrotated(a, {a.q, batch, head}, token, column).at(position);
   }
   if (head >= a.key_heads) return;
   for (int column = threadIdx.x % 32; column < key_size; column += 32)
     Matrix<T>(a.keys, batch, head)(position, column) =
-        Unturned(a, {a.k, batch, head}, token, column).at(position);
+        Unrotated(a, {a.k, batch, head}, token, column).at(position);
   for (int column = threadIdx.x % 32; column < value_size; column += 32)
     Matrix<T>(a.values, batch, head)(position, column) = Matrix<T>(a.v, batch, head)(token, column);
 }

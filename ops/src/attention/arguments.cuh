@@ -1,4 +1,4 @@
-// What the host passes to the tiled attention kernels. Both sides include it.
+// What the host passes to the attention kernels. Both sides include it.
 #pragma once
 
 namespace snug::attend {

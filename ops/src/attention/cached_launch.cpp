@@ -28,9 +28,9 @@ struct Split {
     // Heads that share their keys read them once, if that leaves enough blocks.
     const int64_t group = p.heads() / p.key_heads();
     for (int64_t count = 2; count <= 4; ++count) {
-      if (group % count == 0 && p.batch() * p.heads() / count >= enough_blocks) together = count;
+      if (group % count == 0 && p.batch() * p.heads() / count >= enough_blocks) block_heads = count;
     }
-    sets = p.batch() * p.heads() / together;
+    sets = p.batch() * p.heads() / block_heads;
     // A second kernel to merge the splits costs as much as a few rounds. A long cache is worth more blocks.
     const int64_t rounds = ceil_div(p.capacity(), threads / team * depth);
     const int64_t blocks = std::clamp(sets * rounds / 8, enough_blocks, 8 * enough_blocks);
@@ -41,7 +41,7 @@ struct Split {
 
   static constexpr int64_t enough_blocks = 128;
   static constexpr int64_t depth = 4;
-  int64_t team, together = 1, sets, splits;
+  int64_t team, block_heads = 1, sets, splits;
 };
 
 std::string definitions(const CachedProblem& p) {
@@ -92,12 +92,12 @@ class DecodeLaunch final : public CachedLaunch {
         grid_{checked_mul(split.sets, split.splits), threads},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
     // A brief kernel should fit beside the products before and after it.
-    const int resident = split.together == 1 ? 3 : 1;
+    const int resident = split.block_heads == 1 ? 3 : 1;
     grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;
     const auto module = jit::load(
-        fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, together = {};\n"
+        fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, block_heads = {};\n"
                     "#include \"attention/decode.cu\"\n",
-                    definitions(p), threads, resident, split.team, Split::depth, split.together),
+                    definitions(p), threads, resident, split.team, Split::depth, split.block_heads),
         target);
     decode_ = module->kernel("decode_attention");
     if (split.splits > 1) merge_ = module->kernel("merge_splits");

@@ -3,11 +3,11 @@
 // block has an equal share however much of the cache is filled.
 //
 // Beyond new_tokens.cuh, the host defines:
-//   threads    in a block
-//   resident   the blocks that must fit in the registers of a multiprocessor
-//   team       the threads for a row: a power of two, at most 32
-//   depth      the rows that a team loads before it uses any
-//   together   the query heads of a block, which have one key head
+//   threads      in a block
+//   resident     the blocks that must fit in the registers of a multiprocessor
+//   team         the threads for a row: a power of two, at most 32
+//   depth        the rows that a team loads before it uses any
+//   block_heads  the query heads of a block, which have one key head
 
 #include "attention/new_tokens.cuh"
 #include "jit/kernels/softmax_math.cuh"
@@ -91,26 +91,26 @@ DEVICE void attend(Partial<lanes>& partial, const Piece& query, const Rows& rows
 
 extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention(const CacheArguments a) {
   // The new token: its queries, its key and its value.
-  __shared__ __align__(16) T fresh[together + 2][size];
-  __shared__ Stored of_warps[together][threads / 32];
-  constexpr int key_row = together, value_row = together + 1;
+  __shared__ __align__(16) T fresh[block_heads + 2][size];
+  __shared__ Stored of_warps[block_heads][threads / 32];
+  constexpr int key_row = block_heads, value_row = block_heads + 1;
 
   const u32 splits = a.splits, split = blockIdx.x % splits, set = blockIdx.x / splits;
-  const u32 sets = u32(a.heads) / together, group = u32(a.heads) / u32(a.key_heads);
-  const u32 batch = set / sets, head = set % sets * together, key_head = head / group;
+  const u32 sets = u32(a.heads) / block_heads, group = u32(a.heads) / u32(a.key_heads);
+  const u32 batch = set / sets, head = set % sets * block_heads, key_head = head / group;
   const Matrix<T> keys(a.keys, batch, key_head), values(a.values, batch, key_head);
   const int column = threadIdx.x % team * lanes;
   const i64 own = threadIdx.x / team, stride = i64(splits) * teams;
   await_inputs();
 
-  constexpr int elements = (together + 2) * size, turns = (elements + threads - 1) / threads;
-  Unturned unturned[turns];
+  constexpr int elements = (block_heads + 2) * size, turns = (elements + threads - 1) / threads;
+  Unrotated unrotated[turns];
   UNROLL for (int turn = 0; turn < turns; ++turn) {
     const int i = turn * threads + threadIdx.x, row = i / size;
     if (row < value_row) {
-      unturned[turn] =
-          Unturned(a, row < key_row ? Matrix<T>(a.q, batch, head + row) : Matrix<T>(a.k, batch, key_head), 0,
-                   i % size);
+      unrotated[turn] =
+          Unrotated(a, row < key_row ? Matrix<T>(a.q, batch, head + row) : Matrix<T>(a.k, batch, key_head), 0,
+                    i % size);
     }
   }
   const T value = threadIdx.x < size ? Matrix<T>(a.v, batch, key_head)(0, threadIdx.x) : T{};
@@ -130,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
 
   UNROLL for (int turn = 0; turn < turns; ++turn) {
     const int i = turn * threads + threadIdx.x;
-    if (i / size < value_row) fresh[i / size][i % size] = unturned[turn].at(position);
+    if (i / size < value_row) fresh[i / size][i % size] = unrotated[turn].at(position);
   }
   if (threadIdx.x < size) fresh[value_row][threadIdx.x] = value;
   __syncthreads();
@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
     store(reinterpret_cast<u32*>(&values(position) + column), piece_of(value_row));
   }
 
-  Partial<lanes> partials[together];
+  Partial<lanes> partials[block_heads];
   for (i64 first = split * teams; first <= position;) {
     int count = 0;
     UNROLL for (int d = 0; d < depth; ++d) {
@@ -150,24 +150,24 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
       const Piece k = piece_of(key_row), v = piece_of(value_row);
       UNROLL for (int i = 0; i < 4; ++i) rows.keys[d][i] = k[i], rows.values[d][i] = v[i];
     }
-    UNROLL for (int h = 0; h < together; ++h) attend(partials[h], piece_of(h), rows, count, W(a.scale));
+    UNROLL for (int h = 0; h < block_heads; ++h) attend(partials[h], piece_of(h), rows, count, W(a.scale));
     first += depth * stride;
     if (first <= position) load_rows(first);
   }
 
-  UNROLL for (int h = 0; h < together; ++h) {
+  UNROLL for (int h = 0; h < block_heads; ++h) {
     UNROLL for (int mask = team; mask < 32; mask *= 2) partials[h].merge(shuffle_xor(partials[h], mask));
     if (threadIdx.x % 32 < team && column < size) of_warps[h][threadIdx.x / 32].set(column, partials[h]);
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < together * size; i += threads) {
+  for (int i = threadIdx.x; i < block_heads * size; i += threads) {
     const int h = i / size;
     Partial<1> whole;
     UNROLL for (int warp = 0; warp < threads / 32; ++warp) whole.merge(of_warps[h][warp].column(i % size));
     if (splits == 1) {
       Matrix<T>(a.out, batch, head + h)(0, i % size) = whole.result();
     } else {
-      static_cast<Stored*>(a.workspace)[(i64(set) * together + h) * splits + split].set(i % size, whole);
+      static_cast<Stored*>(a.workspace)[(i64(set) * block_heads + h) * splits + split].set(i % size, whole);
     }
   }
 }

@@ -17,10 +17,10 @@ DEVICE i64 checked_position(const CacheArguments& a, i64 batch) {
 
 // An element of a new query or key. It is read apart from being turned, so that the reads need not wait for
 // the position.
-class Unturned {
+class Unrotated {
  public:
-  Unturned() = default;
-  DEVICE Unturned(const CacheArguments& a, const Matrix<T>& head, i64 token, int column)
+  Unrotated() = default;
+  DEVICE Unrotated(const CacheArguments& a, const Matrix<T>& head, i64 token, int column)
       : own_(head(token, column)) {
     if constexpr (rotates) {
       constexpr int half = key_size / 2;

@@ -29,14 +29,14 @@ struct Schedule {
     const int64_t sets = ceil_div(matvec.outputs(), set_rows);
     blocks = std::min(sets, ceil_div(gpu.multiprocessors, groups));
     const int64_t own_sets = ceil_div(sets, blocks);
-    turn_sets = std::clamp<int64_t>(threads / 2 / (set_rows * group), 1, std::min<int64_t>(own_sets, 16));
+    sets_per_turn = std::clamp<int64_t>(threads / 2 / (set_rows * group), 1, std::min<int64_t>(own_sets, 16));
     own_rounds = own_sets * ceil_div(chunks, splits * depth);
   }
 
   int64_t stage_bytes() const { return warps * parts * tile_rows * depth * chunk_bytes; }
-  int64_t sums_bytes() const { return turn_sets * warps * parts * group * tile_rows * 4; }
+  int64_t sums_bytes() const { return sets_per_turn * warps * parts * group * tile_rows * 4; }
 
-  int64_t parts, group, groups, depth, splits, blocks, turn_sets, own_rounds;
+  int64_t parts, group, groups, depth, splits, blocks, sets_per_turn, own_rounds;
 };
 
 /// Where a block finds its vectors.
@@ -101,12 +101,12 @@ std::unique_ptr<Launch> prepare_matvec(const Matvec& matvec, const Target& targe
   const int64_t stages = std::min((shared_bytes - ring_offset) / schedule.stage_bytes(), schedule.own_rounds);
   const std::string head = fmt::format(
       "constexpr i64 vector_stride = {};\n"
-      "constexpr int group = {}, threads = {}, splits = {}, depth = {}, stages = {}, turn_sets = {};\n"
+      "constexpr int group = {}, threads = {}, splits = {}, depth = {}, stages = {}, sets_per_turn = {};\n"
       "constexpr int sums_offset = {}, ring_offset = {};\n"
       "constexpr bool on_tensor_cores = {}, is_constant = {};\n"
       "#include \"gemm/kernels/matvec.cuh\"\n",
-      vectors.stride, schedule.group, threads, schedule.splits, schedule.depth, stages, schedule.turn_sets,
-      vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.is_constant);
+      vectors.stride, schedule.group, threads, schedule.splits, schedule.depth, stages,
+      schedule.sets_per_turn, vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.is_constant);
   const jit::Grid grid{.blocks = schedule.blocks * schedule.groups,
                        .threads = threads,
                        .shared_bytes = shared_bytes,

@@ -34,7 +34,7 @@ Tile choose_tile(const Problem& problem, DType accumulator, const GpuInfo& gpu) 
   return tile;
 }
 
-/// The kernel's description of an operand: see `Operand` in tiled.cuh.
+/// The kernel's description of an operand: see `Operand` in panel.cuh.
 std::string describe(const Problem& problem, Role role, std::string_view name) {
   if (!problem.has(role)) return fmt::format("  using {} = Absent;\n", name);
   Shape shape;
@@ -55,7 +55,7 @@ std::string kernel_source(const Problem& problem, DType accumulator, Tile tile, 
   // Unsigned, because that is the arithmetic that wraps.
   const std::string sum =
       is_integer(accumulator) ? fmt::format("u{}", 8 * itemsize(accumulator)) : to_string(accumulator);
-  return fmt::format(R"(#include "gemm/kernels/small.cuh"
+  return fmt::format(R"(#include "gemm/kernels/{}.cuh"
 struct Problem {{
   using Sum = {};
   static constexpr i64 m = {}, n = {}, k = {}, tiles = {};
@@ -65,14 +65,14 @@ struct Problem {{
 extern "C" __global__ void __launch_bounds__(threads)
 matmul(const void* left, const void* right, void* result, const void* bias, const void* residual) {{
   await_inputs();
-  {}<Problem>(left, right, result, bias, residual);
+  multiply<Problem>(left, right, result, bias, residual);
 }}
 )",
-                     sum, problem.m.size, problem.n.size, problem.k.size, tile_count(problem, tile), tile.m,
-                     tile.n, static_cast<int>(problem.settings.activation), describe(problem, left, "Left"),
-                     describe(problem, right, "Right"), describe(problem, result, "Result"),
-                     describe(problem, bias, "Bias"), describe(problem, residual, "Residual"),
-                     splits_terms ? "multiply_small" : "multiply");
+                     splits_terms ? "small" : "tiled", sum, problem.m.size, problem.n.size, problem.k.size,
+                     tile_count(problem, tile), tile.m, tile.n, static_cast<int>(problem.settings.activation),
+                     describe(problem, left, "Left"), describe(problem, right, "Right"),
+                     describe(problem, result, "Result"), describe(problem, bias, "Bias"),
+                     describe(problem, residual, "Residual"));
 }
 
 class TiledLaunch final : public Launch {

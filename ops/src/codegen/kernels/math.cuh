@@ -15,7 +15,7 @@ DEVICE T highest() {
   if constexpr (is_float<T>) {
     return bit_cast<f32>(0x7f800000);
   } else {
-    return T(~0ull >> (65 - 8 * sizeof(T)));
+    return largest_signed<T>;
   }
 }
 
@@ -129,6 +129,9 @@ DEVICE T gather(const T* table, i64 index, i64 stride) {
 }
 
 template <class T>
-DEVICE T at_most(T value, Conditional<true, T, T> limit) {
+using NonDeduced = Conditional<true, T, T>;
+
+template <class T>
+DEVICE T at_most(T value, NonDeduced<T> limit) {
   return value < limit ? value : limit;
 }

@@ -1,26 +1,9 @@
-// Complex arithmetic, and the transforms that one thread does in its registers.
-// The preamble defines `Real`, which is f32 or f64.
+// The transforms that one thread does in its registers.
 #pragma once
 
+#include "fft/kernels/complex.cuh"
+
 namespace fft {
-
-struct alignas(2 * sizeof(Real)) Complex {
-  Real re, im;
-};
-
-DEVICE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
-DEVICE Complex operator-(Complex a, Complex b) { return {a.re - b.re, a.im - b.im}; }
-DEVICE Complex conjugate(Complex a) { return {a.re, -a.im}; }
-DEVICE Complex times_minus_i(Complex a) { return {a.im, -a.re}; }
-
-DEVICE Complex operator*(Complex a, Complex b) {
-  return {fma(a.re, b.re, -a.im * b.im), fma(a.re, b.im, a.im * b.re)};
-}
-
-// a * b + c
-DEVICE Complex multiply_add(Complex a, Complex b, Complex c) {
-  return {fma(a.re, b.re, fma(-a.im, b.im, c.re)), fma(a.re, b.im, fma(a.im, b.re, c.im))};
-}
 
 // Exchanging the parts before and after a forward transform makes it the inverse one, and costs nothing
 // but register names. So only the forward direction is written.

@@ -99,9 +99,9 @@ class RealTransform {
  private:
   static constexpr int radix = per_thread / 2;
   static constexpr int quarter = per_thread / 4;
-  // Small teams share a half-warp, so their buffers start in different banks.
   static constexpr int buffer_size =
       Forward::buffer_size > Inverse::buffer_size ? Forward::buffer_size : Inverse::buffer_size;
+  // Small teams share a half-warp, so their buffers start in different banks.
   static constexpr int buffer_pitch = team_size < 16 ? (buffer_size + 15) / 16 * 16 + team_size : buffer_size;
 
  public:

@@ -60,12 +60,12 @@ struct Stage {
   // an index have no bit in common, so they are placed apart and the second becomes an immediate offset.
   template <class Place>
   static DEVICE int source(Seat seat, int slot, Place place) {
-    return place(seated(seat, slot)) + place(unseated(slot) + slot % Radix * (points / Radix));
+    return place(thread_part(seat, slot)) + place(slot_part(slot) + slot % Radix * (points / Radix));
   }
 
   template <class Place>
   static DEVICE int target(Seat seat, int slot, Place place) {
-    return place(spread(seated(seat, slot))) + place(spread(unseated(slot)) + slot % Radix * Done);
+    return place(spread(thread_part(seat, slot))) + place(spread(slot_part(slot)) + slot % Radix * Done);
   }
 
   // shift(lane) is the lane's fraction of a bin.
@@ -83,7 +83,7 @@ struct Stage {
     UNROLL for (int first = 0; first < per_thread; first += Radix) {
       Complex powers[levels] = {}, out[Radix];
       if constexpr (twiddled) {
-        const Complex* mine = table + seated(seat, first) % Done + unseated(first) % Done;
+        const Complex* mine = table + thread_part(seat, first) % Done + slot_part(first) % Done;
         UNROLL for (int level = 0; level < levels; ++level) powers[level] = mine[level * Done];
       }
       small_transform<Radix, twiddled>(values + first, out, powers);
@@ -92,10 +92,10 @@ struct Stage {
   }
 
  private:
-  static DEVICE unsigned seated(Seat seat, int slot) {
+  static DEVICE unsigned thread_part(Seat seat, int slot) {
     return mirrored && slot >= Radix ? seat.mirror : seat.thread;
   }
-  static DEVICE unsigned unseated(int slot) { return mirrored ? 0 : slot / Radix * team_size; }
+  static DEVICE unsigned slot_part(int slot) { return mirrored ? 0 : slot / Radix * team_size; }
   static DEVICE unsigned spread(unsigned butterfly) {
     return butterfly / Done * Done * Radix + butterfly % Done;
   }

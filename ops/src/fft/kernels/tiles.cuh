@@ -2,7 +2,7 @@
 // constants, so that a program with many lengths compiles them once.
 #pragma once
 
-#include "fft/kernels/butterfly.cuh"
+#include "fft/kernels/complex.cuh"
 
 namespace fft {
 

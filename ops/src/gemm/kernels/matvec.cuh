@@ -12,7 +12,7 @@
 //   group                      the most vectors of a block: a power of two, at most 8
 //   threads, splits, stages
 //   depth                      2 or 4
-//   turn_sets                  a set is a tile for every `splits` warps. So many are finished together
+//   sets_per_turn              a set is a tile for every `splits` warps. So many are finished together
 //   ring_offset, sums_offset   in dynamic shared memory
 //   on_tensor_cores
 //   is_constant                whether the matrix may be read before `await_inputs`
@@ -222,14 +222,15 @@ DEVICE void multiply(const Share& share, Stage stage, Finisher finisher) {
   await_inputs();
   if (!is_constant) stream.fill();
 
-  for (u32 first = share.first_row(); first < share.outputs; first += turn_sets * share.step()) {
+  for (u32 first = share.first_row(); first < share.outputs; first += sets_per_turn * share.step()) {
     const auto finish = finisher_from(first);
     // Only now, so that its loads and those above wait together.
     if (first == share.first_row()) stage();
-    _Pragma("unroll 1") for (int set = 0; set < turn_sets && first + set * share.step() < share.outputs;
+    _Pragma("unroll 1") for (int set = 0; set < sets_per_turn && first + set * share.step() < share.outputs;
                              ++set) sum_tile(of_warps[set][warp_id()], stream, share.vectors, share.count);
     __syncthreads();
-    const bool finishes = own_set < turn_sets && vector < share.count && output_from(first) < share.outputs;
+    const bool finishes =
+        own_set < sets_per_turn && vector < share.count && output_from(first) < share.outputs;
     Vec<f32, parts> totals{};
     if (finishes) {
       UNROLL for (int w = 0; w < splits; ++w) {
@@ -237,7 +238,7 @@ DEVICE void multiply(const Share& share, Stage stage, Finisher finisher) {
             of_warps[own_set][row / tile_rows * splits + w][p][vector][row % tile_rows];
       }
     }
-    if (first + turn_sets * share.step() < share.outputs) __syncthreads();
+    if (first + sets_per_turn * share.step() < share.outputs) __syncthreads();
     if (finishes) finish(totals);
   }
 }

@@ -3,11 +3,11 @@
 // threads share those terms, so that the sum is split with no second kernel.
 #pragma once
 
-#include "gemm/kernels/tiled.cuh"
+#include "gemm/kernels/panel.cuh"
 
 template <class P>
-DEVICE void multiply_small(const void* left, const void* right, void* result, const void* bias,
-                           const void* residual) {
+DEVICE void multiply(const void* left, const void* right, void* result, const void* bias,
+                     const void* residual) {
   using Sum = typename P::Sum;
   constexpr int terms = P::k > 128 ? 256 : P::k > 32 ? 128 : 32;
   using Rows = Panel<Sum, typename P::Left, side, P::m, P::k, terms>;

@@ -3,8 +3,9 @@
 
 #include "jit/kernels/prelude.cuh"
 
-// Starts to copy 16 bytes from global to shared memory, past the registers and L1. sm_75 can only do it now.
-// What is read only `Once` is the first to leave L2, so that it does not push out a model's cached keys.
+// Starts to copy 16 bytes from global to shared memory, past the registers and L1. On sm_75 the copy is
+// synchronous. What is read only `Once` is the first to leave L2, so that it does not push out a model's
+// cached keys.
 template <bool Once = false>
 DEVICE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800

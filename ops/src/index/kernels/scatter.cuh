@@ -9,14 +9,33 @@ template <class Integer>
 struct alignas(2 * sizeof(Integer)) Entry {
   Integer slice, position;
 
-  static DEVICE Entry last() {
-    constexpr Integer highest = Integer(~0ull >> (65 - 8 * sizeof(Integer)));
-    return {highest, highest};
-  }
+  static DEVICE Entry last() { return {largest_signed<Integer>, largest_signed<Integer>}; }
   DEVICE bool operator<(Entry other) const {
     return slice != other.slice ? slice < other.slice : position < other.position;
   }
 };
+
+// Sorts this block's run of `Run` entries, a power of two.
+template <class Entry, i64 Count, int Run, class Make>
+DEVICE void sort_run(Entry* sorted, Make make_entry) {
+  __shared__ Entry run[Run];
+  const i64 first = i64(blockIdx.x) * Run;
+  for (int i = threadIdx.x; i < Run; i += blockDim.x)
+    run[i] = first + i < Count ? make_entry(first + i) : Entry::last();
+  sort_in_block<Run>(run);
+  for (int i = threadIdx.x; i < Run && first + i < Count; i += blockDim.x) sorted[first + i] = run[i];
+}
+
+// Merges neighbouring sorted runs of `run` entries, a power of two. Each thread places one entry.
+template <i64 Count, class Entry>
+DEVICE void merge_runs(const Entry* from, Entry* to, i64 run) {
+  const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i >= Count) return;
+  const Entry entry = from[i];
+  const i64 first = i & -(2 * run);
+  const auto size_of = [&](int which) { return min(run, Count - first - which * run); };
+  to[(i & ~run) + count_below<2>(entry, (i & run) != 0, from + first, run, size_of)] = entry;
+}
 
 // One struct for every kernel. `P` gives the sizes, types and strides.
 template <class P>

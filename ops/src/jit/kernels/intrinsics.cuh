@@ -1,4 +1,4 @@
-// Everything in the prelude that needs PTX. The tests' host emulator replaces this one file.
+// Everything in the prelude that needs PTX. The tests' host emulator has its own copy of this file.
 #pragma once
 
 #include "jit/kernels/types.cuh"

@@ -2,6 +2,7 @@
 // the kernel.
 #pragma once
 
+#include "jit/kernels/index_fault.cuh"
 #include "jit/kernels/intrinsics.cuh"
 
 // Converts between any two element types, as Tensor::to documents.
@@ -30,7 +31,7 @@ DEVICE To cast(From x) {
     return bit_cast<f32>(0x4b400000 + i32(x)) - 12582912.0f;
   } else if constexpr (is_float<From> && !is_float<To> && !same_type<To, boolean>) {
     using Integer = Conditional<sizeof(To) == 8, i64, i32>;
-    constexpr Integer highest = Integer(~0ull >> (65 - 8 * sizeof(Integer)));
+    constexpr Integer highest = largest_signed<Integer>;
     constexpr From limit = -From(-highest - 1);
     return To(x != x ? 0 : x >= limit ? highest : x <= -limit ? -highest - 1 : Integer(x));
   } else {
@@ -108,34 +109,4 @@ DEVICE T shuffle_xor(T value, int mask) {
   auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
   UNROLL for (int i = 0; i < int(sizeof(T) / 4); ++i) words[i] = __shfl_xor_sync(~0u, words[i], mask);
   return bit_cast<T>(words);
-}
-
-// Mirrors the host's IndexFault.
-struct IndexFault {
-  i32 op;
-  i32 padding;
-  i64 index;
-  i64 bound;
-};
-
-// `index` counted from the front, or -1 if it is out of range. It is then reported, unless `fault` is null.
-template <bool Wraps = true>
-DEVICE i64 checked_index(i64 index, i64 bound, i32 op, IndexFault* fault) {
-  const i64 from_front = Wraps && index < 0 ? index + bound : index;
-  if (u64(from_front) < u64(bound)) return from_front;
-  // The fault is in host memory, which is slow and may lack atomics, so one thread of the GPU is elected to
-  // write.
-  static __device__ i32 writing;
-  if (fault != nullptr && atomicCAS(&writing, 0, 1) == 0) {
-    volatile IndexFault* report = fault;
-    if (report->op == 0) {
-      report->index = index;
-      report->bound = bound;
-      __threadfence_system();
-      report->op = op;
-      __threadfence_system();
-    }
-    atomicExch(&writing, 0);
-  }
-  return -1;
 }

@@ -1,5 +1,6 @@
-// The PTX behind warp_product.cuh. The whole warp calls each function. Of an 8 x 8 matrix of 16-bit elements,
-// lane `i` holds columns 2 * (i % 4) and the next of row i / 4, in one register.
+// The PTX of tensor cores, of which the tests' host emulator has its own copy. The whole warp calls each
+// function. Of an 8 x 8 matrix of 16-bit elements, lane `i` holds columns 2 * (i % 4) and the next of row i /
+// 4, in one register.
 #pragma once
 
 #include "jit/kernels/prelude.cuh"

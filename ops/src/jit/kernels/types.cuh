@@ -59,6 +59,9 @@ constexpr bool is_float = same_type<T, f32> || same_type<T, f64>;
 template <class T>
 using Wide = Conditional<is_half<T>, f32, Conditional<sizeof(T) == 1, i32, T>>;
 
+template <class Integer>
+constexpr Integer largest_signed = Integer(~0ull >> (65 - 8 * sizeof(Integer)));
+
 template <class To, class From>
 DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) <= sizeof(From));
