@@ -5,11 +5,13 @@
 #endif
 
 namespace snug::cuda {
+namespace {
+
+thread_local std::vector<std::pair<const void*, int64_t>>* recorded = nullptr;
 
 #if CUDART_VERSION >= 13000
-void mark_written(const void* start, int64_t bytes, cudaStream_t stream) {
-  if (bytes == 0) return;
-  static const nvtxDomainHandle_t domain = nvtxDomainCreateA("snug");
+void tell_the_tool(const void* start, int64_t bytes, cudaStream_t stream) {
+  static nvtxDomainHandle_t domain = nvtxDomainCreateA("snug");
   const nvtxMemVirtualRangeDesc_t range{.size = static_cast<size_t>(bytes), .ptr = start};
   const nvtxMemMarkInitializedBatch_t ranges{.extCompatID = NVTX_EXT_COMPATID_MEM,
                                              .structSize = sizeof ranges,
@@ -20,7 +22,26 @@ void mark_written(const void* start, int64_t bytes, cudaStream_t stream) {
   nvtxMemCudaMarkInitialized(domain, stream, 0, &ranges);
 }
 #else
-void mark_written(const void* /*start*/, int64_t /*bytes*/, cudaStream_t /*stream*/) {}
+void tell_the_tool(const void* /*start*/, int64_t /*bytes*/, cudaStream_t /*stream*/) {}
 #endif
+
+}  // namespace
+
+void mark_written(const void* start, int64_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return;
+  if (recorded == nullptr) return tell_the_tool(start, bytes, stream);
+  recorded->emplace_back(start, bytes);
+}
+
+CapturedMarks::Recording::Recording(CapturedMarks& marks) {
+  marks.ranges_.clear();
+  recorded = &marks.ranges_;
+}
+
+CapturedMarks::Recording::~Recording() { recorded = nullptr; }
+
+void CapturedMarks::replay(cudaStream_t stream) const {
+  for (const auto& [start, bytes] : ranges_) tell_the_tool(start, bytes, stream);
+}
 
 }  // namespace snug::cuda

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/capture.h"
+#include "cuda/sanitizer.h"
 #include "report/profiler_range.h"
 #include "runtime/replayer.h"
 
@@ -27,7 +28,11 @@ class CudaReplayer final : public Replayer {
  public:
   CudaReplayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels, const Bases& bases,
                Device device)
-      : plan_(step.plan), kernels_(kernels), device_(device), stream_(cuda::new_stream()) {
+      : plan_(step.plan),
+        kernels_(kernels),
+        marks_(kernels.size()),
+        device_(device),
+        stream_(cuda::new_stream()) {
     for (size_t position = 0; position < kernels.size(); ++position) {
       Movable movable{.position = position};
       for (const size_t buffer : kernels[position].buffers()) {
@@ -44,6 +49,7 @@ class CudaReplayer final : public Replayer {
   void replay(const Bases& bases, NativeStream stream) override {
     const cuda::DeviceScope scope(device_);
     if (!follow(bases)) update_whole(bases);
+    for (const cuda::CapturedMarks& marks : marks_) marks.replay(stream);
     check(cudaGraphLaunch(executable_.get(), stream), "cudaGraphLaunch");
   }
 
@@ -64,6 +70,11 @@ class CudaReplayer final : public Replayer {
     }
   };
 
+  void record_kernel(size_t position, const Bases& bases) {
+    const cuda::CapturedMarks::Recording recording(marks_[position]);
+    kernels_[position].enqueue(bases, stream_.get());
+  }
+
   /// With `notes_nodes`, this is to be the graph from which the executable is made.
   cuda::Owned<cudaGraph_t> record(const Bases& bases, bool notes_nodes) {
     cuda::Capture capture(stream_.get());
@@ -72,7 +83,7 @@ class CudaReplayer final : public Replayer {
       const ProfilerRange range(plan_.kernels[position].name);
       const bool notes = notes_nodes && movable != movables_.end() && movable->position == position;
       const ptrdiff_t earlier = notes ? std::ssize(capture.nodes()) : 0;
-      kernels_[position].enqueue(bases, stream_.get());
+      record_kernel(position, bases);
       if (!notes) continue;
       const std::vector<cudaGraphNode_t> nodes = capture.nodes();
       (movable++)->nodes.assign(nodes.begin() + earlier, nodes.end());
@@ -100,7 +111,7 @@ class CudaReplayer final : public Replayer {
     cuda::Capture capture(stream_.get());
     for (Movable* movable : moved) {
       movable->bound.clear();
-      kernels_[movable->position].enqueue(bases, stream_.get());
+      record_kernel(movable->position, bases);
       targets.insert(targets.end(), movable->nodes.begin(), movable->nodes.end());
     }
     const std::vector<cudaGraphNode_t> sources = capture.nodes();
@@ -131,6 +142,7 @@ class CudaReplayer final : public Replayer {
 
   const Plan& plan_;
   const std::vector<PreparedKernel>& kernels_;
+  std::vector<cuda::CapturedMarks> marks_;
   Device device_;
   cuda::Owned<cudaStream_t> stream_;
   std::vector<Movable> movables_;
