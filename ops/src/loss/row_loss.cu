@@ -12,6 +12,8 @@
 
 using W = Wide<T>;
 constexpr int lanes = 16 / sizeof(T);
+// The vectors that hold no padding.
+constexpr i64 whole = classes / lanes;
 // Enough loads in flight that one block on a multiprocessor can use its share of the bandwidth.
 constexpr int batch = 4;
 using Stored = Vec<T, lanes>;
@@ -58,11 +60,12 @@ DEVICE Softmax merge_over_block(Softmax own) {
   return all;
 }
 
-// For vector `v` of a row.
-DEVICE Stored hide_padding(Stored logits, i64 v) {
-  if (v < classes / lanes) return logits;
+// Vector `v` of a row, from `whole` on. Nothing may have written the padding, so it is not read.
+DEVICE Stored load_tail(const T* row, i64 v) {
+  Stored logits;
   UNROLL for (int i = 0; i < lanes; ++i) {
-    if (v > classes / lanes || i >= classes % lanes) logits[i] = cast<T>(minus_infinity());
+    const bool is_class = v == whole && i < classes % lanes;
+    logits[i] = cast<T>(is_class ? widen(row[whole * lanes + i]) : minus_infinity());
   }
   return logits;
 }
@@ -76,19 +79,20 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
   const W chosen = label >= 0 && label < classes ? widen(row[label]) : 0;
 
   Softmax softmax;
-  for (i64 first = threadIdx.x; first < vectors; first += batch * threads) {
+  for (i64 first = threadIdx.x; first < whole; first += batch * threads) {
     Stored loaded[batch];
     UNROLL for (int b = 0; b < batch; ++b) {
       const i64 v = first + b * threads;
-      if (v < vectors) loaded[b] = load<lanes>(row + v * lanes);
+      if (v < whole) loaded[b] = load<lanes>(row + v * lanes);
     }
     UNROLL for (int b = 0; b < batch; ++b) {
       const i64 v = first + b * threads;
-      if (v >= vectors) break;
+      if (v >= whole) break;
       if (v < kept) store(cache + v * lanes, loaded[b]);
-      softmax.add(hide_padding(loaded[b], v));
+      softmax.add(loaded[b]);
     }
   }
+  if (classes % lanes != 0 && threadIdx.x == whole % threads) softmax.add(load_tail(row, whole));
   softmax = merge_over_block(softmax);
   if (threadIdx.x == 0) losses[blockIdx.x] = (softmax.peak - chosen) + log(softmax.total);
   if (!leaves_gradient) return;
@@ -96,11 +100,14 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
   T* gradient = gradients + blockIdx.x * vectors * lanes;
   const W weight = label != ignored;
   const W scale = weight / softmax.total;
-  _Pragma("unroll 2") for (i64 v = threadIdx.x; v < vectors; v += threads) {
-    Stored values = hide_padding(v < kept ? load<lanes>(cache + v * lanes) : load<lanes>(row + v * lanes), v);
+  const auto store_gradient = [&](i64 v, Stored values) {
     UNROLL for (int i = 0; i < lanes; ++i) values[i] = cast<T>(softmax.power(widen(values[i])) * scale);
     store(gradient + v * lanes, values);
-  }
+  };
+  i64 v = threadIdx.x;
+  _Pragma("unroll 2") for (; v < whole; v += threads)
+      store_gradient(v, v < kept ? load<lanes>(cache + v * lanes) : load<lanes>(row + v * lanes));
+  for (; v < vectors; v += threads) store_gradient(v, load_tail(row, v));
   // The label's own element is done apart, which keeps a comparison out of the loop.
   if (label >= 0 && label < classes && label / lanes % threads == threadIdx.x) {
     gradient[label] = cast<T>(softmax.power(chosen) * scale - weight);
