@@ -31,15 +31,13 @@ def rows_from(command: list[str], **environment: str) -> list[Row]:
     return rows
 
 
-def run(bench: str, names: list[str]) -> list[Row]:
+def run(bench: str, name: str) -> list[Row]:
+    """Each side has a new process, since what one workload leaves on the card would count against the next."""
     # The planner's own speed is timed once, by the run on the GPU.
-    planned = [name for name in names if name != "planning"]
-    rows = rows_from([bench, "--plan", *planned], CUDA_VISIBLE_DEVICES="") if planned else []
-    rows += rows_from([bench, *names])
-    # A process for each, since PyTorch's libraries keep memory that would count against the next.
-    for name in names:
-        if name not in WITHOUT_PEER:
-            rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), name])
+    rows = [] if name == "planning" else rows_from([bench, "--plan", name], CUDA_VISIBLE_DEVICES="")
+    rows += rows_from([bench, name])
+    if name not in WITHOUT_PEER:
+        rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), name])
     return rows
 
 
@@ -59,10 +57,12 @@ def main() -> int:
     )
     if listed.returncode != 0:
         return listed.returncode
-    rows = run(arguments.bench, listed.stdout.split())
+    rows: list[Row] = []
+    for name in listed.stdout.split():
+        rows += run(arguments.bench, name)
+        if arguments.save:
+            arguments.save.write_text("".join(json.dumps(row) + "\n" for row in rows))
     print(speed_table(rows), plan_table(rows), sep="\n\n")
-    if arguments.save:
-        arguments.save.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return int(any("error" in row and (is_ours(row) or not row["variant"]) for row in rows))
 
 

@@ -57,11 +57,14 @@ void Measurement::set_counts(int64_t ledger_peak) {
   // The generator that made the inputs lives on, whether or not the step draws from it.
   const int64_t generator = uses_generator_ ? 0 : round_up(generator_state().nbytes(), 256);
   set("ledger_bytes", static_cast<double>(ledger_peak - generator));
-  // The allocator takes memory in steps, so up to one of those is idle whatever the workload.
+  // Whatever the workload, the arena ends in part of a page, and the allocator in part of a step. What is
+  // idle beyond those is lost between tensors, and counts against the plan.
   const MemoryStats now = memory_stats();
-  const int64_t overhead =
-      driver_before_ + pool_->stats().driver_overhead + std::min(now.reserved - now.live, 32_MiB);
+  const PoolStats pool = pool_->stats();
+  const int64_t rounding = std::min(now.reserved - now.live, pool.reserved - pool.arena + 32_MiB);
+  const int64_t overhead = driver_before_ + pool.driver_overhead + rounding;
   set("driver_bytes", static_cast<double>(now.driver_used - overhead));
+  set("rounding_bytes", static_cast<double>(rounding));
   set("overhead_MiB", to_mib(overhead));
 }
 

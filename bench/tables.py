@@ -71,7 +71,16 @@ def plan_table(rows: list[Row]) -> str:
                 f"{peak:,}",
                 f"{row['ledger_bytes'] - peak:+,}",
                 f"{peak / plan['lower_bound_bytes'] - 1:.2%}",
-                f"{beyond / 2**20:+.0f} MiB, {beyond / peak:+.1%}",
+                f"{row['overhead_MiB']:,} ({row['rounding_bytes'] / 2**20:.0f})",
+                f"{beyond / peak:+.2%}",
             ]
         )
-    return table(["Workload", "Planned bytes", "Ledger", "Above the lower bound", "Driver"], lines)
+    header = [
+        "Workload",
+        "Planned bytes",
+        "Ledger",
+        "Above the lower bound",
+        "Overhead (rounding), MiB",
+        "Driver",
+    ]
+    return table(header, lines)
