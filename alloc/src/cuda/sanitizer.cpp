@@ -29,8 +29,8 @@ void tell_the_tool(const void* /*start*/, int64_t /*bytes*/, cudaStream_t /*stre
 
 void mark_written(const void* start, int64_t bytes, cudaStream_t stream) {
   if (bytes == 0) return;
-  if (recorded == nullptr) return tell_the_tool(start, bytes, stream);
-  recorded->emplace_back(start, bytes);
+  tell_the_tool(start, bytes, stream);
+  if (recorded != nullptr) recorded->emplace_back(start, bytes);
 }
 
 CapturedMarks::Recording::Recording(CapturedMarks& marks) {

@@ -16,7 +16,8 @@ void mark_written(const void* start, int64_t bytes, cudaStream_t stream);
 /// The marks of captured work. They are no part of a graph, so each launch of it must make them again.
 class CapturedMarks {
  public:
-  /// Until the end of its scope, this thread's `mark_written` calls replace those in `marks`.
+  /// Until the end of its scope, this thread's `mark_written` calls are also kept in `marks`, which start
+  /// empty.
   class Recording {
    public:
     explicit Recording(CapturedMarks& marks);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <future>
 #include <thread>
 
@@ -67,8 +68,11 @@ std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device devi
       progress.advance();
     }
   };
-  const size_t threads =
-      device.is_cuda() ? std::min<size_t>({count, std::thread::hardware_concurrency(), 16}) : 1;
+  // compute-sanitizer, which sets this variable, may deadlock when several threads load kernels at once.
+  const bool is_sanitized = std::getenv("NV_SANITIZER_INJECTION_PORT_BASE") != nullptr;
+  const size_t threads = device.is_cuda() && !is_sanitized
+                             ? std::min<size_t>({count, std::thread::hardware_concurrency(), 16})
+                             : 1;
   std::vector<std::future<void>> helpers;
   for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
   work();
