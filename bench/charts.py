@@ -55,15 +55,15 @@ def draw_budgets(rows: list[Row], path: Path) -> None:
         )
         for row, size, speed in theirs:
             axes.annotate(
-                row["variant"].replace(", ", ",\n"),
+                row["variant"].replace(", ", ",\n").replace(" + ", "\n+ "),
                 (size, speed),
-                (0, -7),
+                (-4, -7),
                 textcoords="offset points",
-                ha="center",
+                ha="left",
                 va="top",
                 fontsize=8,
             )
-        axes.margins(0.15)
+        axes.margins(0.2, 0.15)
         axes.set(title=title, xlabel="peak memory, GiB", ylabel="thousand tokens a second", ylim=(0, None))
         axes.legend(loc="lower right")
     figure.savefig(path, metadata={"Date": None})

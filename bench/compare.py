@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs snug-bench and torch_peers.py on this machine's GPU, and prints the tables of ratios and of plans."""
+"""Runs snug-bench and torch_peers.py on this machine's GPU, and prints the tables of ratios, budgets and plans."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tables import Row, is_ours, plan_table, speed_table
+from tables import Row, budget_table, is_ours, plan_table, speed_table
 
 HERE = Path(__file__).resolve().parent
 WITHOUT_PEER = {"batch_buckets", "capture", "load_permuted", "planning", "sampling"}
@@ -32,7 +32,7 @@ def rows_from(command: list[str], **environment: str) -> list[Row]:
 
 
 def run(bench: str, name: str) -> list[Row]:
-    """Each side has a new process, since what one workload leaves on the card would count against the next."""
+    """Each side has a new process, as what one workload leaves on the card would count against the next."""
     # The planner's own speed is timed once, by the run on the GPU.
     rows = [] if name == "planning" else rows_from([bench, "--plan", name], CUDA_VISIBLE_DEVICES="")
     rows += rows_from([bench, name])
@@ -62,7 +62,7 @@ def main() -> int:
         rows += run(arguments.bench, name)
         if arguments.save:
             arguments.save.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    print(speed_table(rows), plan_table(rows), sep="\n\n")
+    print(speed_table(rows), budget_table(rows), plan_table(rows), sep="\n\n")
     return int(any("error" in row and (is_ours(row) or not row["variant"]) for row in rows))
 
 

@@ -22,6 +22,7 @@ def rivals_of(ours: Row, rows: list[Row]) -> list[Row]:
     rivals = [
         row for row in rows if row["workload"] == ours["workload"] and not is_ours(row) and "error" not in row
     ]
+    rivals = [row for row in rivals if ("ms" in row) == ("ms" in ours)]
     return [row for row in rivals if ours["variant"].endswith(row["variant"])] or rivals
 
 
@@ -52,8 +53,25 @@ def speed_table(rows: list[Row]) -> str:
         "snug MiB",
         "PyTorch's least MiB",
     ]
-    shown = [row for row in rows if is_ours(row) and ("reserved_MiB" in row or "error" in row)]
+    ours = [row for row in rows if is_ours(row) and ("reserved_MiB" in row or "error" in row)]
+    shown = [row for row in ours if "ms" in row or "error" in row or rivals_of(row, rows)]
     return table(header, [speed_line(row, rows) for row in shown])
+
+
+def budget_table(rows: list[Row]) -> str:
+    """Each budget against PyTorch's fastest variant that fits it, or its leanest if none does."""
+    timed = [row for row in rows if "ms" in row]
+    lines = []
+    for ours in timed:
+        rivals = [row for row in timed if row["workload"].startswith(ours["workload"]) and not is_ours(row)]
+        if not ours.get("budget_MiB") or not rivals:
+            continue
+        fitting = [row for row in rivals if memory(row) <= ours["budget_MiB"]]
+        rival = min(fitting, key=lambda row: float(row["ms"])) if fitting else min(rivals, key=memory)
+        size = f"{memory(rival):,}" + ("" if fitting else ", over the budget")
+        speed = f"{rival['ms'] / ours['ms']:.2f}×"
+        lines.append([name_of(ours), rival["variant"], f"{rival['ms']:.4g}", size, speed])
+    return table(["Workload", "PyTorch's variant", "Its ms", "Its MiB", "Speed"], lines)
 
 
 def plan_table(rows: list[Row]) -> str:
