@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs snug-bench and torch_peers.py on this machine's GPU, and prints the tables of ratios, budgets and plans."""
+"""Runs snug-bench and torch_peers.py on this machine's GPU, and prints the ratios, budgets and plans."""
 
 import argparse
 import json
