@@ -6,7 +6,7 @@
 namespace snug::detail {
 
 /// The first bad index that a kernel met. It lives in host memory that the GPU writes directly, so that
-/// checking it costs no copy. The kernels' prelude declares the same layout.
+/// checking it costs no copy. The kernels declare the same layout in index_fault.cuh.
 struct IndexFault {
   int32_t op = 0;  ///< An index_fault_id, or 0 if there is no fault.
   int32_t padding = 0;

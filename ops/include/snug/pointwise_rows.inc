@@ -78,9 +78,8 @@ SNUG_UNARY(softplus, "(a < 0 ? T(0) : a) + log1p(exp(-fabs(a)))", reals([](doubl
 /// The exact form, by the error function.
 SNUG_UNARY(gelu, "T(0.5) * a * erfc(a * T(-0.70710678118654752))", reals([](double a) { return a / 2 * std::erfc(-a / sqrt2); }),
   {[](P p) { return p.g * (erf(p.a * (1 / sqrt2)) * 0.5 + 0.5 + p.a * exp(square(p.a) * -0.5) * (inv_sqrtpi / sqrt2)); }}, very_dear)
-// (1 + tanh(u)) / 2 is sigmoid(2u), which takes one exponential and does not cancel in the left tail.
 /// The tanh approximation, which GPT-2 uses.
-SNUG_UNARY(gelu_tanh, "over_one_plus_exp(a, a * (T(-1.5957691216057308) - T(0.07135481627260025) * a * a))",
+SNUG_UNARY(gelu_tanh, "gelu_by_tanh(a)",
   reals([](double a) { return a / 2 * (1 + std::tanh(sqrt2 * inv_sqrtpi * (a + 0.044715 * a * a * a))); }),
   {[](P p) {
     constexpr double k = 2 * sqrt2 * inv_sqrtpi;

@@ -54,7 +54,7 @@ DEVICE W baseline_of(const Arguments& a, const Share& share, i64 query) {
     const auto y = load<lanes>(&d_out(query, column));
     UNROLL for (int i = 0; i < lanes; ++i) sum += widen(x[i]) * widen(y[i]);
   }
-  return sum_over_quad(sum);
+  return sum_over_lanes<4>(sum);
 }
 
 extern "C" __global__ void __launch_bounds__(threads) attention_d_queries(const Arguments a) {

@@ -23,8 +23,7 @@ DEVICE Piece piece_if(bool condition, const T* from) {
 }
 
 DEVICE W element(const Piece& piece, int i) {
-  if constexpr (same_type<T, bf16>)
-    return bit_cast<f32>(i % 2 == 0 ? piece[i / 2] << 16 : piece[i / 2] & 0xffff0000);
+  if constexpr (same_type<T, bf16>) return widen_from_pair(piece[i / 2], i % 2);
   return widen(bit_cast<Vec<T, lanes>>(piece)[i]);
 }
 
@@ -36,9 +35,7 @@ struct Partial {
 
   // Scales what it has to a peak of at least `other`, and returns what to subtract from a score.
   DEVICE W raise(W other) {
-    const W old = peak;
-    peak = fmax(peak, other);
-    const W decay = exponential<T>(old - shift_for(peak));
+    const W decay = raise_peak<T>(peak, other);
     total *= decay;
     UNROLL for (int i = 0; i < Columns; ++i) sum[i] *= decay;
     return shift_for(peak);
@@ -77,7 +74,7 @@ DEVICE void attend(Partial<lanes>& partial, const Piece& query, const Rows& rows
   UNROLL for (int d = 0; d < depth; ++d) {
     W product = 0;
     UNROLL for (int i = 0; i < lanes; ++i) product += element(query, i) * element(rows.keys[d], i);
-    UNROLL for (int mask = 1; mask < team; mask *= 2) product += shuffle_xor(product, mask);
+    product = sum_over_lanes<team>(product);
     scores[d] = d < count ? product * scale : minus_infinity();
     peak = fmax(peak, scores[d]);
   }

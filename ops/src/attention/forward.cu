@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention(Arguments a) {
 
   Vec<W, 2> inverse;
   UNROLL for (int half = 0; half < 2; ++half) {
-    const W sum = sum_over_quad(total[half]);
+    const W sum = sum_over_lanes<4>(total[half]);
     inverse[half] = sum == 0 ? 0 : 1 / sum;
     const i64 query = share.first + out.row(half);
     if (share.slice == 0 && lane_id() % 4 == 0 && query < a.queries) {

@@ -26,11 +26,6 @@ using Result = Fragment<T, width>;
 constexpr int threads = owned / warp_rows * 32;
 constexpr int slices = ((key_size > value_size ? key_size : value_size) + width - 1) / width;
 
-DEVICE W sum_over_quad(W x) {
-  x += shuffle_xor(x, 1);
-  return x + shuffle_xor(x, 2);
-}
-
 // A block's share of the work.
 struct Share {
   i64 batch, head, first;

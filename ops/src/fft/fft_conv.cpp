@@ -10,6 +10,7 @@
 #include "core/storage.h"
 #include "core/tracer.h"
 #include "fft/fused/ops.h"
+#include "fft/kernels/arguments.cuh"
 #include "fft/library.h"
 
 namespace snug {

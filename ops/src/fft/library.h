@@ -10,9 +10,6 @@
 
 namespace snug::fourier {
 
-/// The most axes that the copy into a tile can walk, after merging those that it can.
-inline constexpr int64_t most_copy_axes = 8;
-
 class LibraryTransform {
  public:
   LibraryTransform(Transform transform, const Operands& operands);

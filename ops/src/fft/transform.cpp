@@ -13,6 +13,7 @@
 
 #include "core/tracer.h"
 #include "fft/convolution.h"
+#include "fft/kernels/arguments.cuh"
 #include "fft/library.h"
 #include "reference/fft.h"
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "index/kernels/runs.cuh"
 #include "jit/module.h"
 #include "lines.h"
 #include "reference/sort.h"
@@ -12,11 +13,6 @@ namespace snug::indexing {
 namespace {
 
 constexpr int merge_threads = 256;
-
-/// As in argsort.cuh.
-struct Runs {
-  int64_t count, size, per_line;
-};
 
 /// The passes of a sort, and the memory between them.
 struct Passes {

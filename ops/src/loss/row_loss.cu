@@ -25,16 +25,10 @@ struct Softmax {
 
   DEVICE W power(W logit) const { return exponential<T>(logit - shift_for(peak)); }
 
-  DEVICE void raise_peak(W logit) {
-    const W old = peak;
-    peak = fmax(peak, logit);
-    total *= power(old);
-  }
-
   DEVICE void add(const Stored& logits) {
     W largest = widen(logits[0]);
     UNROLL for (int i = 1; i < lanes; ++i) largest = fmax(largest, widen(logits[i]));
-    raise_peak(largest);
+    total *= raise_peak<T>(peak, largest);
     W sum = 0;
     UNROLL for (int i = 0; i < lanes; ++i) sum += power(widen(logits[i]));
     total += sum;
@@ -43,7 +37,7 @@ struct Softmax {
   DEVICE void merge_over_warp() {
     UNROLL for (int mask = 16; mask > 0; mask /= 2) {
       const Softmax other = shuffle_xor(*this, mask);
-      raise_peak(other.peak);
+      total *= raise_peak<T>(peak, other.peak);
       total += other.total * power(other.peak);
     }
   }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int threads = 256;
 constexpr int64_t warp = 32;
-/// The loads that each lane has in flight, as in scan.cuh.
+/// The most loads that a lane has in flight.
 constexpr int64_t batch = 8;
 
 /// How the lines along the last axis are dealt out to threads.
@@ -30,6 +30,7 @@ struct Partition {
   int64_t segment_length() const {
     return segments == 1 ? length : round_up(ceil_div(length, segments), batch * lanes);
   }
+  int64_t loads() const { return std::min(batch, ceil_div(segment_length(), lanes)); }
   jit::Grid grid() const {
     return {.blocks = ceil_div(checked_mul(lines * segments, lanes), threads), .threads = threads};
   }
@@ -69,29 +70,29 @@ std::string describe(std::string_view name, const Partition& part, DType in_dtyp
   using Sum = {};
   static constexpr u64 lines = {};
   static constexpr i64 length = {}, segment_length = {}, in_stride = {}, out_stride = {};
-  static constexpr int lanes = {};
+  static constexpr int threads = {}, lanes = {}, batch = {};
   static DEVICE i64 in_start([[maybe_unused]] u64 line) {{ return {}; }}
   static DEVICE i64 out_start([[maybe_unused]] u64 line) {{ return {}; }}
 }};
 )",
                      name, in_dtype, out_dtype, sum_type(out_dtype), part.lines, part.length,
-                     part.segment_length(), in.strides.back(), out.strides.back(), part.lanes,
-                     detail::line_start_expression(in), detail::line_start_expression(out));
+                     part.segment_length(), in.strides.back(), out.strides.back(), threads, part.lanes,
+                     part.loads(), detail::line_start_expression(in), detail::line_start_expression(out));
 }
 
 constexpr std::string_view scan_kernel = R"(#include "reduce/kernels/scan.cuh"
-extern "C" __global__ void __launch_bounds__(threads) cumsum(const Data::In* in, Data::Out* out, const Data::Sum* totals) {
+extern "C" __global__ void __launch_bounds__(Data::threads) cumsum(const Data::In* in, Data::Out* out, const Data::Sum* totals) {
   await_inputs();
   scan_segments<Data>(in, out, totals);
 }
 )";
 
 constexpr std::string_view totals_kernels = R"(
-extern "C" __global__ void __launch_bounds__(threads) cumsum_totals(const Data::In* in, Data::Sum* totals) {
+extern "C" __global__ void __launch_bounds__(Data::threads) cumsum_totals(const Data::In* in, Data::Sum* totals) {
   await_inputs();
   sum_segments<Data>(in, totals);
 }
-extern "C" __global__ void __launch_bounds__(threads) cumsum_of_totals(Totals::Out* totals) {
+extern "C" __global__ void __launch_bounds__(Data::threads) cumsum_of_totals(Totals::Out* totals) {
   await_inputs();
   scan_segments<Totals>(totals, totals, nullptr);
 }

@@ -1,7 +1,7 @@
 // What generated kernels call, beyond the prelude and CUDA's own functions.
 #pragma once
 
-#include "jit/kernels/prelude.cuh"
+#include "jit/kernels/activations.cuh"
 
 // Integers as unsigned, on which overflow wraps.
 template <class T>
@@ -51,10 +51,6 @@ DEVICE auto magnitude(T a) {
     return T(a < 0 ? -wrap(a) : wrap(a));
   }
 }
-
-// a / (1 + exp(x)). The fast division is good to 2 roundings, and gives 0 for a divisor past 2^126.
-DEVICE f32 over_one_plus_exp(f32 a, f32 x) { return __fdividef(a, 1 + expf(x)); }
-DEVICE f64 over_one_plus_exp(f64 a, f64 x) { return a / (1 + exp(x)); }
 
 template <class T>
 DEVICE T truncated_remainder(T a, T b) {

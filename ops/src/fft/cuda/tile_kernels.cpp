@@ -6,9 +6,6 @@
 namespace snug::fourier {
 namespace {
 
-// As in kernels/tiles.cuh.
-constexpr int threads = 256;
-constexpr int64_t elements_per_thread = 8;
 constexpr int most_lane_bits = 8;
 
 std::shared_ptr<const jit::Kernel> load_kernel(const std::string& name, std::string_view definition,
@@ -18,7 +15,7 @@ std::shared_ptr<const jit::Kernel> load_kernel(const std::string& name, std::str
       "#include \"fft/kernels/tiles.cuh\"\n"
       "using fft::Complex, fft::Real;\n"
       "extern \"C\" __global__ void __launch_bounds__({}) {}{}\n",
-      real, threads, name, definition);
+      real, tile_threads, name, definition);
   return jit::load(source, target)->kernel(name);
 }
 
@@ -29,10 +26,11 @@ std::string element_type(const TileRows& tile) { return tile.is_complex ? "Compl
 TileCopy::TileCopy(const TiledTensor& tensor, const TileRows& tile, bool fills_tile)
     : fills_tile_(fills_tile), row_elements_(element_count(tile.sizes)) {
   const auto add_axis = [&](int64_t size, int64_t tensor_stride, int64_t tile_stride) {
-    shape_.axes.at(shape_.rank++) = {.size = size,
-                                     .end = size,
-                                     .from = fills_tile ? tensor_stride : tile_stride,
-                                     .to = fills_tile ? tile_stride : tensor_stride};
+    if (shape_.rank == most_copy_axes) throw Error("fft: too many axes for the copy into a tile");
+    shape_.axes[shape_.rank++] = {.size = size,
+                                  .end = size,
+                                  .from = fills_tile ? tensor_stride : tile_stride,
+                                  .to = fills_tile ? tile_stride : tensor_stride};
   };
   // Rows that follow each other evenly make one axis, which saves the kernel a division.
   int64_t tile_stride = checked_mul(element_count(tensor.rows.shape), row_elements_);
@@ -53,8 +51,8 @@ TileCopy::TileCopy(const TiledTensor& tensor, const TileRows& tile, bool fills_t
     add_axis(size, tensor.row.strides[axis], tile_stride);
     if (axis + 1 < tensor.row.rank()) lines_per_row_ *= size;
   }
-  const int64_t line = shape_.axes.at(shape_.rank - 1).size;
-  while (shape_.lane_bits < most_lane_bits && elements_per_thread << shape_.lane_bits < line)
+  const int64_t line = shape_.axes[shape_.rank - 1].size;
+  while (shape_.lane_bits < most_lane_bits && tile_elements_per_thread << shape_.lane_bits < line)
     ++shape_.lane_bits;
   shape_.scale = 1;
 }
@@ -73,9 +71,9 @@ TileCopy TileCopy::into_tile(const TiledTensor& tensor, const TileRows& tile, co
                              double scale, const Shape& hermitian_sizes, const Target& target) {
   TileCopy copy(tensor, tile, true);
   for (size_t i = 0; i < origin.size(); ++i) {
-    CopyAxis& axis = copy.shape_.axes.at(copy.shape_.rank - origin.size() + i);
+    CopyAxis& axis = copy.shape_.axes[copy.shape_.rank - origin.size() + i];
     axis.begin = origin[i];
-    axis.end = std::min(axis.size, origin[i] + tensor.row.shape[i]);
+    axis.end = std::min<int64_t>(axis.size, origin[i] + tensor.row.shape[i]);
     axis.period = hermitian_sizes.empty() ? 0 : hermitian_sizes[i];
     copy.shape_.from -= origin[i] * axis.from;
   }
@@ -88,7 +86,7 @@ TileCopy TileCopy::out_of_tile(const TiledTensor& tensor, const TileRows& tile, 
                                const Target& target) {
   TileCopy copy(tensor, tile, false);
   for (size_t i = 0; i < origin.size(); ++i) {
-    copy.shape_.from += origin[i] * copy.shape_.axes.at(copy.shape_.rank - origin.size() + i).from;
+    copy.shape_.from += origin[i] * copy.shape_.axes[copy.shape_.rank - origin.size() + i].from;
   }
   copy.finish(element_type(tile), to_string(tensor.dtype), false, tile.real, target);
   return copy;
@@ -100,9 +98,9 @@ void TileCopy::enqueue(const void* from, void* to, int64_t first, int64_t rows, 
   shape.first_line = first * lines_per_row_;
   shape.lines = rows * lines_per_row_;
   const int64_t stretches =
-      ceil_div(shape.axes.at(shape.rank - 1).size, elements_per_thread << shape.lane_bits);
-  kernel_->launch({ceil_div(shape.lines * stretches << shape.lane_bits, threads), threads}, stream, from, to,
-                  shape);
+      ceil_div(shape.axes[shape.rank - 1].size, tile_elements_per_thread << shape.lane_bits);
+  kernel_->launch({ceil_div(shape.lines * stretches << shape.lane_bits, tile_threads), tile_threads}, stream,
+                  from, to, shape);
 }
 
 TileProduct::TileProduct(DType real, int64_t bins, int64_t batch, bool correlates, const Target& target)
@@ -119,7 +117,7 @@ TileProduct::TileProduct(DType real, int64_t bins, int64_t batch, bool correlate
 void TileProduct::enqueue(void* tile, const void* spectra, int64_t first, int64_t rows,
                           NativeStream stream) const {
   const int64_t elements = rows * bins_;
-  kernel_->launch({ceil_div(elements, threads), threads}, stream, tile, spectra, elements, bins_,
+  kernel_->launch({ceil_div(elements, tile_threads), tile_threads}, stream, tile, spectra, elements, bins_,
                   first % batch_, batch_, correlates_);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <array>
-
+#include "fft/kernels/arguments.cuh"
 #include "fft/library.h"
 #include "jit/module.h"
 
@@ -36,20 +35,6 @@ class TileCopy {
   void enqueue(const void* from, void* to, int64_t first, int64_t rows, NativeStream stream) const;
 
  private:
-  /// Positions from `begin` to `end` are read, and the others up to `size` are zero. `from` and `to` are
-  /// strides. `period` is the transform's size, where the axis has to be mirrored.
-  struct CopyAxis {
-    int64_t size, begin, end, from, to, period;
-  };
-
-  struct CopyShape {
-    std::array<CopyAxis, most_copy_axes> axes;
-    int64_t from, to;
-    int64_t first_line, lines;
-    double scale;
-    int rank, lane_bits;
-  };
-
   TileCopy(const TiledTensor& tensor, const TileRows& tile, bool fills_tile);
   void finish(const std::string& from_type, const std::string& to_type, bool hermitian, DType real,
               const Target& target);

@@ -11,11 +11,6 @@
 namespace snug::fourier {
 namespace {
 
-/// The frames of a launch, and how many of them a block takes.
-struct Share {
-  int64_t first, count, per_block;
-};
-
 bool is_immediate(const Tensor& t) { return t.storage()->kind() == Storage::Kind::immediate; }
 
 bool has_aligned_pairs(const Tensor& t) {
@@ -55,6 +50,7 @@ std::string evaluation(const Side& side) {
 }  // namespace
 
 ArgumentBinder::ArgumentBinder(const Operands& operands) {
+  if (operands.inputs.size() >= most_operands) throw Error("fft_conv: too many operands for one kernel");
   for (const Tensor& t : operands.inputs)
     immediate_bytes_.push_back(is_immediate(t) ? itemsize(t.dtype()) : 0);
 }
@@ -63,12 +59,12 @@ Arguments ArgumentBinder::operator()(const Addresses& at) const {
   Arguments arguments{};
   for (size_t i = 0; i < at.inputs.size(); ++i) {
     if (immediate_bytes_[i] != 0) {
-      std::memcpy(&arguments.slots.at(i), at.inputs[i], immediate_bytes_[i]);
+      std::memcpy(&arguments.slots[i], at.inputs[i], immediate_bytes_[i]);
     } else {
-      arguments.slots.at(i) = reinterpret_cast<uintptr_t>(at.inputs[i]);
+      arguments.slots[i] = reinterpret_cast<uintptr_t>(at.inputs[i]);
     }
   }
-  arguments.slots.at(at.inputs.size()) = reinterpret_cast<uintptr_t>(at.outputs[0]);
+  arguments.slots[at.inputs.size()] = reinterpret_cast<uintptr_t>(at.outputs[0]);
   return arguments;
 }
 

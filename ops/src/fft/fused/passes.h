@@ -1,22 +1,14 @@
 #pragma once
 
-#include <array>
-
 #include "fft/fused/elementwise.h"
 #include "fft/fused/framing.h"
 #include "fft/fused/schedule.h"
+#include "fft/kernels/arguments.cuh"
 #include "jit/module.h"
 
 // Writes the preambles of the kernels in kernels/, and launches them.
 
 namespace snug::fourier {
-
-inline constexpr size_t most_operands = 12;
-
-/// For each operand, inputs first: its address, or its value if it is an immediate.
-struct Arguments {
-  std::array<uint64_t, most_operands> slots;
-};
 
 /// Makes the Arguments of a launch.
 class ArgumentBinder {

@@ -32,7 +32,7 @@ DEVICE void transform_columns(const Arguments& arguments, Complex* scratch, void
   await_inputs();
 
 #pragma unroll 1
-  for (i64 index = share.begin<frame_parts>(); index < share.end<frame_parts>(); ++index) {
+  for (i64 index = begin_of<frame_parts>(share); index < end_of<frame_parts>(share); ++index) {
     const FrameOf<Side> frame(arguments, frame_at<Batch, Segments>(share.first + index));
     Complex* matrix = scratch + index * (split_rows * row_length);
     Values values;

@@ -2,29 +2,24 @@
 // and with the elementwise ops on either side of a convolution.
 #pragma once
 
+#include "fft/kernels/arguments.cuh"
 #include "fft/kernels/stockham.cuh"
 
 namespace fft {
 
-// For each operand its address, or its value if it is an immediate. Mirrors the host's Arguments.
-struct Arguments {
-  u64 slots[12];
-};
+using snug::fourier::Arguments, snug::fourier::Share;
 
-// The frames that a launch covers, and how many of them a block takes. If the frames of a split transform
-// are cut into Parts, neighbouring blocks take neighbouring parts. Mirrors the host's Share.
-struct Share {
-  i64 first, count, per_block;
-
-  template <int Parts>
-  DEVICE i64 begin() const {
-    return blockIdx.x / Parts * per_block;
-  }
-  template <int Parts>
-  DEVICE i64 end() const {
-    return begin<Parts>() + per_block < count ? begin<Parts>() + per_block : count;
-  }
-};
+// This block's frames. If those of a split transform are cut into Parts, neighbouring blocks take
+// neighbouring parts.
+template <int Parts>
+DEVICE i64 begin_of(Share share) {
+  return blockIdx.x / Parts * share.per_block;
+}
+template <int Parts>
+DEVICE i64 end_of(Share share) {
+  const i64 end = begin_of<Parts>(share) + share.per_block;
+  return end < share.count ? end : share.count;
+}
 
 // Frames are numbered by channel (which has its own kernel), then batch entry, then segment.
 struct Frame {
@@ -36,19 +31,18 @@ DEVICE Frame frame_at(u64 index) {
   return {index / (Batch * Segments), index / Segments % Batch, index % Segments};
 }
 
-// Mirrors the host's Window.
+// A constant of the preamble. fused/framing.h says what it means.
 struct Window {
   i64 length, shift, step;
   int begin, end;
   bool periodic;
 };
 
-// Half-precision elements as f32. The second of a bf16 pair is already where an f32 has those bits.
+// Half-precision elements as f32.
 template <class T, int Width>
 DEVICE auto widened(Vec<T, Width> elements, int i) {
   if constexpr (same_type<T, bf16> && Width == 2) {
-    const u32 pair = bit_cast<u32>(elements);
-    return bit_cast<f32>(i == 0 ? pair << 16 : pair & 0xffff0000);
+    return widen_from_pair(bit_cast<u32>(elements), i);
   } else {
     return cast<Conditional<is_half<T>, f32, T>>(elements[i]);
   }

@@ -53,10 +53,10 @@ DEVICE void write_rows(const RealTransform& transform, Complex* matrix, const Va
 template <class Work>
 DEVICE void for_each_frame(Share share, Work work) {
   const int team = threadIdx.x / team_size % teams_per_block;
-  const i64 end = share.end<frame_parts>();
+  const i64 end = end_of<frame_parts>(share);
   await_inputs();
 #pragma unroll 1
-  for (i64 first = share.begin<frame_parts>(); first < end; first += teams_per_block) {
+  for (i64 first = begin_of<frame_parts>(share); first < end; first += teams_per_block) {
     const bool wanted = teams_per_block == 1 || first + team < end;
     work(wanted ? first + team : end - 1, wanted);
   }
@@ -72,7 +72,7 @@ DEVICE void read_input(const RealTransform& transform, const Arguments& argument
     read_frame<Side>(transform, arguments, frame_at<Batch, Segments>(share.first + index), values);
     // Smaller teams are many to a multiprocessor, and hide each other's waits.
     const i64 next = index + teams_per_block;
-    if (team_size >= 256 && next < share.end<1>())
+    if (team_size >= 256 && next < end_of<1>(share))
       FrameOf<Side>(arguments, frame_at<Batch, Segments>(share.first + next)).prefetch();
   }
 }

@@ -2,25 +2,12 @@
 // constants, so that a program with many lengths compiles them once.
 #pragma once
 
+#include "fft/kernels/arguments.cuh"
 #include "fft/kernels/complex.cuh"
 
 namespace fft {
 
-// These two mirror the host's.
-struct CopyAxis {
-  i64 size, begin, end, from, to, period;
-};
-
-struct CopyShape {
-  CopyAxis axes[8];
-  i64 from, to;
-  i64 first_line, lines;
-  f64 scale;
-  int rank, lane_bits;
-};
-
-constexpr int tile_threads = 256;
-constexpr int tile_elements_per_thread = 8;
+using namespace snug::fourier;
 
 template <class T>
 DEVICE Complex to_complex(T x) {

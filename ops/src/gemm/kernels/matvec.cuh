@@ -169,8 +169,7 @@ class PlainSums {
   DEVICE void write(TileSums& to) const {
     UNROLL for (int p = 0; p < parts; ++p) {
       UNROLL for (int v = 0; v < group; ++v) {
-        const f32 pair = sums_[p][v] + shuffle_xor(sums_[p][v], 1);
-        const f32 quad = pair + shuffle_xor(pair, 2);
+        const f32 quad = sum_over_lanes<4>(sums_[p][v]);
         if (threadIdx.x % 4 == 0) to[p][v][threadIdx.x % 32 / 4] = quad;
       }
     }

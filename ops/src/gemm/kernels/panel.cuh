@@ -1,7 +1,7 @@
 // What the products of tiled.cuh and small.cuh share: panels of an operand, and the epilogue.
 #pragma once
 
-#include "jit/kernels/prelude.cuh"
+#include "jit/kernels/activations.cuh"
 
 constexpr int side = 16;
 constexpr int threads = side * side;
@@ -93,8 +93,7 @@ DEVICE Sum activate(Sum x) {
   if constexpr (Kind == Activation::relu) {
     return x < 0 ? 0 : x;
   } else if constexpr (Kind == Activation::gelu_tanh) {
-    // (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel in the negative tail.
-    return x / (1 + exp(Sum(-1.5957691216057308) * x * (1 + Sum(0.044715) * x * x)));
+    return gelu_by_tanh(x);
   } else {
     return x;
   }

@@ -2,6 +2,7 @@
 // merge them. No run keeps more entries than the result has, so a top-k reads its input once and little else.
 #pragma once
 
+#include "index/kernels/runs.cuh"
 #include "index/kernels/sort.cuh"
 
 // Bits whose order as an unsigned number is that of the values.
@@ -42,13 +43,6 @@ struct alignas(16) WideEntry {
   }
 };
 
-// Mirrors the host's Runs: how the sorted runs of each line lie in memory between two passes.
-struct Runs {
-  i64 count;     // In a line.
-  i64 size;      // Of each but the last.
-  i64 per_line;  // The entries of them all.
-};
-
 // `P` gives the sizes, types and strides.
 template <class P>
 struct Argsort {
@@ -59,7 +53,7 @@ struct Argsort {
   i64* out;
   const Entry* from;
   Entry* to;
-  Runs before, after;
+  snug::indexing::Runs before, after;
 
   // Makes `entry` number `place` of a run after this pass. A line of one run is the result.
   DEVICE void put(Entry entry, Integer line, Integer run, Integer place) const {

@@ -44,6 +44,9 @@ DEVICE Wide<T> widen(T x) {
   return cast<Wide<T>>(x);
 }
 
+// Element `i` of two bf16 in a word. The second is already where an f32 has those bits.
+DEVICE f32 widen_from_pair(u32 pair, int i) { return bit_cast<f32>(i == 0 ? pair << 16 : pair & 0xffff0000); }
+
 DEVICE c64 operator+(c64 a, c64 b) { return {a.re + b.re, a.im + b.im}; }
 DEVICE c64 operator-(c64 a, c64 b) { return {a.re - b.re, a.im - b.im}; }
 DEVICE c64 operator-(c64 a) { return {-a.re, -a.im}; }
@@ -109,4 +112,11 @@ DEVICE T shuffle_xor(T value, int mask) {
   auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(value);
   UNROLL for (int i = 0; i < int(sizeof(T) / 4); ++i) words[i] = __shfl_xor_sync(~0u, words[i], mask);
   return bit_cast<T>(words);
+}
+
+// The sum over this thread's group of `Lanes` neighbours, a power of two. The whole warp must call it.
+template <int Lanes, class T>
+DEVICE T sum_over_lanes(T value) {
+  UNROLL for (int mask = 1; mask < Lanes; mask *= 2) value += shuffle_xor(value, mask);
+  return value;
 }

@@ -20,3 +20,11 @@ template <class W>
 DEVICE W shift_for(W peak) {
   return peak == minus_infinity() ? 0 : peak;
 }
+
+// Makes a running softmax's `peak` at least `other`, and returns the factor for the sums that it has so far.
+template <class T>
+DEVICE Wide<T> raise_peak(Wide<T>& peak, Wide<T> other) {
+  const Wide<T> old = peak;
+  peak = fmax(peak, other);
+  return exponential<T>(old - shift_for(peak));
+}

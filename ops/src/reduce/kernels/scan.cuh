@@ -4,8 +4,6 @@
 
 #include "jit/kernels/prelude.cuh"
 
-constexpr int threads = 256;
-
 // Each lane's sum of the group's values up to its own, and the sum of them all.
 template <class Sum>
 struct GroupScan {
@@ -28,12 +26,9 @@ DEVICE GroupScan<Sum> scan_group(Sum value) {
 template <class P>
 struct Walker {
   using Sum = typename P::Sum;
-  // Loads that a thread has in flight.
-  static constexpr int batch =
-      P::segment_length < 8 * P::lanes ? (P::segment_length + P::lanes - 1) / P::lanes : 8;
 
   // Segments are numbered with the line varying fastest.
-  const u64 segment = (u64(blockIdx.x) * threads + threadIdx.x) / P::lanes;
+  const u64 segment = (u64(blockIdx.x) * P::threads + threadIdx.x) / P::lanes;
   const u64 line = segment % P::lines;
   const i64 first = i64(segment / P::lines) * P::segment_length + threadIdx.x % P::lanes;
 
@@ -41,13 +36,13 @@ struct Walker {
   template <class Visit>
   DEVICE void walk(const typename P::In* in, Visit visit) const {
     in += P::in_start(line);
-    for (i64 done = 0; done < P::segment_length; done += batch * P::lanes) {
-      Sum values[batch];
-      UNROLL for (int i = 0; i < batch; ++i) {
+    for (i64 done = 0; done < P::segment_length; done += P::batch * P::lanes) {
+      Sum values[P::batch];
+      UNROLL for (int i = 0; i < P::batch; ++i) {
         const i64 position = first + done + i * P::lanes;
         values[i] = position < P::length ? cast<Sum>(in[position * P::in_stride]) : Sum{};
       }
-      UNROLL for (int i = 0; i < batch; ++i) visit(first + done + i * P::lanes, values[i]);
+      UNROLL for (int i = 0; i < P::batch; ++i) visit(first + done + i * P::lanes, values[i]);
     }
   }
 };
