@@ -73,6 +73,8 @@ function(snug_add_library)
   add_library(snug::snug ALIAS snug)
   target_compile_features(snug PUBLIC cxx_std_20)
   target_link_libraries(snug PUBLIC fmt::fmt)
+  # CMake links the driver along with NVRTC. It is not used, and programs must start where there is none.
+  target_link_options(snug PRIVATE LINKER:--as-needed)
   foreach(module IN LISTS arg_MODULES)
     target_link_libraries(snug PRIVATE $<BUILD_INTERFACE:snug_${module}>)
     target_include_directories(snug PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${module}/include>)
