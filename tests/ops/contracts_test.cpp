@@ -37,7 +37,7 @@ TEST(Promotion, NumbersHaveAKindButNoWidth) {
 TEST(Arguments, OfTheWrongKindAreTypeErrors) {
   const Tensor real_valued = ones({2});
   EXPECT_TRUE(throws<TypeError>([&] { real_valued& real_valued; }, {"f32"}));
-  EXPECT_THROW(ones({2}, c64) < 1, TypeError);
+  EXPECT_THROW(static_cast<void>(ones({2}, c64) < 1), TypeError);
   EXPECT_THROW(max(ones({2}, c64)), TypeError);
   EXPECT_THROW(ones({2}, i8) + 1000, TypeError);
   EXPECT_THROW(take(real_valued, real_valued), TypeError);
