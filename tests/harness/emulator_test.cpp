@@ -99,6 +99,7 @@ TEST(Emulator, ReportsFaults) {
     return throws<std::exception>([&] { run_snippet(body, 4, grid); }, {words});
   };
   EXPECT_TRUE(fails("store(out, load<4>(in + 1));", "misaligned access at jit/kernels/prelude.cuh"));
+  EXPECT_TRUE(fails("store(out + 1, load<4>(in));", "misaligned access at jit/kernels/prelude.cuh"));
   EXPECT_TRUE(fails("__shared__ f32 s[8]; s[t] = 0;", "outside an array"));
   EXPECT_TRUE(fails("if (t < 5) out[t] = 0;", "past the end of an output"));
   EXPECT_TRUE(fails("if (t == 3) __syncthreads(); else __syncwarp();", "never comes"));

@@ -131,7 +131,8 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
   }
   if (threadIdx.x < size) fresh[value_row][threadIdx.x] = value;
   __syncthreads();
-  const auto piece_of = [&](int row) { return piece_if(column < size, fresh[row] + column); };
+  // Idle threads point past the row, and load nothing.
+  const auto piece_of = [&](int row) { return piece_if(column < size, &fresh[row][0] + column); };
   if (split == 0 && head % group == 0 && own == 0 && column < size && position >= 0) {
     store(reinterpret_cast<u32*>(&keys(position) + column), piece_of(key_row));
     store(reinterpret_cast<u32*>(&values(position) + column), piece_of(value_row));

@@ -67,13 +67,19 @@ using Word = Conditional<
     Bytes >= 16, uint4,
     Conditional<Bytes == 8, uint2, Conditional<Bytes == 4, u32, Conditional<Bytes == 2, u16, u8>>>>;
 
+// Through a reference, as Clang's sanitizer checks the alignment of that, and not of a copied struct.
+template <class W>
+DEVICE W& word_at(W* words, int i) {
+  return words[i];
+}
+
 // N is a power of two, and `from` is aligned to the vector's size or to 16 bytes.
 template <int N, class T>
 DEVICE Vec<T, N> load(const T* from) {
   using W = Word<N * sizeof(T)>;
   constexpr int count = N * sizeof(T) / sizeof(W);
   Vec<W, count> words;
-  UNROLL for (int i = 0; i < count; ++i) words[i] = reinterpret_cast<const W*>(from)[i];
+  UNROLL for (int i = 0; i < count; ++i) words[i] = word_at(reinterpret_cast<const W*>(from), i);
   return bit_cast<Vec<T, N>>(words);
 }
 
@@ -95,7 +101,7 @@ DEVICE void store(T* to, const Vec<T, N>& values) {
   using W = Word<N * sizeof(T)>;
   constexpr int count = N * sizeof(T) / sizeof(W);
   const auto words = bit_cast<Vec<W, count>>(values);
-  UNROLL for (int i = 0; i < count; ++i) reinterpret_cast<W*>(to)[i] = words[i];
+  UNROLL for (int i = 0; i < count; ++i) word_at(reinterpret_cast<W*>(to), i) = words[i];
 }
 
 template <int N, class T>
