@@ -133,6 +133,8 @@ int64_t Layout::highest() const {
   return result;
 }
 
+int64_t Layout::span() const { return checked_add(checked_add(highest(), checked_mul(lowest(), -1)), 1); }
+
 std::optional<Layout> Layout::reshaped(const Shape& new_shape) const {
   Layout result = contiguous(new_shape);
   result.offset = offset;

@@ -46,6 +46,14 @@ TEST(Shapes, RefuseWhatCannotExist) {
   EXPECT_THROW(Axes({0, -2}).resolve(2, "op"), ShapeError);
 }
 
+TEST(Layouts, SpanTheirElementsAndTheGaps) {
+  EXPECT_EQ(Layout::contiguous({}).span(), 1);
+  EXPECT_EQ(Layout::contiguous({2, 3}).span(), 6);
+  EXPECT_EQ((Layout{{2, 3}, {10, -2}, 7}).span(), 15);
+  EXPECT_EQ((Layout{{5, 3}, {0, 1}}).span(), 3);
+  EXPECT_THROW((Layout{{2, 2}, {int64_t{1} << 62, -(int64_t{1} << 62)}}).span(), ShapeError);
+}
+
 TEST(Meta, HasShapesOfAnySizeAndNoValues) {
   const int64_t live = memory_stats().live;
   const Tensor t = sum(ones({1 << 20, 1 << 20, 3}, f16, Device::meta()) * 2, -1);

@@ -96,7 +96,7 @@ void Tape::copy_values_under(const Tensor& written) {
     }
     // Its whole span, so that the strides stay. In a capture, a copy that no gradient reads is dead code.
     const int64_t first = value.layout().lowest();
-    const Tensor span = value.with_layout({{value.layout().highest() - first + 1}, {1}, first});
+    const Tensor span = value.with_layout({{value.layout().span()}, {1}, first});
     auto copy = std::find_if(copies.begin(), copies.end(),
                              [&](const auto& made) { return same_view(made.first, span); });
     if (copy == copies.end()) {

@@ -56,12 +56,10 @@ class Tile {
   std::map<size_t, std::shared_ptr<Storage>> storages_;
 };
 
-int64_t span_of(const Tensor& t) { return t.layout().highest() - t.layout().lowest() + 1; }
-
 /// A new temporary with the shape and strides of `t`.
 Tensor stand_in_for(const Tensor& t, DType dtype, Appearances& appearances) {
   const Spec spec{unbroadcast(t).shape(), dtype};
-  return {appearances.derive(t.storage(), checked_mul(span_of(t), itemsize(dtype)), spec),
+  return {appearances.derive(t.storage(), checked_mul(t.layout().span(), itemsize(dtype)), spec),
           dtype,
           {t.shape(), t.strides(), t.layout().offset - t.layout().lowest()}};
 }
@@ -101,7 +99,7 @@ void append_share(const Node& tile, const Node& whole, bool is_first, Appearance
 int64_t bytes_of_total(const Tensor& output) {
   const DType wide = compute_dtype(output.dtype());
   if (wide == output.dtype()) return 0;
-  return checked_mul(span_of(output), itemsize(wide));
+  return checked_mul(output.layout().span(), itemsize(wide));
 }
 
 void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, std::vector<Node>& nodes) {

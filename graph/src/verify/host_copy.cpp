@@ -12,7 +12,7 @@ Tensor host_copy(const Tensor& t) {
   if (t.size() == 0) return empty(t.shape(), t.dtype(), Device::cpu());
   const Tensor distinct = unbroadcast(t);
   const int64_t first = t.layout().lowest();
-  const int64_t span = t.layout().highest() - first + 1;
+  const int64_t span = t.layout().span();
   if (span / 2 > std::max<int64_t>(distinct.size(), 1 << 20)) {
     return broadcast_to(clone(distinct).to(Device::cpu()), t.shape());
   }

@@ -66,7 +66,7 @@ Value Graph::output(size_t index, const Layout& layout, DType dtype, int64_t ali
   return tensor(layout, dtype, alignment,
                 Binding{.place = Place::output,
                         .position = static_cast<int64_t>(index),
-                        .written_bytes = checked_mul(layout.highest() - layout.offset + 1, itemsize(dtype))});
+                        .written_bytes = checked_mul(layout.span(), itemsize(dtype))});
 }
 
 Value Graph::scratch(const Shape& shape) {

@@ -62,6 +62,8 @@ struct Layout {
   /// The lowest and the highest offset of an element. There must be one.
   int64_t lowest() const;
   int64_t highest() const;
+  /// The elements from the lowest to the highest, gaps included.
+  int64_t span() const;
   /// The axes from the widest stride to the narrowest.
   std::vector<int64_t> axes_by_stride() const;
   /// The same elements in the same order under another shape, if strides can express that.

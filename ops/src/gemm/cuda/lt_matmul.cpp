@@ -48,7 +48,7 @@ int64_t result_bytes(const Problem& call) {
     layout.shape.push_back(axis.size);
     layout.strides.push_back(axis.stride[result]);
   }
-  return checked_mul(layout.highest() + 1, itemsize(call[result].dtype));
+  return checked_mul(layout.span(), itemsize(call[result].dtype));
 }
 
 /// One for each GPU, which threads may share. Never destroyed, as the driver may be gone first.
