@@ -83,8 +83,7 @@ class Sampler {
       const Tensor& t = operands_[operand];
       for (const int64_t mark : {int64_t{1} << 31, int64_t{1} << 32}) {
         for (const int64_t distance : {mark, mark / itemsize(t.dtype())}) {
-          if (t.size() > 0 && distance <= t.layout().highest() - t.layout().lowest())
-            points.push_back(point_at(operand, distance));
+          if (t.size() > 0 && distance < t.layout().span()) points.push_back(point_at(operand, distance));
         }
       }
     }

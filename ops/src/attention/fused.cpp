@@ -11,8 +11,8 @@ bool suits_cudnn(const Tensor& t) {
   const Layout& layout = t.layout();
   // Not all of its kernels have 64-bit offsets, and some put batches and heads on the short axes of a grid.
   return t.size() > 0 && has_aligned_rows(t) && !layout.overlaps_itself() &&
-         layout.lowest() == layout.offset && layout.highest() - layout.offset < INT32_MAX &&
-         t.shape(0) <= UINT16_MAX && t.shape(1) <= UINT16_MAX && t.shape(3) <= 256;
+         layout.lowest() == layout.offset && layout.span() <= INT32_MAX && t.shape(0) <= UINT16_MAX &&
+         t.shape(1) <= UINT16_MAX && t.shape(3) <= 256;
 }
 
 }  // namespace

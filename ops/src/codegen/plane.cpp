@@ -86,7 +86,7 @@ std::string_view Plane::index_type() const {
 std::string Plane::offset(const Access& access, std::string_view row, std::string_view column) const {
   // 32-bit arithmetic is used only where no partial sum of the offset can leave its range.
   const Layout reach{loop_->shape, access.strides};
-  const bool wide = reach.highest() - reach.lowest() >= narrow_limit;
+  const bool wide = reach.span() > narrow_limit;
   const std::string of_row =
       offset_expression(shape(Direction::rows), select(access.strides, Direction::rows), row, wide);
   const std::string of_column =

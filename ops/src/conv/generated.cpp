@@ -67,7 +67,7 @@ int64_t part_count(const Problem& p, const Scheme& scheme, int64_t workspace) {
 bool fits_32_bits(const Problem& p) {
   constexpr int64_t limit = int64_t{1} << 30;
   for (const Tensor& t : {p.x, p.w, p.y}) {
-    if (t.size() >= limit || t.layout().highest() - t.layout().lowest() >= limit) return false;
+    if (t.size() >= limit || t.layout().span() > limit) return false;
   }
   const auto is_small = [](const Window& w) {
     return std::max({w.stride, w.dilation, w.padding_before, w.padding_after}) < (1 << 20);
