@@ -26,6 +26,7 @@ class Interpreter {
       run_ops();
       return {values_.back(), pick(), pick()};
     }
+    if (program_.kind == Kind::pointwise) return pointwise_results();
     const auto loss = [&] {
       // The gradient is taken at the inputs' first values, so the ops write only to copies.
       for (Tensor& t : values_) t = t * 1;
@@ -40,10 +41,25 @@ class Interpreter {
   }
 
  private:
+  /// The loss itself is left out, as it is a sum.
+  std::vector<Tensor> pointwise_results() {
+    std::vector<Tensor> results;
+    const auto loss = [&] {
+      run_ops();
+      results = {max(values_.back(), -1), min(pick(), 0)};
+      return sum(square(results[0]).to(f64)) + sum(results[1].to(f64)) + sum(pick().to(f64));
+    };
+    const std::vector<Tensor> grads = value_and_grad(loss, inputs_).grads;
+    results.insert(results.end(), grads.begin(), grads.end());
+    return results;
+  }
+
   void run_ops() {
     for (const unsigned seed : program_.ops) {
       random_.seed(seed);
-      values_.push_back(program_.kind == Kind::integers ? exact_op(pick()) : smooth_op(pick()));
+      values_.push_back(program_.kind == Kind::integers    ? exact_op(pick())
+                        : program_.kind == Kind::pointwise ? pointwise_op(pick())
+                                                           : smooth_op(pick()));
     }
     random_.seed(program_.seed);
   }
@@ -113,6 +129,29 @@ class Interpreter {
     }
   }
 
+  /// All values have one shape, since the gradient of a broadcast is a sum.
+  Tensor pointwise_op(const Tensor& t) {
+    const int64_t axis = axis_of(t);
+    const Tensor a = pick();
+    const Tensor b = pick();
+    const Tensor product = t * a;
+    switch (below(14)) {
+      case 0:
+      case 1: return product + b;
+      case 2: return product - b * b;
+      case 3: return where(product + b > a, t, b * 0.3 - a);
+      case 4: return maximum(product, b) + t * 0.7;
+      case 5: return gelu_tanh(t) * a + b;
+      case 6: return sigmoid(t) * a - tanh(b);
+      case 7: return t / (1.5 + sin(a)) + b;
+      case 8: return sqrt(t * t + a * a + 0.1);
+      case 9: return pow(abs(t) + 0.5, cos(a)) * b - t;
+      case 10: return flip(silu(t), axis) * a + b;
+      case 11: return where(product + b == max(product + b, axis, true), -t, t);
+      default: return exp(product - stop_gradient(max(product, axis, true))) + b;
+    }
+  }
+
   /// Values stay near 1 in size.
   Tensor smooth_op(const Tensor& t) {
     const int64_t axis = axis_of(t);
@@ -146,6 +185,25 @@ class Interpreter {
   std::mt19937 random_{0};
 };
 
+/// Rows that fit a warp's registers, a block's, and neither, so that they take several passes.
+std::vector<Tensor> pointwise_inputs(std::mt19937& random) {
+  const Shape shape = std::array<Shape, 4>{{{130, 24}, {33, 257}, {6, 4096}, {2, 70'001}}}[random() % 4];
+  const DType dtype = std::array{f32, f32, f32, bf16, f16, f64}[random() % 6];
+  std::vector<Tensor> inputs(3);
+  for (Tensor& input : inputs) {
+    std::vector<double> numbers(element_count(shape));
+    for (double& number : numbers) number = static_cast<double>(random()) / 0x1p31 - 1;
+    input = from_vector(numbers, shape, Device::cpu()).to(dtype);
+  }
+  return inputs;
+}
+
+testing::AssertionResult same_bits(const Tensor& got, const Tensor& expected) {
+  const auto signs = [](const Tensor& t) { return 1 / t.to(Device::cpu()) > 0; };
+  const testing::AssertionResult same = equal(got, expected);
+  return same ? equal(signs(got), signs(expected)) << " in the sign of a zero" : same;
+}
+
 std::string listing(const RandomProgram& program) {
   const std::vector<Tensor> inputs = program.inputs();
   std::string text;
@@ -163,12 +221,13 @@ std::string listing(const RandomProgram& program) {
 
 RandomProgram::RandomProgram(Kind of_kind, unsigned from_seed) : kind(of_kind), seed(from_seed) {
   std::mt19937 random(seed);
-  ops.resize(4 + random() % (kind == Kind::integers ? 24 : 10));
+  ops.resize(4 + random() % (kind == Kind::integers || kind == Kind::pointwise ? 24 : 10));
   std::ranges::generate(ops, std::ref(random));
 }
 
 std::vector<Tensor> RandomProgram::inputs() const {
   std::mt19937 random(seed);
+  if (kind == Kind::pointwise) return pointwise_inputs(random);
   const auto values = [&](const Shape& shape, DType exact) {
     std::vector<int64_t> numbers(element_count(shape));
     for (int64_t& number : numbers) number = static_cast<int64_t>(random() % 19) - 9;
@@ -188,8 +247,10 @@ testing::AssertionResult RandomProgram::agree(const std::vector<Tensor>& got,
                                               const std::vector<Tensor>& expected) const {
   const double allowed = std::sqrt(epsilon(kind == Kind::spectra ? f32 : f64));
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (auto same = close(got.at(i), expected[i], {.roundings = allowed / epsilon(f64), .scale = 1}); !same)
-      return same << " in result " << i;
+    auto same = kind == Kind::pointwise
+                    ? same_bits(got.at(i), expected[i])
+                    : close(got.at(i), expected[i], {.roundings = allowed / epsilon(f64), .scale = 1});
+    if (!same) return same << " in result " << i;
   }
   return testing::AssertionSuccess();
 }
@@ -214,6 +275,11 @@ testing::AssertionResult holds_for(
   }
   return testing::AssertionFailure() << outcome(program).message() << "\nSeed " << program.seed
                                      << ", shrunk to " << program.ops.size() << " ops:" << listing(program);
+}
+
+unsigned first_seed() {
+  const char* given = std::getenv("SNUG_FIRST_PROGRAM");
+  return given != nullptr ? std::stoul(given) : 0;
 }
 
 unsigned program_count(unsigned usual) {

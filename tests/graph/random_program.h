@@ -14,6 +14,7 @@ struct RandomProgram {
     integers,   ///< Its results are exact.
     gradients,  ///< In f64, with norms and random numbers. It ends in a loss, its gradients and an update.
     spectra,    ///< The same with FFTs, which compute in f32.
+    pointwise,  ///< Pointwise ops, `max` and `where`, and their gradients. No sum rounds, so the bits repeat.
   };
 
   RandomProgram(Kind of_kind, unsigned from_seed);
@@ -23,8 +24,9 @@ struct RandomProgram {
   /// It writes to its inputs.
   detail::FlatStep step() const;
 
-  /// Whether two runs agree. For floats that is in half of the digits of the coarsest arithmetic, which
-  /// leaves the other half to the conditioning of a program that nobody chose.
+  /// Whether two runs agree: bit for bit if it is pointwise. For other floats that is in half of the digits
+  /// of the coarsest arithmetic, which leaves the other half to the conditioning of a program that nobody
+  /// chose.
   testing::AssertionResult agree(const std::vector<Tensor>& got, const std::vector<Tensor>& expected) const;
 
   Kind kind;
@@ -36,6 +38,9 @@ struct RandomProgram {
 /// Whether `check` holds. If not, the message has the fewest of the program's ops that still fail, as traced.
 testing::AssertionResult holds_for(
     RandomProgram program, const std::function<testing::AssertionResult(const RandomProgram&)>& check);
+
+/// 0, unless SNUG_FIRST_PROGRAM gives another seed.
+unsigned first_seed();
 
 /// `usual`, unless SNUG_RANDOM_PROGRAMS gives another number.
 unsigned program_count(unsigned usual);

@@ -4,7 +4,6 @@
 #include <snug/snug.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "graph/random_program.h"
@@ -18,11 +17,6 @@ namespace snug::test {
 namespace {
 
 using Kind = RandomProgram::Kind;
-
-unsigned first_seed() {
-  const char* given = std::getenv("SNUG_FIRST_PROGRAM");
-  return given != nullptr ? std::stoul(given) : 0;
-}
 
 /// The outputs, and then the inputs as they are afterwards.
 std::vector<Tensor> results_of(const std::vector<Tensor>& inputs, const detail::FlatStep& step) {

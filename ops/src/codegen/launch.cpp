@@ -47,7 +47,8 @@ class Batch {
   }
 
   std::string source(std::string_view name) const {
-    std::string text = "#include \"codegen/kernels/parts.cuh\"\n" + declare_parameters(slots().size());
+    std::string text = fmt::format("{}#include \"codegen/kernels/parts.cuh\"\n{}", jit::no_contraction,
+                                   declare_parameters(slots().size()));
     for (size_t i = 0; i < bodies_.size(); ++i) {
       text += fmt::format(
           "DEVICE void body{}(const Parameters& parameters, u32 first_slot, u32 block) {{\n{}}}\n", i,

@@ -83,16 +83,16 @@ std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std
                                               const jit::Grid& grid, const Target& target) const {
   const Strides& strides = matvec_.matrix.strides();
   const std::string text = fmt::format(
-      "using T = {};\n"
+      "{}using T = {};\n"
       "using Weight = {};\n"
       "constexpr int terms = {}, parts = {};\n"
       "constexpr i64 row_stride = {}, part_stride = {};\n"
       "{}{}"
       "DEVICE auto finisher(const Parameters& parameters, u32 r, u32 c) {{\n{}}}\n"
       "{}",
-      matvec_.dtype(), matvec_.matrix.dtype(), matvec_.terms(), matvec_.parts(), strides[1],
-      matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()), finisher_,
-      rest);
+      jit::no_contraction, matvec_.dtype(), matvec_.matrix.dtype(), matvec_.terms(), matvec_.parts(),
+      strides[1], matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()),
+      finisher_, rest);
   return std::make_unique<MatvecLaunch>(codegen::SlotKernel{jit::load(text, target)->kernel("matvec"), grid,
                                                             slots_, jit::index_fault_address(target)});
 }

@@ -47,6 +47,11 @@ class Module {
   virtual std::shared_ptr<const Kernel> kernel(const std::string& name) const = 0;
 };
 
+/// A line for a source that holds generated code. The compiler then rounds each product and sum by itself, so
+/// that a value has the same bits in whichever kernel, or pass over a row, computes it. A fused multiply-add
+/// has to be written out there.
+inline constexpr std::string_view no_contraction = "// snug: no contraction\n";
+
 /// Compiles `source` for the target and loads it, unless memory or the disk cache has it. The prelude comes
 /// first, and the source may `#include` any kernel file by its path under `src/`. Thread-safe. Throws
 /// CudaError.

@@ -161,7 +161,8 @@ class PlainSums {
       const auto x = load<lanes>(vectors + i64(min(v, count - 1)) * vector_stride);
       UNROLL for (int p = 0; p < parts; ++p) {
         const auto w = bit_cast<Vec<Weight, lanes>>(weights[p]);
-        UNROLL for (int i = 0; i < lanes; ++i) sums_[p][v] += cast<f32>(w[i]) * cast<f32>(x[i]);
+        UNROLL for (int i = 0; i < lanes; ++i) sums_[p][v] =
+            fmaf(cast<f32>(w[i]), cast<f32>(x[i]), sums_[p][v]);
       }
     }
   }

@@ -60,7 +60,8 @@ std::string fetch(nvrtcProgram program, GetSize get_size, Get get) {
 
 std::string compile(const std::string& source, int sm, Output output) {
   const std::string architecture = fmt::format("-arch={}_{}", output == Output::ptx ? "compute" : "sm", sm);
-  const std::array options = {architecture.c_str(), "-std=c++20", "-default-device"};
+  const char* contraction = source.find(no_contraction) == std::string::npos ? "-fmad=true" : "-fmad=false";
+  const std::array options = {architecture.c_str(), "-std=c++20", "-default-device", contraction};
   const std::string key = fmt::format("{} {}\n{}", toolchain_key(), fmt::join(options, " "), source);
   if (std::optional<std::string> cached = read_cached(key)) return std::move(*cached);
 
