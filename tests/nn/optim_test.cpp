@@ -52,7 +52,107 @@ TEST_P(Optimizers, SGDFollowsPyTorch) {
                  {1.03601, -2.13388, 0.50817}));
 }
 
+/// The mean of many roundings has a deviation of half a step of the dtype, over the root of their number.
+TEST_P(Optimizers, RoundSixteenBitWeightsWithoutBias) {
+  constexpr int64_t count = 4096;
+  for (const auto& [dtype, start, step] :
+       {std::tuple{bf16, 1.5, 0x1p-7}, {bf16, -1.5, 0x1p-7}, {f16, 1.5, 0x1p-10}, {f16, -0x1p-20, 0x1p-24}}) {
+    const SGD optimizer(nn::Parameters({{"w", full({count}, start, dtype)}}), {.rate = step / 8});
+    call([&](const Tensor& grad) { optimizer.step({grad}); }, ones({count}, dtype));
+    const Tensor steps = (start - only_weight(optimizer).to(f64)) / step;
+    EXPECT_TRUE(all((steps == 0) | (steps == 1)).item<bool>());
+    EXPECT_NEAR(mean(steps).item<double>(), 0.125, 4 * 0.5 / std::sqrt(count)) << start;
+  }
+}
+
+TEST_P(Optimizers, KeepSixteenBitValuesThatNeedNoRounding) {
+  for (const DType dtype : {bf16, f16}) {
+    const Tensor values = tensor_of({0, -0.0, 1, -3, 0x1p-24, 65280, INFINITY, -INFINITY, NAN}, dtype);
+    const Tensor weights = clone(broadcast_to(values, {64, 9}));
+    const Tensor before = clone(weights);
+    const SGD optimizer(nn::Parameters({{"w", weights}}), {.rate = 1e-3});
+    call([&](const Tensor& grad) { optimizer.step({grad}); }, zeros_like(weights));
+    call([&](const Tensor& grad) { optimizer.step({grad}, full({}, false)); }, ones_like(weights));
+    EXPECT_TRUE(equal(weights, before));
+  }
+}
+
+TEST_P(Optimizers, RoundAsTheReferenceDoesWhateverTheLayout) {
+  // The rate is a power of two, so the value before rounding is the same everywhere.
+  const auto step = [](const Tensor& weights, const Tensor& grad) {
+    SGD(nn::Parameters({{"w", weights}}), {.rate = 0x1p-9}).step({grad});
+    return clone(weights);
+  };
+  for (const DType dtype : {bf16, f16}) {
+    Tensor weights;
+    Tensor grad;
+    Tensor expected;
+    on_reference([&] {
+      weights = transpose(sample({70, 9}, dtype));
+      grad = sample({9, 70}, dtype);
+      expected = step(mirror({weights}, Device::cpu())[0], grad);
+    });
+    const std::vector<Tensor> inputs = mirror({weights, grad}, device());
+    EXPECT_TRUE(equal(call(step, inputs[0], inputs[1]), expected));
+  }
+}
+
+struct SmallUpdates : ModeTest {
+  static Tensor many_ones(DType dtype) { return ones({device().is_cuda() ? 4096 : 256}, dtype); }
+
+  static void take_steps(const Optimizer& optimizer, int steps, double gradient) {
+    const Tensor grad = full_like(only_weight(optimizer), gradient);
+    const auto step = [&] { optimizer.step({grad}); };
+    const std::function<void()> run = captured() ? std::function<void()>(Pool().capture(step)) : step;
+    for (int i = 0; i < steps; ++i) run();
+  }
+
+  static double mean_of(const Tensor& t) { return mean(t.to(f64)).item<double>(); }
+};
+SNUG_RUN_IN(SmallUpdates, eager_and_captured);
+
+TEST_P(SmallUpdates, AddUpInAdamWsWeightsAndMoments) {
+  const Tensor generator = clone(generator_state());
+  const AdamW optimizer(nn::Parameters({{"w", many_ones(bf16)}}), {.rate = 3e-4, .weight_decay = 0});
+  take_steps(optimizer, 1000, 1);
+  EXPECT_NEAR(mean_of(only_weight(optimizer)), 0.7, 0.01);
+  // Rounded to nearest, the second moment stops at 0.25, and never decays.
+  const Tensor& square = optimizer.state().at("w.exp_avg_sq");
+  EXPECT_NEAR(mean_of(square), 1 - std::pow(0.999, 1000), 0.01);
+  take_steps(optimizer, 500, 0);
+  EXPECT_NEAR(mean_of(square), (1 - std::pow(0.999, 1000)) * std::pow(0.999, 500), 0.01);
+  EXPECT_TRUE(equal(generator_state(), generator));
+}
+
+TEST_P(SmallUpdates, AddUpInWeightDecayAndMomentum) {
+  for (const DType dtype : {bf16, f16}) {
+    const AdamW decaying(nn::Parameters({{"w", many_ones(dtype)}}), {.rate = 1e-3, .weight_decay = 0.2});
+    take_steps(decaying, 500, 0);
+    EXPECT_NEAR(mean_of(only_weight(decaying)), std::pow(1 - 2e-4, 500), 0.01);
+  }
+  const SGD rolling(nn::Parameters({{"w", many_ones(bf16)}}), {.rate = 1e-6, .momentum = 0.999});
+  take_steps(rolling, 1000, 1);
+  const double velocity = 1000 * (1 - std::pow(0.999, 1000));
+  EXPECT_NEAR(mean_of(rolling.state().at("w.momentum_buffer")), velocity, 10);
+  EXPECT_NEAR(mean_of(only_weight(rolling)), 1 - 1e-3 * (1000 - 0.999 * velocity), 0.01);
+}
+
 SNUG_SUITE(Gradients, eager_and_captured);
+
+TEST_P(Gradients, AreClippedThoughTheirSquaresAreOutOfRange) {
+  const auto step = [](const Tensor& grad) {
+    const Clipped clipped = clip_grad_norm({slice(grad, 0, 0, 36), slice(grad, 0, 36, 100)}, 1);
+    return std::tuple{concat(clipped.grads), clipped.norm};
+  };
+  for (const auto& [dtype, size] : {std::pair{f32, 1e20}, {bf16, 0x1p100}, {f64, 1e200}, {f16, 60000}}) {
+    const auto [clipped, norm] = call(step, full({100}, size, dtype));
+    EXPECT_TRUE(has_values(clipped, std::vector(100, 0.1)));
+    EXPECT_TRUE(has_values(norm, {10 * size}));
+  }
+  EXPECT_TRUE(has_values(std::get<1>(call(step, full({100}, 1e-30))), {1e-29}));
+  EXPECT_TRUE(has_values(std::get<1>(call(step, full({100}, 1e-200, f64))), {1e-199}));
+  EXPECT_TRUE(has_values(std::get<1>(call(step, complex(full({100}, 3.0), full({100}, 4.0)))), {50}));
+}
 
 TEST_P(Gradients, AreClippedAsOneVector) {
   const auto clip_to = [](double max_norm) {

@@ -51,7 +51,7 @@ AdamW::AdamW(nn::Parameters parameters, AdamWOptions options)
 void AdamW::apply(const std::vector<Update>& updates, const Tensor& enabled) const {
   const StepFactors factors = step_factors(rate(), steps(), options_);
   for (const Update& update : updates) {
-    UpdateLoop loop("adamw", update.parameter, enabled);
+    UpdateLoop loop("adamw", update.name, update.parameter, steps(), enabled);
     const Value grad = loop.load(update.grad);
     const Value mean = loop.load(update.state[0]) * options_.beta1 + grad * (1 - options_.beta1);
     const Value square = loop.load(update.state[1]) * options_.beta2 + grad * grad * (1 - options_.beta2);

@@ -9,7 +9,9 @@
 #include <snug/views.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "loop/builder.h"
 #include "nn/checks.h"
 #include "operand_dtypes.h"
 
@@ -28,13 +30,52 @@ Tensor one_from_each(const std::vector<Tensor>& grads, Tensor (*summary)(const T
   return stack(summaries);
 }
 
+bool any_is_f64(const std::vector<Tensor>& grads) {
+  return std::ranges::any_of(grads, [](const Tensor& grad) { return grad.dtype() == f64; });
+}
+
+/// In f64, whose range holds the square of any narrower float. It is one loop, so that an eager call makes no
+/// f64 copy.
+Tensor sum_of_squares(const Tensor& t) {
+  const auto forward = [&] {
+    if (t.size() == 0) return std::vector{zeros({}, f64, t.device())};
+    std::vector<int64_t> axes(t.shape().size());
+    std::iota(axes.begin(), axes.end(), 0);
+    const Tensor total = empty({}, f64, t.device());
+    loop::Builder loop("sum_of_squares", t.shape(), t.device(), axes);
+    const loop::Value value = loop.load(t).to(f64);
+    loop.store(total, loop::reduce(loop::Reduction::sum, value * value));
+    loop.run();
+    return std::vector{total};
+  };
+  const auto rule = [](const Backward& b) { return std::vector{b.inputs[0].to(f64) * (b.grads[0] * 2)}; };
+  return custom_gradient({t}, forward, rule)[0];
+}
+
+/// The norm of all the gradients as one vector, in f64.
+Tensor joint_norm(std::vector<Tensor> grads) {
+  constexpr std::string_view op = "clip_grad_norm";
+  for (Tensor& grad : grads) grad = grad.dtype() == c64 ? abs(grad) : grad;
+  if (!any_is_f64(grads)) return sqrt(sum(one_from_each(grads, sum_of_squares, op)));
+
+  // No wider dtype holds the square of an f64.
+  const auto largest_in = [](const Tensor& grad) {
+    return grad.size() == 0 ? zeros({}, f64, grad.device()) : max(abs(grad)).to(f64);
+  };
+  const Tensor largest = max(one_from_each(grads, largest_in, op));
+  const Tensor unit = where((largest > 0) & isfinite(largest), largest, 1);
+  for (Tensor& grad : grads) grad = grad.to(f64) / unit;
+  return sqrt(sum(one_from_each(grads, sum_of_squares, op))) * unit;
+}
+
 }  // namespace
 
 Clipped clip_grad_norm(const std::vector<Tensor>& grads, double max_norm, CallSite /*site*/) {
   nn::require_setting(max_norm > 0, "clip_grad_norm's max_norm", max_norm, "positive");
-  const auto squared_norm = [](const Tensor& grad) { return sum(square(widened(grad))); };
-  Clipped clipped{.norm = sqrt(sum(one_from_each(grads, squared_norm, "clip_grad_norm")))};
-  const Tensor factor = minimum(max_norm / (clipped.norm + 1e-6), 1);
+  const DType dtype = any_is_f64(grads) ? f64 : f32;
+  const Tensor norm = joint_norm(grads);
+  const Tensor factor = minimum(max_norm / (norm + 1e-6), 1).to(dtype);
+  Clipped clipped{.norm = norm.to(dtype)};
   for (const Tensor& grad : grads) clipped.grads.push_back((widened(grad) * factor).to(grad.dtype()));
   return clipped;
 }

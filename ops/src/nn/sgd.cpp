@@ -18,7 +18,7 @@ SGD::SGD(nn::Parameters parameters, SGDOptions options)
 
 void SGD::apply(const std::vector<Update>& updates, const Tensor& enabled) const {
   for (const Update& update : updates) {
-    UpdateLoop loop("sgd", update.parameter, enabled);
+    UpdateLoop loop("sgd", update.name, update.parameter, steps(), enabled);
     const Value weight = loop.load(update.parameter);
     Value direction = loop.load(update.grad);
     if (options_.weight_decay != 0 && (!options_.decays || options_.decays(update.name, update.parameter))) {

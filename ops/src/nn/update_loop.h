@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "loop/builder.h"
 
 namespace snug::optim {
@@ -8,25 +10,27 @@ namespace snug::optim {
 /// when it runs eagerly.
 class UpdateLoop {
  public:
-  /// `enabled` is that of Optimizer::step.
-  UpdateLoop(std::string name, const Tensor& parameter, Tensor enabled)
-      : loop_(std::move(name), parameter.shape(), parameter.device()),
-        dtype_(compute_dtype(parameter.dtype())),
-        enabled_(std::move(enabled)) {}
+  /// `steps` and `enabled` are the optimiser's.
+  UpdateLoop(std::string op, std::string_view parameter_name, const Tensor& parameter, Tensor steps,
+             Tensor enabled);
 
   loop::Value load(const Tensor& t) { return loop_.load(t).to(dtype_); }
-
-  void store(const Tensor& t, loop::Value value) {
-    if (enabled_.defined()) value = loop::apply("where", {load(enabled_), value, load(t)});
-    loop_.store(t, value);
-  }
-
+  /// Rounds stochastically to a 16-bit `t`, so that changes smaller than one of its steps add up.
+  void store(const Tensor& t, loop::Value value);
   void run() { loop_.run(); }
 
  private:
+  /// It depends on the parameter's name, the element and the step alone. So a run repeats, resumes and shards
+  /// bit for bit, and draws nothing from the user's generator.
+  loop::Value dither();
+
   loop::Builder loop_;
   DType dtype_;
+  Tensor parameter_;
+  int32_t salt_;
+  Tensor steps_;
   Tensor enabled_;
+  std::optional<loop::Value> dither_;
 };
 
 }  // namespace snug::optim

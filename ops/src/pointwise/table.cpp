@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "pointwise/user_rows.h"
+#include "reference/dither.h"
 #include "reference/scalar_math.h"
 
 namespace snug::pointwise {
@@ -107,6 +108,11 @@ std::vector<Row> make_rows() { return {
   // For random numbers, on i64 only.
   {"philox", "philox(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox(a, b, c); }), {}, very_dear},
   {"multiply_high", "__umul64hi(a, b)", integers([](int64_t a, int64_t b) { return host::multiply_high(a, b); }), {}, 4},
+
+  // For optimisers. The dither of a position and a key, on i32, decides the roundings, on f32.
+  {"dither", "dither(a, b)", integers([](int64_t a, int64_t b) { return host::dither(a, b); }), {}, dear},
+  {"dithered_bf16", "dithered_bf16(a, b)", reals([](double a, double b) { return host::dithered(a, b, 8, -133); }), {}, 3},
+  {"dithered_f16", "dithered_f16(a, b)", reals([](double a, double b) { return host::dithered(a, b, 11, -24); }), {}, dear},
 }; }
 // clang-format on
 

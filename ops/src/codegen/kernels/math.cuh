@@ -1,6 +1,7 @@
 // What generated kernels call, beyond the prelude and CUDA's own functions.
 #pragma once
 
+#include "codegen/kernels/dither.cuh"
 #include "jit/kernels/activations.cuh"
 
 // Integers as unsigned, on which overflow wraps.
