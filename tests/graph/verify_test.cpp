@@ -1,10 +1,13 @@
 #include <snug/snug.h>
 
 #include "core/storage.h"
+#include "graph/random_program.h"
 #include "jit/module.h"
 #include "support/fixtures.h"
+#include "support/planted_faults.h"
 #include "verify/compare.h"
 #include "verify/sampling.h"
+#include "verify/scale.h"
 
 namespace snug::test {
 namespace {
@@ -95,6 +98,120 @@ TEST_P(Verify, AllowsForCancellation) {
   const Tensor x = randn({5000}) + 100;
   const Verification check = verify(Pool().capture([](const Tensor& t) { return sum(t - mean(t)); }, x), x);
   EXPECT_TRUE(check.ok()) << to_string(check);
+}
+
+TEST_P(Verify, SeesPastAMaskOfHugeValues) {
+  const Tensor x = randn({32, 32});
+  const Tensor mask = triu(full({32, 32}, -1e9), 1);
+  PlantedFaults faults(device());
+  const auto graph = Pool().capture([&](const Tensor& t) { return cumsum(t) + mask; }, x);
+  EXPECT_TRUE(verify(graph, x).ok());
+  for (const double factor : {0.0, -1.0, 10.0}) {
+    faults.plant(0, factor);
+    const Verification check = verify(graph, {x}, {.each_kernel = false});
+    EXPECT_FALSE(check.results.at(0).ok()) << factor;
+    EXPECT_FALSE(check.kernels.at(0).ok()) << factor;
+  }
+}
+
+TEST_P(Verify, JudgesStateByItsChange) {
+  const Tensor w = randn({64, 64}) + 4;
+  const Tensor g = randn({64, 64}, bf16);
+  PlantedFaults faults(device());
+  // The roundings of the bf16 part are more than the update's share of the weight.
+  const auto graph =
+      Pool().capture([&](const Tensor& t) { w.assign(w * 0.999 - 1e-3 * cumsum(t).to(f32)); }, g);
+  EXPECT_TRUE(verify(graph, g).ok());
+  for (const double factor : {0.0, -1.0, 1.5}) {
+    faults.plant(0, factor);
+    EXPECT_FALSE(verify(graph, g).results.at(0).ok()) << factor;
+  }
+}
+
+TEST_P(Verify, ChecksAnUpdateThatItsDtypeHides) {
+  const Tensor w = (rand({64, 64}) + 1).to(bf16).set_name("w");
+  const Tensor g = randn({64, 64}, bf16);
+  PlantedFaults faults(device());
+  const auto graph = Pool().capture([&](const Tensor& t) { w -= 1e-5 * cumsum(t); }, g);
+  const Verification right = verify(graph, g);
+  EXPECT_TRUE(right.ok());
+  EXPECT_TRUE(internal::mentions(to_string(right), {"not checked: state 'w': its change"}));
+  for (size_t kernel = 0; kernel < graph.plan().kernels.size(); ++kernel) {
+    for (const double factor : {0.0, -1.0, 10.0}) {
+      faults.plant(kernel, factor);
+      const Verification check = verify(graph, g);
+      EXPECT_TRUE(check.results.at(0).ok());
+      EXPECT_TRUE(names_kernel(check, kernel)) << factor << ": " << to_string(check);
+    }
+  }
+}
+
+TEST_P(Verify, FindsAFaultThatTheRoundingsOfADeepStepHide) {
+  const Tensor w = (randn({64, 64}) / 8).to(bf16);
+  const auto step = [&](Tensor x) {
+    for (int block = 0; block < 8; ++block) x = layer_norm(x + matmul(gelu(matmul(x, w)), w), {}, {});
+    return x;
+  };
+  const Tensor x = randn({32, 64}, bf16);
+  PlantedFaults faults(device());
+  const auto graph = Pool().capture(step, x);
+  EXPECT_TRUE(verify(graph, x).ok());
+  const size_t last = graph.plan().kernels.size() - 1;
+  faults.plant(last, 1.1);
+  EXPECT_TRUE(names_kernel(verify(graph, x), last));
+}
+
+TEST_P(Verify, SaysWhatItCouldNotCheck) {
+  const auto graph = Pool().capture([](const Tensor& t) { return log(t); }, Spec{{4}, f32});
+  const Verification blind = verify(graph, full({4}, -1.0));
+  EXPECT_FALSE(blind.ok());
+  EXPECT_EQ(blind.results.at(0).compared, 0);
+  EXPECT_TRUE(internal::mentions(to_string(blind), {"FAILED", "nothing of", "NaN"}));
+
+  const Tensor mixed = tensor_of({-1, 0, 1, 2});
+  const Verification partial = verify(graph, mixed);
+  EXPECT_TRUE(partial.ok());
+  EXPECT_TRUE(internal::mentions(to_string(partial), {"3 of the 4", "not checked: output 0", "NaN"}));
+  EXPECT_TRUE(verify(graph, full({4}, 2.0)).unchecked().empty());
+  EXPECT_TRUE(internal::mentions(to_string(verify(graph, {mixed}, {.each_kernel = false})), {"the kernels"}));
+
+  const Tensor many = rand({100'000});
+  const Verification sampled =
+      verify(Pool().capture([](const Tensor& t) { return exp(t); }, many), {many}, {.largest_whole = 1e5});
+  EXPECT_TRUE(sampled.ok());
+  EXPECT_TRUE(internal::mentions(to_string(sampled), {"sampled", "not checked: the elements between"}));
+  const Tensor none = empty({0});
+  EXPECT_TRUE(verify(Pool().capture([](const Tensor& t) { return exp(t); }, none), none).ok());
+}
+
+TEST_P(Verify, RaisesNoAlarmForRightPrograms) {
+  using Kind = RandomProgram::Kind;
+  constexpr std::array kinds = {std::pair{Kind::gradients, bf16}, std::pair{Kind::gradients, f32},
+                                std::pair{Kind::gradients, bf16}, std::pair{Kind::gradients, f16},
+                                std::pair{Kind::spectra, f64},    std::pair{Kind::integers, i64},
+                                std::pair{Kind::gradients, f64}};
+  for (unsigned i = 0; i < program_count(device().is_cuda() ? 7 : 35); ++i) {
+    const unsigned seed = first_seed() + i;
+    const auto [kind, dtype] = kinds[seed % kinds.size()];
+    const auto passes = [&, dtype = dtype](const RandomProgram& program) {
+      std::vector<Tensor> inputs = mirror(program.inputs(), device());
+      for (Tensor& t : inputs) t = is_inexact(dtype) ? t.to(dtype) : t;
+      const AnyGraph graph =
+          Pool(device(), {.tune = false}).capture_list(program.step(), {inputs.begin(), inputs.end()});
+      const Verification check = verify(graph, inputs);
+      return testing::AssertionResult(check.ok()) << to_string(check);
+    };
+    EXPECT_TRUE(holds_for({kind, seed}, passes));
+  }
+}
+
+TEST(Scales, AreNotSetByAFewHugeValues) {
+  std::vector<double> values = randn({1000}, f64, Device::cpu()).to_vector<double>();
+  EXPECT_GT(detail::robust_scale(values), 0.1);
+  std::fill_n(values.begin(), 500, -1e9);
+  EXPECT_LT(detail::robust_scale(values), 8);
+  EXPECT_EQ(detail::robust_scale(std::vector{0.0, -3.0, 3.0, 3.0, 3.0}),
+            detail::root_mean_square(std::vector{0.0, 3.0, 3.0, 3.0, 3.0}));
 }
 
 /// Compares `got` with a reference that is `function` of how many roundings its input has moved.

@@ -8,9 +8,10 @@
 namespace snug {
 
 struct VerifyOptions {
-  /// Also checks each kernel, on the inputs that it really saw. That is done anyway when an output is wrong,
-  /// so as to name the op, and when the step is too large for the reference to run whole.
-  bool each_kernel = false;
+  /// Checks each kernel, on the inputs that it really saw. Without that `verify` takes half the time, and
+  /// misses faults that hide in the roundings of a long step. It is done anyway when a result is wrong, so as
+  /// to name the op, and when the step is too large for the reference to run whole.
+  bool each_kernel = true;
   /// The work (as Op::reference_cost counts it) past which the reference runs on samples of a kernel instead
   /// of all of it. The samples are slices at both ends, in the middle, and where an operand passes 2^31 and
   /// 2^32 elements or bytes.
@@ -22,7 +23,7 @@ struct Check {
   /// Such as "output 0", "state 'weight'" or "kernel 3 (matmul+add)".
   std::string what;
   SourceLine line;
-  /// How many elements were compared, and how many there are.
+  /// How many elements were compared, and how many there are. One that is NaN on both sides is not compared.
   int64_t compared = 0;
   int64_t elements = 0;
   /// The largest error relative to the reference's size, and the largest error as a share of what is allowed.
@@ -31,8 +32,11 @@ struct Check {
   /// The element with that share.
   double got = 0;
   double expected = 0;
+  /// What this comparison cannot vouch for, and why. Mostly empty.
+  std::string unchecked{};
 
-  bool ok() const { return share_of_tolerance <= 1; }
+  /// False if an element is out of tolerance, or if there are elements and none was compared.
+  bool ok() const { return share_of_tolerance <= 1 && (compared > 0 || elements == 0); }
 };
 
 struct Verification {
@@ -47,14 +51,17 @@ struct Verification {
   bool ok() const;
   /// The largest Check::error of the results, or of the kernels if the results were only sampled.
   double error() const;
-  /// The first wrong kernel, else the first wrong result, else null.
+  /// The first wrong kernel, else the first wrong result, else the first of either of which nothing was
+  /// compared, else null.
   const Check* first_failure() const;
+  /// A line for each thing that was not checked, or only in part.
+  std::vector<std::string> unchecked() const;
 };
 
 std::string to_string(const Verification& verification);
 
 /// Replays `graph`, and compares that with the Eigen reference running the step as it was traced, before any
-/// pass. The state and the inputs are left as they were. docs/verify.md gives the tolerances.
+/// pass. The state and the inputs are left as they were. docs/graphs.md gives the tolerances.
 Verification verify(const AnyGraph& graph, const std::vector<Tensor>& inputs,
                     const VerifyOptions& options = {});
 

@@ -31,7 +31,14 @@ Tensor placed_at(const Tensor& t, void* first_element, Device device) {
   return with_storage(t, Storage::borrow(device, base, t.storage()->bytes()));
 }
 
+LaunchWrapper& launch_wrapper() {
+  static LaunchWrapper wrapper;
+  return wrapper;
+}
+
 }  // namespace
+
+void set_launch_wrapper(LaunchWrapper wrapper) { launch_wrapper() = std::move(wrapper); }
 
 PreparedKernel::PreparedKernel(const PlannedStep& step, size_t position, Device device)
     : node_(&step.ir.nodes[position]), workspace_(step.workspace_of[position]) {
@@ -44,6 +51,7 @@ PreparedKernel::PreparedKernel(const PlannedStep& step, size_t position, Device 
   } else {
     launch_ = std::make_unique<ReferenceLaunch>(*node_);
   }
+  if (launch_wrapper()) launch_ = launch_wrapper()(*node_, position, std::move(launch_));
 }
 
 Addresses PreparedKernel::addresses(const Bases& bases, NativeStream stream) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -30,6 +31,12 @@ class PreparedKernel {
   std::vector<size_t> buffers_;
   std::optional<size_t> workspace_;
 };
+
+/// Stands between each kernel that is prepared from now on and its callers. It is how tests plant faults. It
+/// is called on several threads, and must not be set while a step is being captured.
+using LaunchWrapper =
+    std::function<std::unique_ptr<Launch>(const Node& node, size_t position, std::unique_ptr<Launch> launch)>;
+void set_launch_wrapper(LaunchWrapper wrapper);
 
 /// Prepares every node, on several threads, as most of the time goes into compiling.
 std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device device);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <random>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -14,19 +15,29 @@ class ReferenceRun {
  public:
   /// 16-bit values given to `set` are exact, and a `nudge` leaves them so, except in an op that itself rounds
   /// to 16 bits on the way, as attention does.
-  explicit ReferenceRun(std::optional<Nudge> nudge = {}) : nudge_(nudge) {}
+  explicit ReferenceRun(std::optional<Nudge> nudge = {})
+      : nudge_(nudge), shares_(nudge ? nudge->number : 0) {}
 
   /// Gives `storage` a copy of the bytes of `values`.
   void set(const Storage& storage, const Tensor& values);
-  /// Leaves out debug prints. It frees a storage after its last use, unless that is among `results`.
-  void run(const std::vector<Node>& nodes, const std::vector<Tensor>& results);
+  /// Marks state that is judged by its change. A scattering nudge leaves it alone on its way through
+  /// elementwise ops, or else each element would seem to have a term as large as its old value.
+  void carry(const Storage& storage) { carried_.insert(&storage); }
+  /// Leaves out debug prints. It frees a storage after its last use, unless that is among `results`. Returns
+  /// false if a scattering nudge has put an index out of range.
+  bool run(const std::vector<Node>& nodes, const std::vector<Tensor>& results);
   /// The same view of this run's storage.
   Tensor get(const Tensor& t);
 
  private:
+  void nudge_inputs(const Node& node, Operands& host) const;
+  void scatter_inputs(const Node& node, Operands& host);
+
   std::optional<Nudge> nudge_;
   std::unordered_map<const Storage*, std::shared_ptr<Storage>> storages_;
   std::unordered_set<const Storage*> computed_;
+  std::unordered_set<const Storage*> carried_;
+  std::mt19937_64 shares_;
 };
 
 }  // namespace snug::detail

@@ -7,6 +7,7 @@
 #include "core/transfer.h"
 #include "passes/passes.h"
 #include "verify/compare.h"
+#include "verify/comparison.h"
 #include "verify/host_copy.h"
 #include "verify/kernel_check.h"
 #include "verify/reference_run.h"
@@ -31,6 +32,31 @@ std::unordered_map<const Storage*, double> relative_errors(const Ir& ir) {
     for (const Tensor& t : node.outputs) errors[t.storage().get()] = error;
   }
   return errors;
+}
+
+/// For each result of a run: a copy on the CPU, or copies of samples.
+using Copies = std::vector<std::vector<Tensor>>;
+
+Copies copies_of(const std::vector<Tensor>& results, bool in_samples) {
+  Copies copies;
+  for (const Tensor& result : results) {
+    for (Tensor& window : copies.emplace_back(in_samples ? sample(result) : std::vector{result}))
+      window = host_copy(window);
+  }
+  return copies;
+}
+
+/// Allows what the order of one sum can change.
+std::vector<Check> compare_runs(const Copies& got, const Copies& expected) {
+  constexpr double roundings = 16;
+  std::vector<Check> checks(got.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    for (size_t window = 0; window < got[i].size(); ++window) {
+      const double error = roundings * epsilon(compute_dtype(got[i][window].dtype()));
+      absorb(checks[i], Comparison(got[i][window], expected[i][window], error, {}, false).check());
+    }
+  }
+  return checks;
 }
 
 class Verifier {
@@ -116,10 +142,33 @@ class Verifier {
     return results_of([&](const Bases& bases, NativeStream stream) { step_.replay(bases, stream); });
   }
 
-  std::vector<Tensor> stepped(std::vector<Check>& kernels) const {
+  /// Launches the kernels one at a time, unchecked.
+  std::vector<Tensor> stepped() const {
     return results_of([&](const Bases& bases, NativeStream stream) {
-      kernels = check_kernels(step_, bases, stream, options_);
+      for (const PreparedKernel& kernel : step_.kernels()) {
+        if (!kernel.node().outputs.empty()) kernel.enqueue(bases, stream);
+        synchronize(step_.device());
+      }
     });
+  }
+
+  /// Returns the results that the checked kernels gave.
+  Copies check_each_kernel(Verification& verification) const {
+    std::vector<Check>& checks = verification.kernels;
+    Copies results = copies_of(results_of([&](const Bases& bases, NativeStream stream) {
+                                 checks = check_kernels(step_, bases, stream, options_);
+                               }),
+                               verification.is_sampled);
+    if (!has_updates(step_)) return results;
+    try {
+      results_of([&](const Bases& bases, NativeStream stream) {
+        check_updates_from_zero(step_, bases, stream, options_, checks);
+      });
+      synchronize(step_.device());
+    } catch (const IndexError&) {
+      checks.back().unchecked = "updates were not all tried from zero, as that puts an index out of range";
+    }
+    return results;
   }
 
   std::vector<Tensor> reference_results(std::optional<Nudge> nudge) const {
@@ -135,8 +184,11 @@ class Verifier {
       });
     }
     std::vector<Tensor> results;
-    for (const Result& result : results_) results.push_back(result.traced);
-    reference.run(traced_.nodes, results);
+    for (const Result& result : results_) {
+      results.push_back(result.traced);
+      if (result.saved.defined()) reference.carry(*result.traced.storage());
+    }
+    if (!reference.run(traced_.nodes, results)) return {};
     for (Tensor& t : results) t = reference.get(t);
     return results;
   }
@@ -157,51 +209,61 @@ class Verifier {
   }
 
   Verification check_whole() const {
-    std::vector<Tensor> got = replayed();
-    for (Tensor& t : got) t = host_copy(t);
-    Verification verification;
-    for (const Check& check : compare(
-             got, [&](auto nudge) { return reference_results(nudge); }, result_errors())) {
-      verification.results.push_back(named(check, verification.results.size()));
+    const Copies replay = copies_of(replayed(), /*in_samples=*/false);
+    std::vector<Tensor> got;
+    CompareOptions by_change;
+    for (size_t i = 0; i < results_.size(); ++i) {
+      got.push_back(replay[i][0]);
+      by_change.before.push_back(results_[i].saved);
     }
-    if (options_.each_kernel || !verification.ok()) stepped(verification.kernels);
+    Verification verification;
+    const auto reference = [&](std::optional<Nudge> nudge) { return reference_results(nudge); };
+    for (const Check& check : compare(got, reference, result_errors(), by_change))
+      verification.results.push_back(named(check, verification.results.size()));
+    if (options_.each_kernel || !verification.ok())
+      hold_to_kernels(replay, check_each_kernel(verification), verification);
     return verification;
   }
 
   /// The kernels are checked one at a time, and then the replay must give what they gave.
   Verification check_samples() const {
-    const auto samples_of = [](const std::vector<Tensor>& results) {
-      std::vector<std::vector<Tensor>> samples;
-      for (const Tensor& result : results) {
-        for (Tensor& window : samples.emplace_back(sample(result))) window = host_copy(window);
-      }
-      return samples;
-    };
-    Verification verification;
-    // Kernels that add with atomics differ from run to run. Further runs, one kernel at a time, show by how
-    // much.
-    std::vector runs(1, samples_of(stepped(verification.kernels)));
-    const auto one_at_a_time = [&](const Bases& bases, NativeStream stream) {
-      for (const PreparedKernel& kernel : step_.kernels()) {
-        if (!kernel.node().outputs.empty()) kernel.enqueue(bases, stream);
-        synchronize(step_.device());
-      }
-    };
-    const auto got = samples_of(replayed());
+    Verification verification{.is_sampled = true};
+    // Kernels that add with atomics differ from run to run. Further runs show by how much.
+    std::vector runs(1, check_each_kernel(verification));
+    const Copies replay = copies_of(replayed(), /*in_samples=*/true);
     const std::vector<double> errors = result_errors();
-    for (size_t i = 0; i < got.size(); ++i) {
-      Check whole;
+    for (size_t i = 0; i < replay.size(); ++i) {
       const auto reference = [&](std::optional<Nudge> again) {
+        if (again && again->scatters) return std::vector<Tensor>();
         const size_t run = again ? again->number + 1 : 0;
-        while (runs.size() <= run) runs.push_back(samples_of(results_of(one_at_a_time)));
+        while (runs.size() <= run) runs.push_back(copies_of(stepped(), /*in_samples=*/true));
         return runs[run][i];
       };
-      for (const Check& part : compare(got[i], reference, std::vector(got[i].size(), errors[i])))
+      Check whole;
+      for (const Check& part : compare(replay[i], reference, std::vector(replay[i].size(), errors[i])))
         absorb(whole, part);
       verification.results.push_back(named(whole, i));
     }
-    verification.is_sampled = true;
+    hold_to_kernels(replay, runs[0], verification);
     return verification;
+  }
+
+  /// The tolerance of a result has room for every rounding of the step, and a fault of the graph itself can
+  /// hide there. So where the replay and the kernels each repeat themselves, they must agree.
+  void hold_to_kernels(const Copies& replay, const Copies& of_kernels, Verification& verification) const {
+    const std::vector<Check> checks = compare_runs(replay, of_kernels);
+    const auto differs = [](const Check& check) { return check.share_of_tolerance > 1; };
+    const auto repeats = [&](const Copies& first, const std::vector<Tensor>& again) {
+      return std::ranges::all_of(compare_runs(first, copies_of(again, verification.is_sampled)),
+                                 [](const Check& check) { return check.error == 0; });
+    };
+    if (std::ranges::none_of(checks, differs) || !repeats(replay, replayed()) ||
+        !repeats(of_kernels, stepped()))
+      return;
+    for (size_t i = 0; i < checks.size(); ++i) {
+      if (differs(checks[i]) && !differs(verification.results[i]))
+        verification.results[i] = named(checks[i], i);
+    }
   }
 
   Executable& step_;

@@ -1,0 +1,201 @@
+#include "verify/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "verify/compare.h"
+#include "verify/scale.h"
+
+namespace snug::detail {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+// A few scattering nudges move an element by less than their full share, and the terms' signs differ.
+constexpr double term_size_margin = 4;
+// What an update may do to the old value on its way: a decay and a sum, with their operands' roundings.
+constexpr double roundings_of_old_value = 4;
+// Two roundings of bf16, the coarsest arithmetic. Values that a whole tensor shares are off by no more.
+constexpr double largest_bias = 0x1p-6;
+
+/// Complex numbers as pairs of parts.
+std::vector<double> numbers(const Tensor& t) {
+  if (t.dtype() != c64) return t.to_vector<double>();
+  std::vector<double> parts;
+  for (const std::complex<float> value : t.to_vector<std::complex<float>>())
+    parts.insert(parts.end(), {value.real(), value.imag()});
+  return parts;
+}
+
+/// Below its normal range a dtype's steps stop shrinking, and a GPU's fast paths flush f32 to 0.
+double smallest_step(DType dtype) {
+  if (dtype == f64) return std::numeric_limits<double>::min();
+  return dtype == f16 ? 0x1p-24 : std::numeric_limits<float>::min();
+}
+
+/// The size of what was computed for each number: its change if there is a `before`, and that is less.
+std::vector<double> computed_sizes(std::vector<double> values, const Tensor& before) {
+  const std::vector<double> old = before.defined() ? numbers(before) : std::vector<double>();
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = std::fmin(std::abs(values[i]), old.empty() ? infinity : std::abs(values[i] - old[i]));
+  return values;
+}
+
+/// The least-squares slope of errors against expected values. Errors from rounding average out of it, so it
+/// shows a wrong factor that each element's tolerance would hide.
+class Gain {
+ public:
+  void add(double got, double expected, double allowed = 0) {
+    if (!std::isfinite(got - expected)) return;
+    const long double weight = expected;
+    products_ += weight * (got - expected);
+    squares_ += weight * weight;
+    noise_ += (weight * allowed) * (weight * allowed);
+    if (std::abs(expected) > std::abs(largest_.expected)) largest_ = {.got = got, .expected = expected};
+  }
+
+  double slope() const { return squares_ > 0 ? static_cast<double>(std::abs(products_) / squares_) : 0; }
+
+  Check check(double allowed_bias) const {
+    Check result = largest_;
+    if (squares_ > 0)
+      result.share_of_tolerance =
+          slope() / (allowed_bias + static_cast<double>(std::sqrt(noise_) / squares_));
+    return result;
+  }
+
+ private:
+  long double products_ = 0;
+  long double squares_ = 0;
+  long double noise_ = 0;
+  Check largest_;
+};
+
+}  // namespace
+
+Comparison::Comparison(Tensor got, Tensor expected, double relative_error, Tensor before, bool checks_gain)
+    : got_(std::move(got)),
+      expected_(std::move(expected)),
+      before_(std::move(before)),
+      relative_error_(relative_error),
+      checks_gain_(checks_gain) {
+  judge();
+}
+
+void Comparison::add_spread(const Tensor& nudged, double weight) {
+  const std::vector<double> plain = numbers(expected_);
+  const std::vector<double> moved = numbers(nudged);
+  spread_.resize(plain.size());
+  Gain gain;
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const double distance = std::abs(moved[i] - plain[i]);
+    if (std::isfinite(distance)) spread_[i] = std::max(spread_[i], weight * distance);
+    gain.add(moved[i], plain[i]);
+  }
+  spread_of_gain_ = std::max(spread_of_gain_, weight * gain.slope());
+  judge();
+}
+
+void Comparison::add_term_sizes(const Tensor& scattered) {
+  const std::vector<double> plain = numbers(expected_);
+  const std::vector<double> moved = scattered.defined() ? numbers(scattered) : std::vector<double>();
+  const double rounding = epsilon(expected_.dtype());
+  term_sizes_.resize(plain.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    // A result that merely rounds the other way says nothing about its terms.
+    const double distance =
+        moved.empty() ? infinity : std::abs(moved[i] - plain[i]) - rounding * std::abs(plain[i]);
+    term_sizes_[i] = std::max(term_sizes_[i], std::isnan(distance) ? infinity : distance / scatter_share);
+  }
+  judge();
+}
+
+void Comparison::judge() {
+  check_ = {.elements = got_.size()};
+  may_need_more_scale_ = false;
+  if (is_inexact(got_.dtype())) {
+    judge_floats();
+  } else {
+    judge_integers();
+  }
+}
+
+void Comparison::judge_integers() {
+  const std::vector<int64_t> ours = got_.to_vector<int64_t>();
+  const std::vector<int64_t> theirs = expected_.to_vector<int64_t>();
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const auto got = static_cast<double>(ours[i]);
+    const auto expected = static_cast<double>(theirs[i]);
+    const double spread = spread_.empty() ? 0 : spread_[i];
+    if (ours[i] != theirs[i] && spread == 0) {
+      absorb(check_, {.compared = 1,
+                      .error = infinity,
+                      .share_of_tolerance = infinity,
+                      .got = got,
+                      .expected = expected});
+    } else if (std::abs(got - expected) <= spreads_allowed * spread) {
+      ++check_.compared;
+    } else {
+      check_.unchecked = "some of its integers depend on how a float is rounded";
+    }
+  }
+}
+
+void Comparison::judge_floats() {
+  const std::vector<double> ours = numbers(got_);
+  const std::vector<double> theirs = numbers(expected_);
+  const std::vector<double> sizes = computed_sizes(theirs, before_);
+  const double rms = root_mean_square(theirs);
+  const double usual_size = root_mean_square(sizes);
+  const double least_scale = robust_scale(sizes);
+  const double usual_spread = root_mean_square(spread_);
+  const double step = smallest_step(got_.dtype());
+  const double rounding =
+      epsilon(got_.dtype()) +
+      (before_.defined() ? roundings_of_old_value * epsilon(compute_dtype(got_.dtype())) : 0);
+
+  Gain gain;
+  int64_t both_nan = 0;
+  int64_t nonzero = 0;
+  int64_t resolved = 0;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (std::isnan(ours[i]) && std::isnan(theirs[i])) {
+      ++both_nan;
+      continue;
+    }
+    // An exact 0 is mostly no sum that cancelled, and may stand among huge values.
+    double scale = sizes[i] == 0 ? 0 : least_scale;
+    if (!term_sizes_.empty()) scale = std::max(scale, std::min(rms, term_size_margin * term_sizes_[i]));
+    double allowed = step + rounding * std::abs(theirs[i]) + relative_error_ * (sizes[i] + scale);
+    if (!spread_.empty()) {
+      const double share = scale < usual_size ? scale / usual_size : 1;
+      allowed += spreads_allowed * std::max(spread_[i], share * usual_spread);
+    }
+    const bool is_resolved = sizes[i] > 2 * allowed;
+    nonzero += theirs[i] != 0 && std::isfinite(theirs[i]) ? 1 : 0;
+    resolved += is_resolved ? 1 : 0;
+    if (checks_gain_ && is_resolved) gain.add(ours[i], theirs[i], allowed);
+    if (ours[i] == theirs[i]) continue;
+
+    const double difference = std::abs(ours[i] - theirs[i]);
+    const bool is_finite = std::isfinite(difference);
+    may_need_more_scale_ |= is_finite && difference > allowed && scale < rms;
+    check_.error =
+        std::max(check_.error, is_finite ? difference / (std::abs(theirs[i]) + rms + step) : infinity);
+    if (const double share = is_finite ? difference / allowed : infinity; share > check_.share_of_tolerance)
+      std::tie(check_.share_of_tolerance, check_.got, check_.expected) =
+          std::tuple(share, ours[i], theirs[i]);
+  }
+  absorb(check_, gain.check(rounding + largest_bias + spreads_allowed * spread_of_gain_));
+
+  check_.compared = (std::ssize(ours) - both_nan) / (got_.dtype() == c64 ? 2 : 1);
+  if (both_nan > 0) {
+    check_.unchecked = check_.compared == 0 ? "all its elements are NaN, in the reference too"
+                                            : "some of its elements are NaN, in the reference too";
+  } else if (nonzero > 0 && resolved == 0) {
+    check_.unchecked = before_.defined() ? "its change is no larger than the errors of rounding"
+                                         : "its values are no larger than the errors of rounding";
+  }
+}
+
+}  // namespace snug::detail
