@@ -38,7 +38,10 @@ class FaultInEachKernel : public InMode, public testing::WithParamInterface<std:
       if (!names_kernel(check, kernel))
         missed.push_back(fmt::format("{} ({}): {}", kernel, graph.plan().kernels[kernel].name, check));
     }
-    if (is_thorough()) fmt::print("{} of {} faults were named\n", planted - std::ssize(missed), planted);
+    if (is_thorough()) {
+      fmt::print("{} of {} faults were named, in {} kernels\n", planted - std::ssize(missed), planted,
+                 graph.plan().kernels.size());
+    }
     EXPECT_GT(planted, 0);
     EXPECT_LE(100 * std::ssize(missed), planted) << fmt::format("{}", fmt::join(missed, "\n"));
   }

@@ -3,6 +3,7 @@
 #include "core/storage.h"
 #include "graph/random_program.h"
 #include "jit/module.h"
+#include "runtime/kernels.h"
 #include "support/fixtures.h"
 #include "support/planted_faults.h"
 #include "verify/compare.h"
@@ -144,6 +145,43 @@ TEST_P(Verify, ChecksAnUpdateThatItsDtypeHides) {
       EXPECT_TRUE(names_kernel(check, kernel)) << factor << ": " << to_string(check);
     }
   }
+}
+
+SNUG_SUITE(VerifyKernels, gpu_only);
+
+TEST_P(VerifyKernels, ChecksAHiddenTermThatDependsOnTheWeight) {
+  const PointwiseOp wrong_sign("wrong_sign", "-a", [](double a) { return a; });
+  const Tensor w = (rand({64, 64}) + 1).to(bf16);
+  const auto in_place = Pool().capture([&] { w -= 1e-5 * wrong_sign(w); });
+  EXPECT_TRUE(names_kernel(verify(in_place), 0));
+  const auto returned = Pool().capture([&](const Tensor& t) { return t - 1e-5 * wrong_sign(t); }, w);
+  EXPECT_TRUE(names_kernel(verify(returned, w), 0));
+}
+
+TEST(VerifyReplay, HoldsTheReplayToWhatItsKernelsGive) {
+  // Right when it is launched alone, which `verify` does after each replay.
+  struct WrongInReplays final : Launch {
+    WrongInReplays(const Node& of, std::unique_ptr<Launch> launch) : node(of), right(std::move(launch)) {}
+    void enqueue(const Addresses& at) const override {
+      right->enqueue(at);
+      if (calls++ % 2 == 0) detail::with_addresses(node, at, Device::cpu()).outputs[0] *= 1.03;
+    }
+    const Node& node;
+    std::unique_ptr<Launch> right;
+    mutable int calls = 0;
+  };
+  detail::set_launch_wrapper([](const Node& node, size_t position, std::unique_ptr<Launch> right) {
+    return position == 0 ? std::make_unique<WrongInReplays>(node, std::move(right)) : std::move(right);
+  });
+  const Tensor x = randn({8, 64}, bf16, Device::cpu());
+  const auto graph =
+      Pool(Device::cpu()).capture([](const Tensor& t) { return cumsum(cumsum(cumsum(t), 0)); }, x);
+  detail::set_launch_wrapper({});
+
+  const Verification check = verify(graph, x);
+  ASSERT_FALSE(check.ok());
+  EXPECT_EQ(check.first_failure()->what, "output 0");
+  EXPECT_TRUE(verify(graph, {x}, {.each_kernel = false}).ok());
 }
 
 TEST_P(Verify, FindsAFaultThatTheRoundingsOfADeepStepHide) {
