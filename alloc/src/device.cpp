@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backend/backend.h"
+#include "backend/peer_copy.h"
 
 namespace snug {
 namespace detail {
@@ -16,6 +17,11 @@ const GpuSurvey& survey_gpus() {
 }
 
 Backend& cuda_backend(int /*index*/) { throw CudaError(survey_gpus().why_none); }
+
+void copy_to_peer(void* /*to*/, Device /*peer*/, const void* /*from*/, int64_t /*bytes*/,
+                  const Stream& /*stream*/) {
+  throw CudaError(survey_gpus().why_none);
+}
 #endif
 
 Backend& backend(Device device) { return device.is_cuda() ? cuda_backend(device.index()) : host_backend(); }

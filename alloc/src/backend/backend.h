@@ -40,7 +40,8 @@ class Backend {
   virtual void* allocate_pinned(int64_t bytes) = 0;
   virtual void free_pinned(void* data) noexcept = 0;
 
-  /// An address range with no memory behind it yet. Sizes here are multiples of page_bytes().
+  /// An address range with no memory behind it yet. Sizes here are multiples of page_bytes(). Throws
+  /// Error if the process has no such range left, or the device cannot map memory.
   virtual std::byte* reserve_range(int64_t bytes) = 0;
   virtual void release_range(std::byte* start, int64_t bytes) noexcept = 0;
   /// False if the device is full.
@@ -56,7 +57,7 @@ class Backend {
   virtual void wait_on_host(const Event& event) = 0;
   virtual void synchronize(NativeStream stream) = 0;
   virtual double time_ms(const std::function<void()>& work, NativeStream stream) = 0;
-  /// Between this device and the host or any GPU. Host memory that is not pinned is done with on return.
+  /// Between this device and the host or itself. Host memory that is not pinned is done with on return.
   virtual void copy(void* to, const void* from, int64_t bytes, NativeStream stream) = 0;
 
   /// Where this device's kernels report a bad index.

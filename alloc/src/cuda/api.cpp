@@ -1,7 +1,9 @@
 #include "cuda/api.h"
 
 #include <fmt/format.h>
-#include <snug/error.h>
+
+#include <mutex>
+#include <unordered_set>
 
 namespace snug::cuda {
 namespace {
@@ -21,16 +23,42 @@ void* find_driver_function(const char* name) {
   return function;
 }
 
+[[noreturn]] void fail(std::string_view call, const char* reason, bool is_out_of_memory) {
+  const std::string message = fmt::format("{}: {}", call, reason);
+  // The driver does not say how much it wanted.
+  if (is_out_of_memory) throw OutOfMemory(message, 1, 0);
+  throw CudaError(message);
+}
+
+bool has_primary_context(int index) {
+  CUdevice gpu = 0;
+  check(driver().cuDeviceGet(&gpu, index), "cuDeviceGet");
+  unsigned flags = 0;
+  int is_active = 0;
+  check(driver().cuDevicePrimaryCtxGetState(gpu, &flags, &is_active), "cuDevicePrimaryCtxGetState");
+  return is_active != 0;
+}
+
+struct LastingStreams {
+  std::mutex mutex;
+  std::unordered_set<cudaStream_t> all;
+};
+
+LastingStreams& lasting_streams() {
+  static auto* const streams = new LastingStreams;
+  return *streams;
+}
+
 }  // namespace
 
 void check(cudaError_t status, std::string_view call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or a library would find our error and report it as its own.
-  throw CudaError(fmt::format("{}: {}", call, cudaGetErrorString(status)));
+  fail(call, cudaGetErrorString(status), status == cudaErrorMemoryAllocation);
 }
 
 void check(CUresult status, std::string_view call) {
-  if (status != CUDA_SUCCESS) throw CudaError(fmt::format("{}: {}", call, describe(status)));
+  if (status != CUDA_SUCCESS) fail(call, describe(status), status == CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 void warn(cudaError_t status, std::string_view call) noexcept {
@@ -51,15 +79,35 @@ Owned<cudaStream_t> new_stream() {
   return {stream, [](cudaStream_t s) { warn(cudaStreamDestroy(s), "cudaStreamDestroy"); }};
 }
 
+cudaStream_t new_lasting_stream() {
+  Owned<cudaStream_t> stream = new_stream();
+  const std::lock_guard lock(lasting_streams().mutex);
+  lasting_streams().all.insert(stream.get());
+  return stream.release();
+}
+
+bool is_lasting(cudaStream_t stream) {
+  const std::lock_guard lock(lasting_streams().mutex);
+  return lasting_streams().all.contains(stream);
+}
+
+int driver_version() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "cudaDriverGetVersion");
+  return version;
+}
+
 DeviceScope::DeviceScope(int index) {
   // Driver calls need a current context, which a thread has only after its first cudaSetDevice.
   thread_local bool has_context = false;
   int current = 0;
   check(cudaGetDevice(&current), "cudaGetDevice");
   if (current == index && has_context) return;
+  // GPU 0 is also the answer for a thread that never chose, and a context there takes hundreds of MiB.
+  const bool goes_back = current != index && (current != 0 || has_context || has_primary_context(0));
   check(cudaSetDevice(index), "cudaSetDevice");
-  if (current != index && has_context) previous_ = current;
   has_context = true;
+  if (goes_back) previous_ = current;
 }
 
 DeviceScope::~DeviceScope() {

@@ -1,22 +1,85 @@
 #include "cuda/capture.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <set>
 
 namespace snug::cuda {
 namespace {
 
-std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
+/// The lasting streams on which nothing is being captured.
+class Recorders {
+ public:
+  static Recorders& all() {
+    static auto* const recorders = new Recorders;
+    return *recorders;
+  }
+
+  /// The one that came back last, so that one thread always has the same, and libraries need one handle.
+  cudaStream_t take(int gpu) {
+    const std::lock_guard lock(mutex_);
+    Shelf& shelf = shelves_[gpu];
+    if (shelf.idle.empty()) {
+      shelf.idle.reserve(++shelf.made);  // So that giving back cannot fail.
+      return new_lasting_stream();
+    }
+    cudaStream_t stream = shelf.idle.back();
+    shelf.idle.pop_back();
+    return stream;
+  }
+
+  void give_back(int gpu, cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    shelves_[gpu].idle.push_back(stream);
+  }
+
+ private:
+  struct Shelf {
+    std::vector<cudaStream_t> idle;
+    size_t made = 0;
+  };
+
+  std::mutex mutex_;
+  std::map<int, Shelf> shelves_;
+};
+
+struct Edges {
+  std::vector<cudaGraphNode_t> from;
+  std::vector<cudaGraphNode_t> to;
+};
+
+/// Without `kinds`, the driver refuses to list an edge that lets a kernel start early.
+cudaError_t get_edges(cudaGraph_t graph, cudaGraphNode_t* from, cudaGraphNode_t* to, cudaGraphEdgeData* kinds,
+                      size_t* count) {
+#if CUDART_VERSION >= 13000
+  return cudaGraphGetEdges(graph, from, to, kinds, count);
+#else
+  if (driver_version() < 12030) return cudaGraphGetEdges(graph, from, to, count);
+  return cudaGraphGetEdges_v2(graph, from, to, kinds, count);
+#endif
+}
+
+Edges edges_of(cudaGraph_t graph) {
   size_t count = 0;
-  check(cudaGraphGetNodes(graph, nullptr, &count), "cudaGraphGetNodes");
-  std::vector<cudaGraphNode_t> found(count);
-  if (count > 0) check(cudaGraphGetNodes(graph, found.data(), &count), "cudaGraphGetNodes");
-  return found;
+  check(get_edges(graph, nullptr, nullptr, nullptr, &count), "cudaGraphGetEdges");
+  if (count == 0) return {};
+  Edges edges{std::vector<cudaGraphNode_t>(count), std::vector<cudaGraphNode_t>(count)};
+  std::vector<cudaGraphEdgeData> kinds(count);
+  check(get_edges(graph, edges.from.data(), edges.to.data(), kinds.data(), &count), "cudaGraphGetEdges");
+  return edges;
 }
 
 }  // namespace
 
-Capture::Capture(cudaStream_t stream) : stream_(stream) {
+Capture::Capture(cudaStream_t stream) : stream_(stream) { begin(); }
+
+Capture::Capture(Device gpu) : stream_(Recorders::all().take(gpu.index())) {
+  loan_.reset(stream_, [gpu](cudaStream_t stream) { Recorders::all().give_back(gpu.index(), stream); });
+  begin();
+}
+
+void Capture::begin() {
   // Relaxed, so that neither other threads nor a library that loads its kernels lazily can spoil the capture.
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
 }
@@ -49,6 +112,52 @@ Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph) {
   return {executable, [](cudaGraphExec_t e) { warn(cudaGraphExecDestroy(e), "cudaGraphExecDestroy"); }};
 }
 
+std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph) {
+  size_t count = 0;
+  check(cudaGraphGetNodes(graph, nullptr, &count), "cudaGraphGetNodes");
+  std::vector<cudaGraphNode_t> found(count);
+  if (count > 0) check(cudaGraphGetNodes(graph, found.data(), &count), "cudaGraphGetNodes");
+  return found;
+}
+
+std::vector<cudaGraphNode_t> added_nodes(std::vector<cudaGraphNode_t> before,
+                                         std::vector<cudaGraphNode_t> now) {
+  // A driver that lists nodes as they were made leaves next to nothing to sort.
+  const auto [old_rest, new_rest] = std::ranges::mismatch(before, now);
+  std::sort(old_rest, before.end(), std::less());
+  std::sort(new_rest, now.end(), std::less());
+  std::vector<cudaGraphNode_t> added;
+  std::set_difference(new_rest, now.end(), old_rest, before.end(), std::back_inserter(added), std::less());
+  return added;
+}
+
+std::unordered_map<cudaGraphNode_t, size_t> depths_of(cudaGraph_t graph,
+                                                      const std::vector<cudaGraphNode_t>& nodes) {
+  std::unordered_map<cudaGraphNode_t, size_t> depths;
+  for (cudaGraphNode_t node : nodes) depths[node] = 0;
+  if (nodes.size() < 2) return depths;
+
+  const Edges edges = edges_of(graph);
+  std::unordered_multimap<cudaGraphNode_t, cudaGraphNode_t> successors;
+  std::unordered_map<cudaGraphNode_t, size_t> awaited;
+  for (size_t i = 0; i < edges.from.size(); ++i) {
+    successors.emplace(edges.from[i], edges.to[i]);
+    ++awaited[edges.to[i]];
+  }
+  std::vector<cudaGraphNode_t> ready;
+  std::ranges::copy_if(nodes, std::back_inserter(ready),
+                       [&](cudaGraphNode_t node) { return !awaited.contains(node); });
+  while (!ready.empty()) {
+    cudaGraphNode_t node = ready.back();
+    ready.pop_back();
+    for (auto [edge, last] = successors.equal_range(node); edge != last; ++edge) {
+      depths[edge->second] = std::max(depths[edge->second], depths[node] + 1);
+      if (--awaited[edge->second] == 0) ready.push_back(edge->second);
+    }
+  }
+  return depths;
+}
+
 bool is_kernel(cudaGraphNode_t node) {
   cudaGraphNodeType type{};
   check(cudaGraphNodeGetType(node, &type), "cudaGraphNodeGetType");
@@ -56,22 +165,11 @@ bool is_kernel(cudaGraphNode_t node) {
 }
 
 bool is_chain_of_kernels(cudaGraph_t graph) {
-#if CUDART_VERSION >= 13000
-  const auto get_edges = cudaGraphGetEdges;
-#else
-  const auto get_edges = cudaGraphGetEdges_v2;
-#endif
   const std::vector<cudaGraphNode_t> nodes = nodes_of(graph);
   if (!std::ranges::all_of(nodes, is_kernel)) return false;
-  if (nodes.size() < 2) return true;
-  size_t count = 0;
-  check(get_edges(graph, nullptr, nullptr, nullptr, &count), "cudaGraphGetEdges");
-  if (count != nodes.size() - 1) return false;
-  std::vector<cudaGraphNode_t> from(count);
-  std::vector<cudaGraphNode_t> to(count);
-  std::vector<cudaGraphEdgeData> kinds(count);
-  check(get_edges(graph, from.data(), to.data(), kinds.data(), &count), "cudaGraphGetEdges");
-  return std::set(from.begin(), from.end()).size() == count && std::set(to.begin(), to.end()).size() == count;
+  std::set<size_t> levels;
+  for (const auto& [node, depth] : depths_of(graph, nodes)) levels.insert(depth);
+  return levels.size() == nodes.size();
 }
 
 Owned<cudaEvent_t> new_event(unsigned flags) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "cuda/api.h"
@@ -12,21 +13,37 @@ namespace snug::cuda {
 class Capture {
  public:
   explicit Capture(cudaStream_t stream);
+  /// On a lasting stream of that GPU, which must be current. Nothing else uses the stream meanwhile.
+  explicit Capture(Device gpu);
   /// Abandons a capture that was not ended, so that the stream can be used again.
   ~Capture();
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
 
-  /// The nodes so far, in the order in which they were made.
+  cudaStream_t stream() const { return stream_; }
+  /// The nodes so far, in no promised order.
   std::vector<cudaGraphNode_t> nodes() const;
   Owned<cudaGraph_t> end();
 
  private:
-  cudaStream_t stream_;
+  void begin();
+
+  /// Gives the stream back.
+  std::shared_ptr<void> loan_;
+  cudaStream_t stream_ = nullptr;
   bool is_open_ = true;
 };
 
 Owned<cudaGraphExec_t> instantiate(cudaGraph_t graph);
+
+/// In no promised order.
+std::vector<cudaGraphNode_t> nodes_of(cudaGraph_t graph);
+/// Those of `now` that are not among `before`, which are all still there.
+std::vector<cudaGraphNode_t> added_nodes(std::vector<cudaGraphNode_t> before,
+                                         std::vector<cudaGraphNode_t> now);
+/// For each of `nodes`, which are all of the graph's, the edges on the longest path that leads to it.
+std::unordered_map<cudaGraphNode_t, size_t> depths_of(cudaGraph_t graph,
+                                                      const std::vector<cudaGraphNode_t>& nodes);
 
 bool is_kernel(cudaGraphNode_t node);
 /// Whether the graph has only kernels, one after another.

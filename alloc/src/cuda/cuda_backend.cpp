@@ -5,6 +5,7 @@
 
 #include "backend/architecture.h"
 #include "backend/backend.h"
+#include "backend/peer_copy.h"
 #include "cuda/capture.h"
 
 namespace snug::detail {
@@ -28,26 +29,55 @@ bool had_room(cudaError_t status, std::string_view call) {
 
 CUdeviceptr address(std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+bool has_attribute(cudaDeviceAttr attribute, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, index), "cudaDeviceGetAttribute");
+  return value != 0;
+}
+
+/// Null on a card without memory pools, as some virtual ones are.
+cudaMemPool_t new_pool(int index) {
+  if (!has_attribute(cudaDevAttrMemoryPoolsSupported, index)) return nullptr;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, index};
+  cudaMemPool_t pool = nullptr;
+  const cudaError_t status = cudaMemPoolCreate(&pool, &properties);
+  if (status == cudaErrorNotSupported) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "cudaMemPoolCreate");
+  // By default a pool gives everything back at each synchronisation, which makes eager loops slow.
+  uint64_t keep_all = UINT64_MAX;
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all), "cudaMemPoolSetAttribute");
+  return pool;
+}
+
+/// The handles of CUDA's own default streams mean those of the current GPU. Any other knows its GPU.
+std::optional<DeviceScope> scope_for(NativeStream stream, int index) {
+  if (stream != nullptr && stream != cudaStreamLegacy && stream != cudaStreamPerThread) return {};
+  return std::optional<DeviceScope>(std::in_place, index);
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : index_(index) {
     const DeviceScope scope(index_);
-    default_stream_ = cuda::new_stream();
+    default_stream_.reset(cuda::new_lasting_stream(), [](cudaStream_t /*stream*/) {});
     streams_.push_back(default_stream_);
-
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, index_};
-    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
-    // By default a pool gives everything back at each synchronisation, which makes eager loops slow.
-    uint64_t keep_all = UINT64_MAX;
-    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_all),
-          "cudaMemPoolSetAttribute");
+    pool_ = new_pool(index_);
 
     pages_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     pages_.location = {CU_MEM_LOCATION_TYPE_DEVICE, index_};
-    check(driver().cuMemGetAllocationGranularity(&page_bytes_, &pages_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-          "cuMemGetAllocationGranularity");
+    // A card that cannot map memory says so again in `reserve_range`.
+    const CUresult status =
+        driver().cuMemGetAllocationGranularity(&page_bytes_, &pages_, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (status == CUDA_ERROR_NOT_SUPPORTED) {
+      page_bytes_ = 2_MiB;
+    } else {
+      check(status, "cuMemGetAllocationGranularity");
+    }
 
     void* fault = nullptr;
     check(cudaHostAlloc(&fault, sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable),
@@ -58,22 +88,28 @@ class CudaBackend final : public Backend {
   void* allocate(int64_t bytes, NativeStream stream) override {
     const DeviceScope scope(index_);
     void* data = nullptr;
-    return had_room(cudaMallocFromPoolAsync(&data, bytes, pool_, stream), "cudaMallocFromPoolAsync")
-               ? data
-               : nullptr;
+    const bool is_taken = pool_ != nullptr ? had_room(cudaMallocFromPoolAsync(&data, bytes, pool_, stream),
+                                                      "cudaMallocFromPoolAsync")
+                                           : had_room(cudaMalloc(&data, bytes), "cudaMalloc");
+    return is_taken ? data : nullptr;
   }
 
   void free(void* data, NativeStream stream) noexcept override {
-    warn(cudaFreeAsync(data, stream), "cudaFreeAsync");
+    if (pool_ != nullptr) return warn(cudaFreeAsync(data, stream), "cudaFreeAsync");
+    cuda::release_on(index_, [&] {
+      warn(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+      warn(cudaFree(data), "cudaFree");
+    });
   }
 
   int64_t idle_bytes() override {
+    if (pool_ == nullptr) return 0;
     return pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
   }
 
   void trim() override {
     for (const auto& stream : live_streams()) synchronize(stream.get());
-    check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
+    if (pool_ != nullptr) check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
   }
 
   Usage usage() override {
@@ -94,6 +130,13 @@ class CudaBackend final : public Backend {
 
   std::byte* reserve_range(int64_t bytes) override {
     const DeviceScope scope(index_);
+    CUdevice gpu = 0;
+    int can_map = 0;
+    check(driver().cuDeviceGet(&gpu, index_), "cuDeviceGet");
+    check(
+        driver().cuDeviceGetAttribute(&can_map, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, gpu),
+        "cuDeviceGetAttribute");
+    if (can_map == 0) throw CudaError("this card cannot map memory into a range of addresses");
     CUdeviceptr start = 0;
     check(driver().cuMemAddressReserve(&start, bytes, 0, 0, 0), "cuMemAddressReserve");
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers
@@ -101,7 +144,8 @@ class CudaBackend final : public Backend {
   }
 
   void release_range(std::byte* start, int64_t bytes) noexcept override {
-    warn(driver().cuMemAddressFree(address(start), bytes), "cuMemAddressFree");
+    cuda::release_on(index_,
+                     [&] { warn(driver().cuMemAddressFree(address(start), bytes), "cuMemAddressFree"); });
   }
 
   bool map(std::byte* start, int64_t bytes) override {
@@ -123,7 +167,7 @@ class CudaBackend final : public Backend {
   void unmap(std::byte* start, int64_t bytes) noexcept override {
     for (const auto& stream : live_streams())
       warn(cudaStreamSynchronize(stream.get()), "cudaStreamSynchronize");
-    warn(driver().cuMemUnmap(address(start), bytes), "cuMemUnmap");
+    cuda::release_on(index_, [&] { warn(driver().cuMemUnmap(address(start), bytes), "cuMemUnmap"); });
   }
 
   int64_t page_bytes() override { return static_cast<int64_t>(page_bytes_); }
@@ -147,6 +191,7 @@ class CudaBackend final : public Backend {
   }
 
   void wait(NativeStream stream, const Event& event) override {
+    const std::optional<DeviceScope> scope = scope_for(stream, index_);
     unless_exiting(cudaStreamWaitEvent(stream, event.get()), "cudaStreamWaitEvent");
   }
 
@@ -155,6 +200,7 @@ class CudaBackend final : public Backend {
   }
 
   void synchronize(NativeStream stream) override {
+    const std::optional<DeviceScope> scope = scope_for(stream, index_);
     check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   }
 
@@ -233,6 +279,12 @@ const GpuSurvey& survey_gpus() {
     return found.release();
   }();
   return *survey;
+}
+
+void copy_to_peer(void* to, Device peer, const void* from, int64_t bytes, const Stream& stream) {
+  const DeviceScope scope(stream.device());
+  check(cudaMemcpyPeerAsync(to, peer.index(), from, stream.device().index(), bytes, stream.native()),
+        "cudaMemcpyPeerAsync");
 }
 
 Backend& cuda_backend(int index) {

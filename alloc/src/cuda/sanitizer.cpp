@@ -4,6 +4,8 @@
 #include <nvtx3/nvToolsExtMemCudaRt.h>
 #endif
 
+#include "backend/under_sanitizer.h"
+
 namespace snug::cuda {
 namespace {
 
@@ -27,8 +29,13 @@ void tell_the_tool(const void* /*start*/, int64_t /*bytes*/, cudaStream_t /*stre
 
 }  // namespace
 
+bool makes_marks() {
+  static const bool is_attached = detail::is_under_sanitizer();
+  return is_attached;
+}
+
 void mark_written(const void* start, int64_t bytes, cudaStream_t stream) {
-  if (bytes == 0) return;
+  if (bytes == 0 || !makes_marks()) return;
   // A mark that is made during a capture can make initcheck forget other writes of the first launch.
   if (recorded != nullptr) {
     recorded->emplace_back(start, bytes);

@@ -8,9 +8,12 @@
 
 namespace snug::cuda {
 
+/// Whether compute-sanitizer started this process.
+bool makes_marks();
+
 /// Tells compute-sanitizer that a vendor's library writes these bytes. Its initcheck does not see stores
 /// through a tensor map, which cuBLASLt and cuDNN use from sm_90 on, and would call their results
-/// uninitialised. It costs next to nothing unless the tool is attached, and does nothing before CUDA 13.
+/// uninitialised. It does nothing without the tool, or before CUDA 13.
 void mark_written(const void* start, int64_t bytes, cudaStream_t stream);
 
 /// The marks of captured work. They are no part of a graph, so each launch of it must make them.

@@ -8,7 +8,7 @@ namespace snug::detail {
 class Replayer {
  public:
   virtual ~Replayer() = default;
-  /// Only the inputs and outputs may have moved since the last call.
+  /// Only the inputs, the outputs and the arena as a whole may have moved since the last call.
   virtual void replay(const Bases& bases, NativeStream stream) = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "core/transfer.h"
 
 #include "backend/backend.h"
+#include "backend/peer_copy.h"
 #include "core/storage.h"
 
 namespace snug::detail {
@@ -19,9 +20,13 @@ void transfer(const Tensor& to, const Tensor& from) {
     StreamUse use(stream);
     declare(use, *from.storage(), false);
     declare(use, *to.storage(), true);
-    backend(stream.device())
-        .copy(address_in(to.storage()->data(), to), address_in(from.storage()->data(), from), to.nbytes(),
-              stream.native());
+    void* const target = address_in(to.storage()->data(), to);
+    const void* const source = address_in(from.storage()->data(), from);
+    if (between_gpus) {
+      copy_to_peer(target, to.device(), source, to.nbytes(), stream);
+    } else {
+      backend(stream.device()).copy(target, source, to.nbytes(), stream.native());
+    }
     use.commit();
   }
   if (between_gpus || to.device().is_cpu()) stream.synchronize();

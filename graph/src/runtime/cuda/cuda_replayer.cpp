@@ -6,6 +6,7 @@
 
 #include "backend/under_sanitizer.h"
 #include "cuda/capture.h"
+#include "cuda/room.h"
 #include "cuda/sanitizer.h"
 #include "report/profiler_range.h"
 #include "runtime/replayer.h"
@@ -16,11 +17,32 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
-std::optional<CUDA_KERNEL_NODE_PARAMS> kernel_parameters(cudaGraphNode_t node) {
-  if (!cuda::is_kernel(node)) return {};
-  CUDA_KERNEL_NODE_PARAMS parameters{};
-  check(driver().cuGraphKernelNodeGetParams(node, &parameters), "cuGraphKernelNodeGetParams");
-  return parameters;
+struct KernelNode {
+  cudaGraphNode_t node;
+  size_t depth;
+  /// Its arguments belong to the node's graph.
+  CUDA_KERNEL_NODE_PARAMS parameters;
+  bool is_beside_previous = false;
+
+  std::pair<size_t, uintptr_t> place() const { return {depth, reinterpret_cast<uintptr_t>(parameters.func)}; }
+};
+
+/// `nodes` in an order that any capture of the same work gives too. Nothing if one is not a kernel, or if two
+/// side by side cannot be told apart.
+std::optional<std::vector<KernelNode>> in_order(const std::vector<cudaGraphNode_t>& nodes,
+                                                const std::unordered_map<cudaGraphNode_t, size_t>& depths) {
+  std::vector<KernelNode> kernels;
+  kernels.reserve(nodes.size());
+  for (cudaGraphNode_t node : nodes) {
+    if (!cuda::is_kernel(node)) return {};
+    KernelNode& kernel = kernels.emplace_back(KernelNode{node, depths.at(node), {}});
+    check(driver().cuGraphKernelNodeGetParams(node, &kernel.parameters), "cuGraphKernelNodeGetParams");
+  }
+  std::ranges::sort(kernels, {}, &KernelNode::place);
+  if (std::ranges::adjacent_find(kernels, {}, &KernelNode::place) != kernels.end()) return {};
+  for (size_t i = 1; i < kernels.size(); ++i)
+    kernels[i].is_beside_previous = kernels[i].depth == kernels[i - 1].depth;
+  return kernels;
 }
 
 class CudaReplayer final : public Replayer {
@@ -29,9 +51,11 @@ class CudaReplayer final : public Replayer {
                Device device)
       : plan_(step.plan),
         kernels_(kernels),
-        marks_(kernels.size()),
-        device_(device),
-        stream_(cuda::new_stream()) {
+        marks_(cuda::makes_marks() ? kernels.size() : 0),
+        device_(device) {
+    for (size_t i = 0; i < plan_.buffers.size() && !in_arena_; ++i) {
+      if (plan_.buffers[i].offset >= 0) in_arena_ = i;
+    }
     for (size_t position = 0; position < kernels.size(); ++position) {
       Movable movable{.position = position};
       for (const size_t buffer : kernels[position].buffers()) {
@@ -61,7 +85,7 @@ class CudaReplayer final : public Replayer {
     std::vector<size_t> buffers;
     /// Where the graph now has those buffers. Empty if that is not known.
     std::vector<std::byte*> bound;
-    std::vector<cudaGraphNode_t> nodes;
+    std::optional<std::vector<KernelNode>> nodes;
 
     std::vector<std::byte*> bases_in(const Bases& bases) const {
       std::vector<std::byte*> own;
@@ -71,58 +95,72 @@ class CudaReplayer final : public Replayer {
     }
   };
 
-  void record_kernel(size_t position, const Bases& bases) {
-    const cuda::CapturedMarks::Recording recording(marks_[position]);
-    kernels_[position].enqueue(bases, stream_.get());
+  void record_kernel(size_t position, const Bases& bases, cudaStream_t stream) {
+    std::optional<cuda::CapturedMarks::Recording> recording;
+    if (!marks_.empty()) recording.emplace(marks_[position]);
+    kernels_[position].enqueue(bases, stream);
   }
 
-  /// With `notes_nodes`, this is to be the graph from which the executable is made.
-  cuda::Owned<cudaGraph_t> record(const Bases& bases, bool notes_nodes) {
-    cuda::Capture capture(stream_.get());
-    auto movable = movables_.begin();
+  /// If `nodes` is given, it gets those of each movable kernel.
+  cuda::Owned<cudaGraph_t> record(const Bases& bases, std::vector<std::vector<cudaGraphNode_t>>* nodes) {
+    cuda::Capture capture(device_);
     for (size_t position = 0; position < kernels_.size(); ++position) {
       const ProfilerRange range(plan_.kernels[position].name);
-      const bool notes = notes_nodes && movable != movables_.end() && movable->position == position;
-      const ptrdiff_t earlier = notes ? std::ssize(capture.nodes()) : 0;
-      record_kernel(position, bases);
-      if (!notes) continue;
-      const std::vector<cudaGraphNode_t> nodes = capture.nodes();
-      (movable++)->nodes.assign(nodes.begin() + earlier, nodes.end());
+      const bool notes = nodes != nullptr && nodes->size() < movables_.size() &&
+                         movables_[nodes->size()].position == position;
+      std::vector<cudaGraphNode_t> earlier = notes ? capture.nodes() : std::vector<cudaGraphNode_t>();
+      record_kernel(position, bases, capture.stream());
+      if (notes) nodes->push_back(cuda::added_nodes(std::move(earlier), capture.nodes()));
     }
     return capture.end();
   }
 
-  void instantiate(const Bases& bases) {
-    executable_.reset();
-    graph_ = record(bases, true);
-    executable_ = cuda::instantiate(graph_.get());
+  std::byte* arena_in(const Bases& bases) const { return in_arena_ ? bases[*in_arena_] : nullptr; }
+
+  void note_bound(const Bases& bases) {
     for (Movable& movable : movables_) movable.bound = movable.bases_in(bases);
+    bound_arena_ = arena_in(bases);
   }
 
-  /// Patches the kernels whose buffers have moved. False if one of them is more than kernel nodes.
+  void instantiate(const Bases& bases) {
+    executable_.reset();
+    std::vector<std::vector<cudaGraphNode_t>> nodes;
+    graph_ = record(bases, &nodes);
+    const auto depths = cuda::depths_of(graph_.get(), cuda::nodes_of(graph_.get()));
+    for (size_t i = 0; i < movables_.size(); ++i) movables_[i].nodes = in_order(nodes[i], depths);
+    executable_ = cuda::instantiate(graph_.get());
+    note_bound(bases);
+  }
+
+  /// Patches the kernels whose buffers have moved. False if the nodes of one cannot be matched, or if the
+  /// arena has moved too.
   bool follow(const Bases& bases) {
-    if (!executable_) return false;
+    if (!executable_ || arena_in(bases) != bound_arena_) return false;
     std::vector<Movable*> moved;
     for (Movable& movable : movables_) {
-      if (movable.bound != movable.bases_in(bases)) moved.push_back(&movable);
+      if (movable.bound == movable.bases_in(bases)) continue;
+      if (!movable.nodes) return false;
+      moved.push_back(&movable);
     }
     if (moved.empty()) return true;
 
-    std::vector<cudaGraphNode_t> targets;
-    cuda::Capture capture(stream_.get());
+    std::vector<const KernelNode*> targets;
+    cuda::Capture capture(device_);
     for (Movable* movable : moved) {
       movable->bound.clear();
-      record_kernel(movable->position, bases);
-      targets.insert(targets.end(), movable->nodes.begin(), movable->nodes.end());
+      record_kernel(movable->position, bases, capture.stream());
+      for (const KernelNode& node : *movable->nodes) targets.push_back(&node);
     }
-    const std::vector<cudaGraphNode_t> sources = capture.nodes();
-    const cuda::Owned<cudaGraph_t> owner_of_sources = capture.end();
-    if (sources.size() != targets.size()) return false;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const auto wanted = kernel_parameters(sources[i]);
-      const auto recorded = kernel_parameters(targets[i]);
-      if (!wanted || !recorded || wanted->func != recorded->func) return false;
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), targets[i], &*wanted),
+    const cuda::Owned<cudaGraph_t> patch = capture.end();
+    const std::vector<cudaGraphNode_t> nodes = cuda::nodes_of(patch.get());
+    const auto sources = in_order(nodes, cuda::depths_of(patch.get(), nodes));
+    if (!sources || sources->size() != targets.size()) return false;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const KernelNode &source = (*sources)[i], &target = *targets[i];
+      if (source.parameters.func != target.parameters.func ||
+          source.is_beside_previous != target.is_beside_previous)
+        return false;
+      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), target.node, &source.parameters),
             "cuGraphExecKernelNodeSetParams");
     }
     for (Movable* movable : moved) movable->bound = movable->bases_in(bases);
@@ -132,20 +170,23 @@ class CudaReplayer final : public Replayer {
   void update_whole(const Bases& bases) {
     if (!executable_) return instantiate(bases);
     cudaGraphExecUpdateResultInfo why{};
-    const cudaError_t status = cudaGraphExecUpdate(executable_.get(), record(bases, false).get(), &why);
+    const cudaError_t status = cudaGraphExecUpdate(executable_.get(), record(bases, nullptr).get(), &why);
     if (status == cudaErrorGraphExecUpdateFailure) {  // A library chose other kernels for the new addresses.
       cudaGetLastError();
       return instantiate(bases);
     }
     check(status, "cudaGraphExecUpdate");
-    for (Movable& movable : movables_) movable.bound = movable.bases_in(bases);
+    note_bound(bases);
   }
 
   const Plan& plan_;
   const std::vector<PreparedKernel>& kernels_;
+  /// For each kernel, or none.
   std::vector<cuda::CapturedMarks> marks_;
   Device device_;
-  cuda::Owned<cudaStream_t> stream_;
+  /// A buffer whose address shows where the arena is, and where the graph now has it.
+  std::optional<size_t> in_arena_;
+  std::byte* bound_arena_ = nullptr;
   std::vector<Movable> movables_;
   cuda::Owned<cudaGraph_t> graph_{nullptr, nullptr};
   cuda::Owned<cudaGraphExec_t> executable_{nullptr, nullptr};
@@ -172,7 +213,8 @@ class StreamReplayer final : public Replayer {
 std::unique_ptr<Replayer> cuda_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels,
                                         const Bases& bases, Device device) {
   const cuda::DeviceScope scope(device);
-  auto replayer = std::make_unique<CudaReplayer>(step, kernels, bases, device);
+  auto replayer = cuda::with_room(
+      device, "a CUDA graph", [&] { return std::make_unique<CudaReplayer>(step, kernels, bases, device); });
   // compute-sanitizer makes false reports in other graphs, which libraries bring about: memcheck takes a
   // branch to run before the stream's allocations, and initcheck now and then forgets what a kernel wrote.
   if (is_under_sanitizer() && !cuda::is_chain_of_kernels(replayer->graph()))

@@ -11,17 +11,16 @@ using cuda::check;
 std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, const Bases& bases,
                                 const Stream& stream) {
   const cuda::DeviceScope scope(stream.device());
-  const cuda::Owned<cudaStream_t> recorder = cuda::new_stream();
+  cuda::Capture capture(stream.device());
   std::vector<cuda::Owned<cudaEvent_t>> marks;
   const auto mark = [&] {
     cudaEvent_t event = marks.emplace_back(cuda::new_event()).get();
-    check(cudaEventRecordWithFlags(event, recorder.get(), cudaEventRecordExternal), "cudaEventRecord");
+    check(cudaEventRecordWithFlags(event, capture.stream(), cudaEventRecordExternal), "cudaEventRecord");
   };
 
-  cuda::Capture capture(recorder.get());
   mark();
   for (const PreparedKernel& kernel : kernels) {
-    kernel.enqueue(bases, recorder.get());
+    kernel.enqueue(bases, capture.stream());
     mark();
   }
   const cuda::Owned<cudaGraph_t> graph = capture.end();

@@ -5,14 +5,16 @@
 
 #include "core/lru_cache.h"
 #include "cuda/api.h"
+#include "cuda/room.h"
 
 namespace snug::fourier {
 namespace {
 
 void check(cufftResult status, std::string_view call) {
   if (status == CUFFT_SUCCESS) return;
-  throw CudaError(fmt::format("{}: cuFFT error {}{}", call, static_cast<int>(status),
-                              status == CUFFT_ALLOC_FAILED ? " (no memory for its tables)" : ""));
+  const std::string message = fmt::format("{}: cuFFT error {}", call, static_cast<int>(status));
+  if (status == CUFFT_ALLOC_FAILED) throw OutOfMemory(message, 1, 0);
+  throw CudaError(message);
 }
 
 }  // namespace
@@ -21,17 +23,20 @@ std::shared_ptr<const CufftPlan> CufftPlan::get(Kind kind, const Shape& sizes, i
                                                 Device device) {
   // Never destroyed, as the driver may be gone first.
   static auto* const plans = new detail::LruCache<const CufftPlan>(32);
+  const auto make = [&] { return std::make_shared<const CufftPlan>(kind, sizes, rows, real, device); };
   return plans->get(fmt::format("{} {} {} {} {}", static_cast<int>(kind), sizes, rows, real, device),
-                    [&] { return std::make_shared<const CufftPlan>(kind, sizes, rows, real, device); });
+                    [&] { return cuda::with_room(device, "cuFFT's kernels and tables", make); });
 }
 
-CufftPlan::Handle::Handle(Device device) {
+CufftPlan::Handle::Handle(Device device) : gpu(device.index()) {
   const cuda::DeviceScope scope(device);
   check(cufftCreate(&id), "cufftCreate");
 }
 
 CufftPlan::Handle::~Handle() {
-  if (cufftDestroy(id) != CUFFT_SUCCESS) fmt::print(stderr, "snug: cufftDestroy failed\n");
+  cuda::release_on(gpu, [&] {
+    if (cufftDestroy(id) != CUFFT_SUCCESS) fmt::print(stderr, "snug: cufftDestroy failed\n");
+  });
 }
 
 CufftPlan::CufftPlan(Kind kind, const Shape& sizes, int64_t rows, DType real, Device device)
@@ -59,7 +64,11 @@ void CufftPlan::enqueue(void* input, void* output, void* work, NativeStream stre
   const std::lock_guard lock(mutex_);
   check(cufftSetStream(handle_.id, stream), "cufftSetStream");
   check(cufftSetWorkArea(handle_.id, work), "cufftSetWorkArea");
-  check(cufftXtExec(handle_.id, input, output, is_forward ? CUFFT_FORWARD : CUFFT_INVERSE), "cufftXtExec");
+  const auto transform = [&] {
+    check(cufftXtExec(handle_.id, input, output, is_forward ? CUFFT_FORWARD : CUFFT_INVERSE), "cufftXtExec");
+  };
+  if (kind_ == Kind::real_inverse) return cuda::once_with_room(device_, "cuFFT's kernels", transform);
+  cuda::with_room(device_, "cuFFT's kernels", transform);
 }
 
 }  // namespace snug::fourier

@@ -29,6 +29,7 @@ class CufftPlan {
     Handle(const Handle&) = delete;
     Handle& operator=(const Handle&) = delete;
 
+    int gpu;
     int id = 0;
   };
 

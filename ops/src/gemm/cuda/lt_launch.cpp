@@ -6,6 +6,7 @@
 #include "backend/under_sanitizer.h"
 #include "core/lru_cache.h"
 #include "cuda/api.h"
+#include "cuda/room.h"
 #include "gemm/blas_calls.h"
 #include "gemm/cuda/lt_matmul.h"
 #include "gemm/cuda/race.h"
@@ -95,8 +96,10 @@ class LtCalls {
       at.stream = stream;
       enqueue(candidate, at, 0);
     };
-    const size_t winner =
-        fastest_candidate(candidates_, repeats_for(calls_.call), enqueue_candidate, at.stream);
+    const size_t winner = cuda::with_room(target_.device, "timing a product", [&, stream = at.stream] {
+      return fastest_candidate(candidates_, repeats_for(calls_.call), enqueue_candidate, target_.device,
+                               stream);
+    });
     jit::write_cached(matmul_.key(), std::to_string(winner));
     return winner;
   }

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/room.h"
 #include "cuda/sanitizer.h"
 #include "gemm/blas_calls.h"
 
@@ -51,15 +52,23 @@ int64_t result_bytes(const Problem& call) {
   return checked_mul(layout.span(), itemsize(call[result].dtype));
 }
 
-/// One for each GPU, which threads may share. Never destroyed, as the driver may be gone first.
+/// One for each GPU, which threads may share. Never destroyed, as the driver may be gone first. Null if the
+/// library does not start.
 cublasLtHandle_t handle_for(Device device) {
   static std::mutex mutex;
   static std::map<int, cublasLtHandle_t> handles;
   const std::lock_guard lock(mutex);
   if (const auto found = handles.find(device.index()); found != handles.end()) return found->second;
   cublasLtHandle_t handle = nullptr;
-  if (const cublasStatus_t status = cublasLtCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
-    throw CudaError(fmt::format("cublasLtCreate on {}: {}", device, cublasLtGetStatusString(status)));
+  try {
+    cuda::with_room(device, "cuBLASLt", [&] {
+      if (const cublasStatus_t status = cublasLtCreate(&handle); status != CUBLAS_STATUS_SUCCESS)
+        throw CudaError(fmt::format("cublasLtCreate: {}", cublasLtGetStatusString(status)));
+    });
+  } catch (const CudaError& error) {
+    fmt::print(stderr, "snug: products on {} use slower kernels, without cuBLASLt: {}\n", device,
+               error.what());
+    handle = nullptr;
   }
   return handles[device.index()] = handle;
 }
@@ -72,22 +81,30 @@ LtMatmul::LtMatmul(Problem call, const Target& target, int most_algorithms)
       result_bytes_(result_bytes(call_)),
       key_(fmt::format("{}; {} bytes of workspace; cuBLASLt {} on {}", call_.str(), target.workspace,
                        cublasLtGetVersion(), target.gpu.name)),
-      handle_(handle_for(target.device)) {
+      device_(target.device),
+      handle_(handle_for(device_)) {
+  if (handle_ == nullptr) return;
   // The heuristic only looks at how the bias's address is aligned.
   const int64_t bias_alignment = call_.has(bias) ? call_[bias].alignment : 0;
   auto operation =
       describe_operation(reinterpret_cast<void*>(bias_alignment));  // NOLINT(performance-no-int-to-ptr)
   std::array layouts = {describe_matrix(left), describe_matrix(right), describe_matrix(addend()),
                         describe_matrix(result)};
-  auto& [a, b, c, d] = layouts;
   auto preference = describe_preference();
 
   std::vector<cublasLtMatmulHeuristicResult_t> offers(most_algorithms);
   int count = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_, &operation, &a, &b, &c, &d, &preference, most_algorithms, offers.data(), &count);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return;
-  check(status, "cublasLtMatmulAlgoGetHeuristic");
+  cuda::with_room(device_, "cuBLASLt's kernels", [&] {
+    auto& [a, b, c, d] = layouts;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_, &operation, &a, &b, &c, &d, &preference, most_algorithms, offers.data(), &count);
+    // The card may be newer than the library.
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) {
+      count = 0;
+    } else {
+      check(status, "cublasLtMatmulAlgoGetHeuristic");
+    }
+  });
   for (int i = 0; i < count; ++i) {
     if (offers[i].state == CUBLAS_STATUS_SUCCESS) algorithms_.push_back(offers[i].algo);
   }
@@ -98,13 +115,21 @@ void LtMatmul::enqueue(size_t algorithm, const ByRole<void*>& operands, void* wo
   auto operation = describe_operation(operands[bias]);
   std::array layouts = {describe_matrix(left), describe_matrix(right), describe_matrix(addend()),
                         describe_matrix(result)};
-  auto& [a, b, c, d] = layouts;
   const DType dtype = call_[result].dtype;
   cuda::mark_written(workspace, static_cast<int64_t>(workspace_bytes_), stream);
-  check(cublasLtMatmul(handle_, &operation, scale_factor(dtype, true), operands[left], &a, operands[right],
-                       &b, scale_factor(dtype, call_.has(residual)), operands[addend()], &c, operands[result],
-                       &d, &algorithms_[algorithm], workspace, workspace_bytes_, stream),
-        "cublasLtMatmul");
+  const auto multiply = [&] {
+    auto& [a, b, c, d] = layouts;
+    check(cublasLtMatmul(handle_, &operation, scale_factor(dtype, true), operands[left], &a, operands[right],
+                         &b, scale_factor(dtype, call_.has(residual)), operands[addend()], &c,
+                         operands[result], &d, &algorithms_[algorithm], workspace, workspace_bytes_, stream),
+          "cublasLtMatmul");
+  };
+  // A kernel is loaded at its first launch. A call that failed may have added to its result already.
+  if (call_.has(residual) && operands[residual] == operands[result]) {
+    cuda::once_with_room(device_, "cuBLASLt's kernels", multiply);
+  } else {
+    cuda::with_room(device_, "cuBLASLt's kernels", multiply);
+  }
   cuda::mark_written(operands[result], result_bytes_, stream);
 }
 

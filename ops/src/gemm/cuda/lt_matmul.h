@@ -33,6 +33,7 @@ class LtMatmul {
   size_t workspace_bytes_;
   int64_t result_bytes_;
   std::string key_;
+  Device device_;
   cublasLtHandle_t handle_ = nullptr;
   std::vector<cublasLtMatmulAlgo_t> algorithms_;
 };

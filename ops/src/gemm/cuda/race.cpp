@@ -40,14 +40,13 @@ struct Runner {
 
 }  // namespace
 
-size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqueue, cudaStream_t stream) {
-  // A stream of our own, as other threads may be using the caller's.
-  const Owned<cudaStream_t> recorder = cuda::new_stream();
+size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqueue, Device gpu,
+                         cudaStream_t stream) {
   std::vector<Runner> runners;
   for (size_t candidate = 0; candidate < count; ++candidate) {
     // Timed as a graph, since the host takes longer to launch a small kernel than the GPU to run it.
-    cuda::Capture capture(recorder.get());
-    for (int i = 0; i < repeats; ++i) enqueue(candidate, recorder.get());
+    cuda::Capture capture(gpu);
+    for (int i = 0; i < repeats; ++i) enqueue(candidate, capture.stream());
     runners.push_back({cuda::instantiate(capture.end().get())});
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <snug/device.h>
 
 #include <functional>
 
@@ -11,6 +12,7 @@ using EnqueueCandidate = std::function<void(size_t candidate, cudaStream_t strea
 
 /// The fastest of `count` ways to do some work on the current GPU, by timing `repeats` runs at a time on
 /// `stream`. The first wins unless another is clearly faster.
-size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqueue, cudaStream_t stream);
+size_t fastest_candidate(size_t count, int repeats, const EnqueueCandidate& enqueue, Device gpu,
+                         cudaStream_t stream);
 
 }  // namespace snug::gemm

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/api.h"
+#include "jit/cuda/toolchain.h"
 #include "jit/disk_cache.h"
 #include "jit/kernel_files.h"
 #include "jit/module.h"
@@ -20,12 +21,9 @@ void check(nvrtcResult status, std::string_view call) {
 /// Covers the compiler, and every file that a source could include.
 const std::string& toolchain_key() {
   static const std::string key = [] {
-    int major = 0;
-    int minor = 0;
-    check(nvrtcVersion(&major, &minor), "nvrtcVersion");
     std::string files;
     for (const KernelFile& file : kernel_files()) files.append(file.path).append(file.text);
-    return fmt::format("nvrtc {}.{} files {:016x}", major, minor, std::hash<std::string>{}(files));
+    return fmt::format("{} files {:016x}", compiler_identity(), std::hash<std::string>{}(files));
   }();
   return key;
 }

@@ -1,6 +1,10 @@
 // Loads compiled code into the driver, and launches it.
 
+#include <algorithm>
+
 #include "cuda/api.h"
+#include "cuda/room.h"
+#include "jit/cuda/toolchain.h"
 #include "jit/module.h"
 
 namespace snug::jit {
@@ -9,10 +13,18 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
+/// How many of the attributes of an early start may be given. Before 12.3 the driver has no edge for one in a
+/// graph, and before 12.5 a launch has no carveout.
+unsigned usable_attributes(const GpuInfo& gpu) {
+  if (gpu.sm < 90) return 0;
+  const int version = cuda::driver_version();
+  return version >= 12050 ? 2 : version >= 12030 ? 1 : 0;
+}
+
 class GpuKernel final : public Kernel {
  public:
   GpuKernel(std::shared_ptr<CUmod_st> module, const std::string& name, const Target& target)
-      : module_(std::move(module)), device_(target.device), starts_early_(target.gpu.sm >= 90) {
+      : module_(std::move(module)), device_(target.device), attributes_(usable_attributes(target.gpu)) {
     const cuda::DeviceScope scope(device_);
     check(driver().cuModuleGetFunction(&function_, module_.get(), name.c_str()), "cuModuleGetFunction");
     // Raised once and to the limit, since other launches share the function.
@@ -41,9 +53,12 @@ class GpuKernel final : public Kernel {
         .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
         .hStream = stream,
         .attrs = overlap.data(),
-        .numAttrs = starts_early_ && grid.may_start_early ? 1U + grid.shrinks_l1 : 0U};
+        .numAttrs = grid.may_start_early ? std::min(1U + grid.shrinks_l1, attributes_) : 0U};
     const cuda::DeviceScope scope(device_);
-    check(driver().cuLaunchKernelEx(&config, function_, arguments, nullptr), "cuLaunchKernelEx");
+    // The driver may have to grow the threads' stacks.
+    cuda::with_room(device_, "a kernel's launch", [&] {
+      check(driver().cuLaunchKernelEx(&config, function_, arguments, nullptr), "cuLaunchKernelEx");
+    });
   }
 
   int resident_blocks(int threads, int64_t shared_bytes) const override {
@@ -57,7 +72,7 @@ class GpuKernel final : public Kernel {
  private:
   std::shared_ptr<CUmod_st> module_;
   Device device_;
-  bool starts_early_;
+  unsigned attributes_;
   CUfunction function_ = nullptr;
 };
 
@@ -67,11 +82,14 @@ class GpuModule final : public Module {
     const cuda::DeviceScope scope(target_.device);
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, code.data()), "cuModuleLoadData");
-    module_.reset(module, [](CUmodule m) { cuda::warn(driver().cuModuleUnload(m), "cuModuleUnload"); });
+    module_.reset(module, [gpu = target_.device.index()](CUmodule m) {
+      cuda::release_on(gpu, [&] { cuda::warn(driver().cuModuleUnload(m), "cuModuleUnload"); });
+    });
   }
 
   std::shared_ptr<const Kernel> kernel(const std::string& name) const override {
-    return std::make_shared<GpuKernel>(module_, name, target_);
+    return cuda::with_room(target_.device, "a kernel's code",
+                           [&] { return std::make_shared<GpuKernel>(module_, name, target_); });
   }
 
  private:
@@ -89,12 +107,22 @@ int true_architecture(Device device) {
   return 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
 }
 
+/// `sm`, or for a card that is newer than NVRTC the newest before it that NVRTC knows.
+int architecture_to_compile(int sm) {
+  const std::vector<int> known = known_architectures();
+  const auto later = std::ranges::upper_bound(known, sm);
+  return later == known.begin() ? sm : *std::prev(later);
+}
+
 }  // namespace
 
 std::shared_ptr<const Module> load_on_gpu(const std::string& source, const Target& target) {
   // Machine code runs only on its own architecture. The driver translates an older one's PTX.
-  const Output output = target.gpu.sm == true_architecture(target.device) ? Output::cubin : Output::ptx;
-  return std::make_shared<GpuModule>(compile(source, target.gpu.sm, output), target);
+  const int sm = architecture_to_compile(target.gpu.sm);
+  const Output output = sm == true_architecture(target.device) ? Output::cubin : Output::ptx;
+  const std::string code = compile(source, sm, output);
+  return cuda::with_room(target.device, "a kernel's code",
+                         [&] { return std::make_shared<GpuModule>(code, target); });
 }
 
 }  // namespace snug::jit
