@@ -1,5 +1,6 @@
 #include <snug/embed.h>
 
+#include "core/held.h"
 #include "jit/fence.h"
 #include "runtime/executable.h"
 
@@ -8,6 +9,8 @@
 #endif
 
 namespace snug {
+
+using detail::held;
 
 struct EmbeddedStep::Binding {
   AnyGraph graph;
@@ -34,12 +37,21 @@ EmbeddedStep::EmbeddedStep(const AnyGraph& graph, const std::vector<Tensor>& inp
   if (step.device().is_cuda()) binding.fence.emplace(step.device());
   synchronize(step.device());
   binding_ = std::make_shared<const Binding>(std::move(binding));
+#if SNUG_WITH_CUDA
+  if (!step.device().is_cuda()) return;
+  // A rehearsal, since what a library sets up for a stream that is not ours could spoil the caller's capture.
+  const cuda::DeviceScope scope(step.device());
+  const cuda::Owned<cudaStream_t> stream = cuda::new_stream();
+  cuda::Capture capture(stream.get());
+  enqueue(stream.get());
+  capture.end();
+#endif
 }
 
-const std::vector<Tensor>& EmbeddedStep::outputs() const { return binding_->outputs; }
+const std::vector<Tensor>& EmbeddedStep::outputs() const { return held(binding_, "EmbeddedStep").outputs; }
 
 void EmbeddedStep::enqueue(NativeStream stream) const {
-  const detail::Executable& step = binding_->graph.executable();
+  const detail::Executable& step = held(binding_, "EmbeddedStep").graph.executable();
   const std::lock_guard lock(step.mutex());
   if (binding_->fence) binding_->fence->enqueue(stream);
   for (const detail::PreparedKernel& kernel : step.kernels()) kernel.enqueue(binding_->bases, stream);
@@ -47,13 +59,12 @@ void EmbeddedStep::enqueue(NativeStream stream) const {
 
 CUgraphNode_st* EmbeddedStep::add_to([[maybe_unused]] CUgraph_st* graph,
                                      [[maybe_unused]] std::span<CUgraphNode_st* const> dependencies) const {
-  const Device device = binding_->graph.executable().device();
+  const Device device = held(binding_, "EmbeddedStep").graph.executable().device();
 #if SNUG_WITH_CUDA
   if (device.is_cuda()) {
     const cuda::DeviceScope scope(device);
-    const cuda::Owned<cudaStream_t> stream = cuda::new_stream();
-    cuda::Capture capture(stream.get());
-    enqueue(stream.get());
+    cuda::Capture capture(device);
+    enqueue(capture.stream());
     cudaGraphNode_t node = nullptr;
     cuda::check(cudaGraphAddChildGraphNode(&node, graph, dependencies.data(), dependencies.size(),
                                            capture.end().get()),

@@ -27,6 +27,18 @@ bool suits_cudnn(const Problem& problem) {
          std::ranges::all_of(problem.matrices(), [](const Tensor& t) { return suits_cudnn(t); });
 }
 
+bool is_cudnn_right(const Problem& problem, int sm, size_t version) {
+  if (sm < 80 || version < 91002) return false;
+  // Decoding gives wrong values on Blackwell from 9.19 on (pytorch/pytorch#193893).
+  if (problem.pass == Pass::forward) return problem.queries() > 1 || sm < 100 || version < 91900;
+  // Only a causal mask hides the empty half of the last 128 keys, where very negative scores give NaN
+  // (pytorch/pytorch#196678). Builds after 9.25 have been seen to do it too (NVIDIA/cudnn-frontend#628).
+  if (sm == 90 && problem.keys() % 128 == 64 && !problem.causal) return false;
+  // NVIDIA's own front end turns the rest down, or works around it.
+  return (version > 91500 || problem.keys() % 128 == 0) &&
+         (sm == 90 || std::max(problem.key_size(), problem.value_size()) <= 128);
+}
+
 int64_t cudnn_workspace(const Problem& problem) {
   constexpr int64_t bookkeeping = 4_KiB;
   if (problem.pass == Pass::forward) {

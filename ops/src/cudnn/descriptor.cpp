@@ -29,6 +29,7 @@ void check(cudnnStatus_t status, std::string_view call) {
   const std::string message = fmt::format("{} failed in cuDNN {} with {}: {}", call, cudnnGetVersion(),
                                           cudnnGetErrorString(status), reason.data());
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) throw Unsupported(message);
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) throw OutOfMemory(message, 1, 0);
   throw CudaError(message);
 }
 

@@ -16,7 +16,7 @@ class Unsupported : public CudaError {
   using CudaError::CudaError;
 };
 
-/// Throws Unsupported or CudaError, with cuDNN's own account, unless the status is success.
+/// Throws Unsupported, OutOfMemory or CudaError, with cuDNN's own account, unless the status is success.
 void check(cudnnStatus_t status, std::string_view call);
 
 /// The tag by which cuDNN knows a type of attribute.

@@ -1,38 +1,21 @@
 #include "cudnn/plan.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
-#include <map>
-#include <mutex>
 
 #include "core/lru_cache.h"
 #include "cuda/api.h"
+#include "cuda/room.h"
 #include "cuda/sanitizer.h"
+#include "cudnn/handles.h"
+#include "jit/cuda/toolchain.h"
 #include "jit/disk_cache.h"
 
 namespace snug::cudnn {
 namespace {
 
 using Notes = std::vector<cudnnBackendNumericalNote_t>;
-
-/// A cuDNN handle serves one thread at a time.
-struct Handle {
-  std::mutex mutex;
-  cudnnHandle_t native = nullptr;
-};
-
-/// Each has its own handle, so that a launch never waits for another thread's compilation.
-enum class Purpose : uint8_t { planning, launching };
-
-/// Handles are never destroyed, as that waits for the whole device.
-Handle& handle_for(Device device, Purpose purpose) {
-  static auto* const handles = new std::map<std::pair<int, Purpose>, Handle>;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  Handle& handle = (*handles)[{device.index(), purpose}];
-  if (handle.native == nullptr) check(cudnnCreate(&handle.native), "cudnnCreate");
-  return handle;
-}
 
 bool has_any(const Descriptor& config, const Notes& notes) {
   const Descriptor engine =
@@ -72,8 +55,13 @@ std::vector<Descriptor> ranked_configs(const Graph& graph, cudnnBackendHeurMode_
   }
 }
 
-std::optional<Descriptor> search(const Graph& graph, const Notes& refused, int64_t workspace,
-                                 cudnnHandle_t handle) {
+struct Choice {
+  std::optional<Descriptor> plan;
+  /// An engine that ranks higher failed, perhaps only for want of memory.
+  bool is_makeshift = false;
+};
+
+Choice search(const Graph& graph, const Notes& refused, int64_t workspace, cudnnHandle_t handle) {
   std::exception_ptr failure;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& config : ranked_configs(graph, mode, handle)) {
@@ -81,7 +69,8 @@ std::optional<Descriptor> search(const Graph& graph, const Notes& refused, int64
       try {
         const Descriptor plan =
             new_plan(handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config).finalize();
-        if (plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0) <= workspace) return plan;
+        if (plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0) <= workspace)
+          return {plan, failure != nullptr};
       } catch (const Unsupported&) {
         continue;  // The ranking includes engines that turn the problem down on a closer look.
       } catch (const CudaError&) {
@@ -116,21 +105,25 @@ void write_plan(const std::string& key, const Descriptor& plan) {
 
 std::shared_ptr<std::optional<Descriptor>> find_plan(const Graph& graph, const Notes& refused,
                                                      int64_t workspace, const Target& target) {
-  std::string key = fmt::format("cuDNN {} on {} with {} multiprocessors in {} bytes, without",
-                                cudnnGetVersion(), target.gpu.name, target.gpu.multiprocessors, workspace);
+  // A stored plan may hold code that cuDNN had NVRTC compile.
+  std::string key =
+      fmt::format("cuDNN {} and {} on {} with {} multiprocessors in {} bytes, without", cudnnGetVersion(),
+                  jit::compiler_identity(), target.gpu.name, target.gpu.multiprocessors, workspace);
   for (const cudnnBackendNumericalNote_t note : refused) key += fmt::format(" {}", static_cast<int>(note));
   for (const Descriptor& operation : graph.operations()) key += '\n' + operation.contents();
 
   // Never destroyed: plans hold CUDA objects, and the runtime may be gone first.
   static auto* const plans = new detail::LruCache<std::optional<Descriptor>>(256);
   return plans->get(target.device.str() + key, [&] {
-    Handle& handle = handle_for(target.device, Purpose::planning);
-    const std::lock_guard lock(handle.mutex);
-    std::optional<Descriptor> plan = read_plan(key, handle.native);
-    if (!plan) {
-      plan = search(graph, refused, workspace, handle.native);
-      if (plan) write_plan(key, *plan);
-    }
+    std::optional<Descriptor> plan;
+    with_planning_handle(target.device, [&](cudnnHandle_t handle) {
+      plan = read_plan(key, handle);
+      if (plan) return;
+      const Choice choice = cuda::with_room(target.device, "cuDNN's kernels",
+                                            [&] { return search(graph, refused, workspace, handle); });
+      plan = choice.plan;
+      if (plan && !(choice.is_makeshift && cuda::is_nearly_full(target.device))) write_plan(key, *plan);
+    });
     return std::make_shared<std::optional<Descriptor>>(std::move(plan));
   });
 }
@@ -142,8 +135,7 @@ class PlanLaunch final : public Launch {
         bindings_(graph.bindings()),
         scratch_bytes_(graph.scratch_bytes()),
         workspace_bytes_(target.workspace),
-        device_(target.device),
-        handle_(&handle_for(device_, Purpose::launching)) {}
+        device_(target.device) {}
 
   void enqueue(const Addresses& at) const override {
     std::vector<Binding> bindings = bindings_;  // cuDNN wants numbers by mutable address.
@@ -162,9 +154,12 @@ class PlanLaunch final : public Launch {
         .finalize();
 
     const cuda::DeviceScope scope(device_);
-    const std::lock_guard lock(handle_->mutex);
-    check(cudnnSetStream(handle_->native, at.stream), "cudnnSetStream");
-    check(cudnnBackendExecute(handle_->native, plan_.native(), arguments.native()), "cudnnBackendExecute");
+    with_handle_on(device_, at.stream, [&](cudnnHandle_t handle) {
+      // A kernel is loaded at its first launch.
+      cuda::with_room(device_, "cuDNN's kernels", [&] {
+        check(cudnnBackendExecute(handle, plan_.native(), arguments.native()), "cudnnBackendExecute");
+      });
+    });
   }
 
  private:
@@ -187,16 +182,30 @@ class PlanLaunch final : public Launch {
   int64_t scratch_bytes_;
   int64_t workspace_bytes_;
   Device device_;
-  Handle* handle_;
 };
+
+void warn_once(Device device, const CudaError& error) {
+  static std::atomic_flag has_warned;
+  if (has_warned.test_and_set()) return;
+  fmt::print(stderr, "snug: convolutions and attention on {} use slower kernels where cuDNN fails: {}\n",
+             device, error.what());
+}
 
 }  // namespace
 
-std::unique_ptr<Launch> prepare(const Graph& graph, const Notes& refused, const Target& target) {
+std::unique_ptr<Launch> prepare(const std::function<Graph()>& describe, const Notes& refused,
+                                const Target& target) {
   const cuda::DeviceScope scope(target.device);
-  const std::optional<Descriptor> plan =
-      *find_plan(graph, refused, target.workspace - graph.scratch_bytes(), target);
-  return plan ? std::make_unique<PlanLaunch>(*plan, graph, target) : nullptr;
+  try {
+    keep_a_spare_handle(target.device);
+    const Graph graph = describe();
+    const std::optional<Descriptor> plan =
+        *find_plan(graph, refused, target.workspace - graph.scratch_bytes(), target);
+    return plan ? std::make_unique<PlanLaunch>(*plan, graph, target) : nullptr;
+  } catch (const CudaError& error) {
+    warn_once(target.device, error);
+    return nullptr;
+  }
 }
 
 }  // namespace snug::cudnn

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <functional>
+
 #include "cudnn/graph.h"
 
 namespace snug::cudnn {
 
 /// A launch by the engine that cuDNN ranks first among those that fit in the target's workspace and have none
-/// of the `refused` traits. Null if there is none. Equal graphs share a plan, which is also kept on disk, as
-/// making one may compile kernels for seconds.
-std::unique_ptr<Launch> prepare(const Graph& graph, const std::vector<cudnnBackendNumericalNote_t>& refused,
+/// of the `refused` traits. Null if there is none, or if cuDNN does not work here, which is reported once.
+/// Equal graphs share a plan, which is also kept on disk, as making one may compile kernels for seconds.
+std::unique_ptr<Launch> prepare(const std::function<Graph()>& describe,
+                                const std::vector<cudnnBackendNumericalNote_t>& refused,
                                 const Target& target);
 
 }  // namespace snug::cudnn

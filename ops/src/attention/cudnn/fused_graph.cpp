@@ -99,21 +99,13 @@ cudnn::Graph backward_graph(const Problem& p) {
   return graph;
 }
 
-/// What cuDNN would accept, but NVIDIA's own front end turns down or works around, is left out.
-bool is_trusted(const Problem& p, const GpuInfo& gpu) {
-  const size_t version = cudnnGetVersion();
-  if (gpu.sm < 80 || version < 91002) return false;
-  if (p.pass == Pass::forward) return true;
-  return (version > 91500 || p.keys() % 128 == 0) &&
-         (gpu.sm == 90 || std::max(p.key_size(), p.value_size()) <= 128);
-}
-
 }  // namespace
 
 std::unique_ptr<Launch> prepare_cudnn(const Problem& problem, const Target& target) {
-  if (!is_trusted(problem, target.gpu)) return nullptr;
-  return cudnn::prepare(problem.pass == Pass::forward ? forward_graph(problem) : backward_graph(problem), {},
-                        target);
+  if (!is_cudnn_right(problem, target.gpu.sm, cudnnGetVersion())) return nullptr;
+  return cudnn::prepare(
+      [&] { return problem.pass == Pass::forward ? forward_graph(problem) : backward_graph(problem); }, {},
+      target);
 }
 
 }  // namespace snug::attend

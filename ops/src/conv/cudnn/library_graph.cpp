@@ -122,8 +122,8 @@ std::unique_ptr<Launch> prepare_cudnn(const Problem& problem, const Target& targ
   const int64_t step = images_per_call(problem);
   std::vector<SplitLaunch::Call> calls;
   for (int64_t first = 0; first < batch; first += step) {
-    const cudnn::Graph graph = graph_for(problem, std::min(step, batch - first));
-    calls.push_back({cudnn::prepare(graph, refused_traits(problem), target),
+    const auto describe = [&] { return graph_for(problem, std::min(step, batch - first)); };
+    calls.push_back({cudnn::prepare(describe, refused_traits(problem), target),
                      problem.x.nbytes() / batch * first, problem.y.nbytes() / batch * first});
     if (!calls.back().launch) return nullptr;
   }
