@@ -1,37 +1,52 @@
 #include "memory/arena.h"
 
+#include <unistd.h>
+
 #include "memory/acquire.h"
+#include "memory/address_range.h"
 
 namespace snug::detail {
 namespace {
 
-// Addresses cost nothing, so reserve as many as the device could ever fill.
-int64_t capacity_for(Device device) {
-  const int64_t total = backend(device).usage().total;
-  return round_up(total > 0 ? total : 256_GiB, backend(device).page_bytes());
+/// As many addresses as it could ever fill.
+int64_t capacity_for(Device device, int64_t most_bytes) {
+  const int64_t total =
+      device.is_cuda() ? backend(device).usage().total : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return round_up(std::clamp<int64_t>(most_bytes, 1, total), backend(device).page_bytes());
 }
 
 }  // namespace
 
-Arena::Arena(Device device)
-    : device_(device), capacity_(capacity_for(device)), base_(backend(device).reserve_range(capacity_)) {}
+Arena::Arena(Device device, int64_t most_bytes)
+    : device_(device),
+      capacity_(capacity_for(device, most_bytes)),
+      range_(reserve_addresses(device, capacity_)) {}
 
-Arena::~Arena() {
+Arena::~Arena() { shrink(0); }
+
+void Arena::replace_block(int64_t bytes) {
+  // A buffer is freed on the default stream, which must follow all work on the arena.
+  hazards_.wait(Stream::default_for(device_), true);
   shrink(0);
-  backend(device_).release_range(base_, capacity_);
-}
-
-int64_t Arena::size_for(int64_t bytes) const {
-  return std::max(size_, round_up(bytes, backend(device_).page_bytes()));
+  block_.emplace(device_, bytes, "a pool's arena");
+  size_ = block_->bytes();
+  charged_ = size_;
+  StreamUse use(Stream::current(device_));
+  use.write(hazards_);
+  use.write(block_->hazards());
+  use.commit();
 }
 
 void Arena::grow(int64_t bytes) {
   if (bytes <= charged_) return;
-  const int64_t step = size_for(bytes) - size_;
+  if (!range_) return replace_block(bytes);
   Backend& owner = backend(device_);
-  const auto map = [&] { return step == 0 || (step <= capacity_ - size_ && owner.map(base_ + size_, step)); };
+  const int64_t step = std::max<int64_t>(round_up(bytes, owner.page_bytes()) - size_, 0);
+  const auto map = [&] {
+    return step == 0 || (step <= capacity_ - size_ && owner.map(base() + size_, step));
+  };
   const auto unmap = [&] {
-    if (step > 0) owner.unmap(base_ + size_, step);
+    if (step > 0) owner.unmap(base() + size_, step);
   };
   steps_.reserve(steps_.size() + 1);
   steps_.push_back({acquire(device_, bytes - charged_, "a pool's arena", map, unmap), step});
@@ -41,12 +56,17 @@ void Arena::grow(int64_t bytes) {
 }
 
 void Arena::shrink(int64_t bytes) noexcept {
+  if (block_ && size_ - bytes >= allocation_alignment) {
+    block_.reset();
+    size_ = 0;
+    charged_ = 0;
+  }
   while (!steps_.empty() && size_ - steps_.back().mapped >= bytes) {
     const Step& step = steps_.back();
     size_ -= step.mapped;
     charged_ -= step.charge.bytes();
     device_ledger(device_)->add_slack(step.charge.bytes() - step.mapped);
-    if (step.mapped > 0) backend(device_).unmap(base_ + size_, step.mapped);
+    if (step.mapped > 0) backend(device_).unmap(base() + size_, step.mapped);
     steps_.pop_back();
   }
 }

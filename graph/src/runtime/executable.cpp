@@ -24,7 +24,10 @@ int64_t driver_overhead(Device device) {
 
 Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::vector<StepInput>& inputs,
                        Agreement& ranks)
-    : pool_(std::move(pool)), traced_(std::move(traced)) {
+    : pool_(std::move(pool)),
+      traced_(std::move(traced)),
+      aliases_(merge_aliased_state(traced_)),
+      state_(traced_) {
   const std::lock_guard lock(pool_->mutex());
   const PoolOptions& options = pool_->options();
   const Need need = [&](const PlannedStep& step) { return pool_->need_with(step); };
@@ -37,7 +40,6 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
   }
   bases_.resize(buffers.size());
   for (size_t i = 0; i < buffers.size(); ++i) {
-    if (buffers[i].offset >= 0) bases_[i] = pool_->arena().base() + buffers[i].offset;
     if (buffers[i].role != PlannedBuffer::Role::state) continue;
     bases_[i] = planned_.storages[i]->data();
     state_buffers_.push_back(i);
@@ -45,6 +47,7 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
 
   pool_->add(planned_);
   try {
+    follow_arena();
     const int64_t overhead_before = driver_overhead(device());
     kernels_ = prepare_kernels(planned_, device());
     ranks.conclude();
@@ -62,10 +65,19 @@ Executable::~Executable() {
   try {
     // A replay in flight still needs the kernels' modules and plans.
     pool_->arena().hazards().drain(device());
-  } catch (const CudaError&) {
+  } catch (const Error&) {
     // The context is lost, or the process is ending, so nothing is in flight.
   }
   pool_->remove(planned_);
+}
+
+void Executable::follow_arena() {
+  if (pool_->arena().base() == arena_base_) return;
+  arena_base_ = pool_->arena().base();
+  const std::vector<PlannedBuffer>& buffers = planned_.plan.buffers;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i].offset >= 0) bases_[i] = arena_base_ + buffers[i].offset;
+  }
 }
 
 void Executable::record(const std::vector<StepInput>& inputs) {
@@ -137,12 +149,11 @@ std::vector<Tensor> Executable::bindable(const std::vector<Tensor>& inputs) cons
   std::vector<Tensor> bound = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     // The passes took each input to be memory of its own.
-    const auto state = planned_.buffer_of.find(inputs[i].storage().get());
-    const bool is_in_state = state != planned_.buffer_of.end();
-    bool is_overwritten = is_in_state && is_written_[state->second];
+    const StateMap::Use as_state = state_.use_of(inputs[i]);
+    bool is_overwritten = as_state == StateMap::Use::written;
     for (size_t j = 0; j < inputs.size(); ++j)
       is_overwritten |= j != i && is_written_[j] && may_overlap(inputs[i], inputs[j]);
-    if (is_written_[i] && (is_overwritten || is_in_state)) {
+    if (is_written_[i] && (is_overwritten || as_state != StateMap::Use::none)) {
       throw CaptureError(
           fmt::format("replay: the step writes to input {}, which shares memory with its state or with "
                       "another input that it writes",
@@ -168,6 +179,7 @@ void Executable::bind(const std::vector<Tensor>& inputs, const std::vector<Outpu
     use.write(outputs[i]->hazards());
   }
   for (const size_t i : state_buffers_) declare(use, *planned_.storages[i], is_written_[i]);
+  for (const std::shared_ptr<Storage>& alias : aliases_) declare(use, *alias, true);
   use.write(pool_->arena().hazards());
 }
 
@@ -178,6 +190,7 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Wor
 
   const std::lock_guard lock(pool_->mutex());
   pool_->restore_arena();
+  follow_arena();
   const std::vector<OutputCache::BufferPtr> buffers = pool_->take_outputs(planned_, inputs);
   const Stream stream = Stream::current(device());
   StreamUse use(stream);

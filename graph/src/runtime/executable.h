@@ -6,6 +6,7 @@
 
 #include "runtime/pool_memory.h"
 #include "runtime/replayer.h"
+#include "runtime/state_map.h"
 
 namespace snug::detail {
 
@@ -44,6 +45,8 @@ class Executable {
   const std::vector<bool>& is_written() const { return is_written_; }
 
  private:
+  /// Points `bases_` into the arena, wherever that is now.
+  void follow_arena();
   void record(const std::vector<StepInput>& inputs);
   bool has_captured_layout(size_t input, const Tensor& given) const;
   /// The tensors themselves, or copies of those that cannot be bound.
@@ -55,10 +58,14 @@ class Executable {
 
   std::shared_ptr<PoolMemory> pool_;
   Ir traced_;
+  /// State that `traced_` has as a part of other state.
+  std::vector<std::shared_ptr<Storage>> aliases_;
+  StateMap state_;
   PlannedStep planned_;
   std::vector<bool> is_written_;
   std::vector<size_t> state_buffers_;
   Bases bases_;
+  std::byte* arena_base_ = nullptr;
   std::vector<PreparedKernel> kernels_;
   std::unique_ptr<Replayer> replayer_;
 };

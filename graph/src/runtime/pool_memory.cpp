@@ -69,6 +69,14 @@ void PoolMemory::add(const PlannedStep& step) {
                     format_bytes(need), need, format_bytes(options_.budget), details(), advice),
         budget, options_.budget, 0);
   }
+  if (is_pinned() && arena_.moves_to_grow(plan.arena)) {
+    throw OutOfMemory(
+        fmt::format(
+            "capture: no addresses could be reserved for this pool, so its arena must move to grow to {}, "
+            "and an EmbeddedStep uses it. Capture this step before embedding any",
+            format_bytes(plan.arena)),
+        plan.arena, arena_.size());
+  }
   steps_.push_back(&step);
   try {
     recount();

@@ -17,7 +17,7 @@ namespace snug::detail {
 class PoolMemory {
  public:
   PoolMemory(Device device, const PoolOptions& options)
-      : device_(device), options_(options), arena_(device), outputs_(device) {}
+      : device_(device), options_(options), arena_(device, options.budget), outputs_(device) {}
 
   Device device() const { return device_; }
   const PoolOptions& options() const { return options_; }

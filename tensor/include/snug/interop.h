@@ -22,8 +22,8 @@ struct PointerOptions {
 /// A tensor in the caller's memory, whose first element is at `data`. It is ready after the work that is now
 /// on the current stream. The device's ledger does not count it; a pool does, as state or as an input.
 ///
-/// Wrap a piece of memory once, and take views of that: a captured step takes the tensors that it closes over
-/// to be separate if they were wrapped separately.
+/// Overlap with other tensors is found by address. Only views of one tensor are ordered with each other
+/// across streams, so it is best to wrap a piece of memory once.
 ///
 /// Throws Error if `data` is null, misaligned for its dtype or not memory of that GPU, and ShapeError for a
 /// bad layout. `release` is then not called.
