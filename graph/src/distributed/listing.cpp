@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "ir/escapes.h"
 #include "passes/passes.h"
 
 namespace snug::detail {
@@ -13,7 +14,7 @@ Lister::Lister() : outer_(Tracer::current()) {
 }
 
 std::shared_ptr<Storage> Lister::allocate(Device device, int64_t bytes) {
-  return Storage::symbolic(device, bytes, listing_.trace);
+  return EscapeWatch::note(Storage::symbolic(device, bytes, listing_.trace));
 }
 
 void Lister::require_values(const Tensor& /*tensor*/, std::string_view action) const {

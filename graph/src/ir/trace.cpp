@@ -6,23 +6,42 @@
 #include <atomic>
 
 #include "core/tracer.h"
+#include "ir/escapes.h"
 #include "ir/use_counts.h"
 
 namespace snug::detail {
 namespace {
 
+/// One call of a step.
+struct Trace {
+  Ir ir;
+  uint64_t id = 0;
+  bool has_escape = false;
+};
+
+/// What a further call may take from those before it.
+struct Inheritance {
+  /// The traces of those calls.
+  std::vector<uint64_t> traces;
+  /// Their storages that it may read.
+  StorageSet constants;
+};
+
 class Recorder final : public Tracer {
  public:
-  explicit Recorder(std::optional<Device> device) : device_(device) {}
+  Recorder(std::optional<Device> device, const Inheritance& inheritance)
+      : device_(device), inheritance_(inheritance) {}
+
+  uint64_t id() const { return id_; }
 
   std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override {
-    return Storage::symbolic(device, bytes, id_);
+    return EscapeWatch::note(Storage::symbolic(device, bytes, id_));
   }
 
   void record(Node node) override {
     const auto name = [&] { return node.op->name(); };
-    for (const Tensor& t : node.inputs) require_usable(t, name);
-    for (const Tensor& t : node.outputs) require_usable(t, name);
+    for (const Tensor& t : node.inputs) require_usable(t, false, name);
+    for (const Tensor& t : node.outputs) require_usable(t, true, name);
     ir_.nodes.push_back(std::move(node));
   }
 
@@ -49,13 +68,13 @@ class Recorder final : public Tracer {
       layout.strides = example.strides();
     const Device device = device_.value_or(example.defined() ? example.device() : default_device());
     const int64_t bytes = checked_mul(element_count(layout.shape), itemsize(input.spec.dtype));
-    return ir_.inputs.emplace_back(Storage::symbolic(device, bytes, id_, input_alignment), input.spec.dtype,
-                                   std::move(layout));
+    return ir_.inputs.emplace_back(EscapeWatch::note(Storage::symbolic(device, bytes, id_, input_alignment)),
+                                   input.spec.dtype, std::move(layout));
   }
 
   /// An output needs storage of its own, which the caller then holds.
   void add_output(const Tensor& t) {
-    require_usable(t, [] { return std::string("the step's result"); });
+    require_usable(t, false, [] { return std::string("the step's result"); });
     const auto is_input = [&](const Tensor& input) { return input.storage() == t.storage(); };
     const bool is_own =
         t.storage()->trace() == id_ && std::none_of(ir_.inputs.begin(), ir_.inputs.end(), is_input);
@@ -69,8 +88,8 @@ class Recorder final : public Tracer {
 
  private:
   template <class Name>
-  void require_usable(const Tensor& t, Name name) const {
-    if (t.storage()->trace() != id_ && t.storage()->trace() != 0) require_not_escaped(t, id_, name());
+  void require_usable(const Tensor& t, bool is_written, Name name) const {
+    if (t.storage()->trace() != id_ && t.storage()->trace() != 0) require_inherited(t, is_written, name());
     if (device_ && t.device() != device_) {
       throw CaptureError(fmt::format("{} at {}: the {} made at {} is on {}, and the pool is on {}", name(),
                                      SourceLine::last_call().str(), t.spec(), t.storage()->line().str(),
@@ -78,13 +97,69 @@ class Recorder final : public Tracer {
     }
   }
 
+  void require_inherited(const Tensor& t, bool is_written, std::string_view action) const {
+    const Storage& storage = *t.storage();
+    if (std::ranges::count(inheritance_.traces, storage.trace()) == 0)
+      return require_not_escaped(t, id_, action);
+    if (!is_written && inheritance_.constants.contains(&storage)) return;
+    throw CaptureError(
+        fmt::format("the step keeps the {} made at {} for its next call, where {} at {} needs it. A replay "
+                    "runs none of the step's C++, so it would start from the same values each time. Make the "
+                    "tensor before the capture, and use assign to change it: w.assign(w - g) for w = w - g",
+                    t.spec(), storage.line().str(), action, SourceLine::last_call().str()));
+  }
+
   static inline std::atomic<uint64_t> traces = 0;
 
   uint64_t id_ = ++traces;
   std::optional<Device> device_;
+  const Inheritance& inheritance_;
   Ir ir_;
   UseCounts uses_;
 };
+
+Trace call_once(const FlatStep& step, const std::vector<StepInput>& inputs, std::optional<Device> device,
+                const Inheritance& inheritance) {
+  const EscapeWatch watch;
+  Trace trace;
+  {
+    Recorder recorder(device, inheritance);
+    const TracerScope scope(recorder);
+    std::vector<Tensor> arguments;
+    arguments.reserve(inputs.size());
+    for (const StepInput& input : inputs) arguments.push_back(recorder.add_input(input));
+    for (const Tensor& result : step(arguments)) recorder.add_output(result);
+    trace = {recorder.finish(), recorder.id()};
+  }
+  trace.has_escape = watch.finds_escape(trace.ir);
+  return trace;
+}
+
+bool reads_from(const Ir& ir, uint64_t trace) {
+  const auto is_from = [&](const Tensor& t) { return t.storage()->trace() == trace; };
+  return std::ranges::any_of(ir.nodes,
+                             [&](const Node& node) { return std::ranges::any_of(node.inputs, is_from); });
+}
+
+/// Throws CaptureError if a further call would depend on what escaped from the `first`. Only making that call
+/// tells state from a tensor that is kept to be looked at. A constant that is made once, such as a table, is
+/// no state, as each replay makes it again.
+void refuse_kept_state(const Trace& first, const std::function<Trace(const Inheritance&)>& call_again) {
+  Inheritance inheritance{{first.id}, constants_of(first.ir)};
+  try {
+    const Trace second = call_again(inheritance);
+    if (!second.has_escape || !reads_from(second.ir, first.id)) return;
+    // A count is a constant too after one call, but each call leaves another.
+    inheritance.traces.push_back(second.id);
+    call_again(inheritance);
+  } catch (const CaptureError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {
+    // The step cannot be called again, so there is no result for a replay to differ from.
+  }
+}
 
 }  // namespace
 
@@ -93,13 +168,12 @@ Ir trace(const FlatStep& step, const std::vector<StepInput>& inputs, std::option
     throw CaptureError(fmt::format("a step cannot capture or plan another, near {}; call it directly",
                                    SourceLine::last_call().str()));
   }
-  Recorder recorder(device);
-  const TracerScope scope(recorder);
-  std::vector<Tensor> arguments;
-  arguments.reserve(inputs.size());
-  for (const StepInput& input : inputs) arguments.push_back(recorder.add_input(input));
-  for (const Tensor& result : step(arguments)) recorder.add_output(result);
-  return recorder.finish();
+  const auto call = [&](const Inheritance& inheritance) {
+    return call_once(step, inputs, device, inheritance);
+  };
+  Trace first = call({});
+  if (first.has_escape) refuse_kept_state(first, call);
+  return std::move(first.ir);
 }
 
 }  // namespace snug::detail

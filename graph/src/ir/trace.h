@@ -10,7 +10,8 @@ namespace snug::detail {
 inline constexpr int64_t input_alignment = 16;
 
 /// Calls `step` on symbolic inputs and records its ops, which must all be on `device`. Without a device, as
-/// for a plan, they may be anywhere. Throws CaptureError.
+/// for a plan, they may be anywhere. If a traced tensor escapes, `step` is called once or twice more, to see
+/// whether it keeps state in that way. Throws CaptureError.
 Ir trace(const FlatStep& step, const std::vector<StepInput>& inputs, std::optional<Device> device);
 
 }  // namespace snug::detail

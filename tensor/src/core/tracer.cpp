@@ -26,8 +26,7 @@ void require_not_escaped(const Tensor& tensor, uint64_t trace, std::string_view 
   }
   throw CaptureError(
       fmt::format("{} at {}: the {} made at {} escaped from a traced step, and has no values. Return it from "
-                  "the step, or "
-                  "assign it to a tensor that was made outside",
+                  "the step, or use assign to write it to a tensor that was made outside",
                   action, SourceLine::last_call().str(), tensor.spec(), storage.line().str()));
 }
 
