@@ -11,8 +11,6 @@ namespace snug::comm {
 /// The bytes by which ranks find each other. Only the root's mean anything, and it must send them to the
 /// rest.
 std::string new_nccl_id(bool is_root);
-/// The same bytes on every rank, with nothing to send: rank 0 will listen at `address`, which is HOST:PORT.
-std::string nccl_id_at(const std::string& address);
 
 std::unique_ptr<Transport> nccl_transport(const Membership& member, Device gpu, const std::string& id,
                                           Seconds timeout);

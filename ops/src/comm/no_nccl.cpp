@@ -12,7 +12,6 @@ namespace {
 }  // namespace
 
 std::string new_nccl_id(bool /*is_root*/) { refuse(); }
-std::string nccl_id_at(const std::string& /*address*/) { refuse(); }
 
 std::unique_ptr<Transport> nccl_transport(const Membership& /*member*/, Device /*gpu*/,
                                           const std::string& /*id*/, Seconds /*timeout*/) {

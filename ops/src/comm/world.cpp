@@ -8,6 +8,8 @@
 #include "comm/group.h"
 #include "comm/mpi_transport.h"
 #include "comm/nccl_transport.h"
+#include "comm/rendezvous.h"
+#include "core/held.h"
 #include "core/tracer.h"
 
 namespace snug {
@@ -15,6 +17,7 @@ namespace {
 
 using comm::Group;
 using comm::Membership;
+using detail::held;
 
 constexpr int most_ranks = 1 << 20;
 /// More would overflow the clock's count of nanoseconds.
@@ -50,13 +53,12 @@ Membership membership_from_variables() {
   return {rank, size, size == 1 ? 0 : integer_variable("LOCAL_RANK", 0, size - 1)};
 }
 
-/// Where rank 0 listens for the others. The launcher's own store may hold MASTER_PORT itself.
-std::string meeting_address() {
-  if (is_set("NCCL_COMM_ID")) return variable("NCCL_COMM_ID");
-  const std::string host = variable("MASTER_ADDR");
-  const bool is_ipv6 = host.find(':') != std::string::npos;
-  return fmt::format("{}:{}", is_ipv6 ? "[" + host + "]" : host,
-                     integer_variable("MASTER_PORT", 1, 65534) + 1);
+std::string shared_nccl_id(const Membership& member, comm::Seconds timeout) {
+  // With this set, NCCL makes the same id on every rank, from the address alone.
+  if (is_set("NCCL_COMM_ID")) return comm::new_nccl_id(true);
+  // The launcher's own store may hold MASTER_PORT itself.
+  const comm::MeetingPlace place{variable("MASTER_ADDR"), integer_variable("MASTER_PORT", 1, 65534) + 1};
+  return comm::share_from_root(member, place, comm::new_nccl_id(member.rank == 0), timeout);
 }
 
 Device device_for(const Membership& member, const WorldOptions& options) {
@@ -109,7 +111,7 @@ World World::join(const WorldOptions& options) {
                     "with mpirun",
                     member.size));
   }
-  const std::string id = comm::nccl_id_at(meeting_address());
+  const std::string id = shared_nccl_id(member, timeout);
   return World(std::make_shared<Group>(member, device, comm::nccl_transport(member, device, id, timeout)));
 }
 
@@ -125,19 +127,20 @@ World World::meta(int64_t size, int64_t rank) {
                                        Device::meta(), nullptr));
 }
 
-int World::rank() const { return group_->rank(); }
-int World::size() const { return group_->size(); }
-Device World::device() const { return group_->device(); }
+int World::rank() const { return held(group_, "World").rank(); }
+int World::size() const { return held(group_, "World").size(); }
+Device World::device() const { return held(group_, "World").device(); }
 
 void World::together(const std::function<void()>& work) const {
   if (detail::Tracer::current().defers())
     throw CaptureError("ranks cannot wait for each other on the host inside a traced step; use a collective");
+  Group& group = held(group_, "World");
   try {
     work();
   } catch (...) {
-    group_->fail(std::current_exception());
+    group.fail(std::current_exception());
   }
-  group_->exchange({});
+  group.exchange({});
 }
 
 void World::barrier() const {

@@ -50,10 +50,4 @@ std::string new_nccl_id(bool is_root) {
   return {id.internal, sizeof id.internal};
 }
 
-std::string nccl_id_at(const std::string& address) {
-  // With this set, NCCL makes the id from the address alone.
-  setenv("NCCL_COMM_ID", address.c_str(), 1);
-  return new_nccl_id(true);
-}
-
 }  // namespace snug::comm
