@@ -1,5 +1,6 @@
 #include <snug/pool.h>
 
+#include "core/held.h"
 #include "distributed/agreement.h"
 #include "ir/trace.h"
 #include "planner/remedy.h"
@@ -8,6 +9,8 @@
 #include "runtime/executable.h"
 
 namespace snug {
+
+using detail::held;
 
 detail::Executable& AnyGraph::executable() const {
   if (!executable_) throw Error("this Graph holds no captured step");
@@ -50,20 +53,20 @@ AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<Step
 }
 
 PoolStats Pool::stats() const {
-  const std::lock_guard lock(memory_->mutex());
+  const std::lock_guard lock(held(memory_, "Pool").mutex());
   return memory_->stats();
 }
 
 void Pool::release() {
-  const std::lock_guard lock(memory_->mutex());
+  const std::lock_guard lock(held(memory_, "Pool").mutex());
   memory_->release();
 }
 
 void Pool::restore() {
-  const std::lock_guard lock(memory_->mutex());
+  const std::lock_guard lock(held(memory_, "Pool").mutex());
   memory_->restore();
 }
 
-Device Pool::device() const { return memory_->device(); }
+Device Pool::device() const { return held(memory_, "Pool").device(); }
 
 }  // namespace snug

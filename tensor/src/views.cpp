@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/index_fault.h"
+#include "core/host_memory.h"
 
 namespace snug {
 namespace {
@@ -172,6 +173,8 @@ std::vector<Tensor> chunk(const Arg& t, int64_t count, int64_t axis) {
     throw ShapeError(
         fmt::format("chunk: axis {} of {} does not divide into {}", axis, format_shape(t.shape()), count));
   }
+  constexpr int64_t bytes_of_a_handle = 256;
+  detail::require_host_memory(count, bytes_of_a_handle, "chunk");
   return split(t, Shape(count, size / count), axis);
 }
 

@@ -1,6 +1,7 @@
 #include <snug/sharding.h>
 
 #include "comm/participation.h"
+#include "core/held.h"
 #include "distributed/list_step.h"
 #include "distributed/make_tensors.h"
 #include "distributed/run_sharded.h"
@@ -13,7 +14,7 @@ Sharding::Sharding(World world, ShardingOptions options)
     throw Error(fmt::format("ShardingOptions::min_bytes is {}, and cannot be negative", options_.min_bytes));
 }
 
-const World& Sharding::world() const { return shards_->world(); }
+const World& Sharding::world() const { return detail::held(shards_, "Sharding").world(); }
 
 void Sharding::make_tensors(const std::function<void()>& create) const {
   if (world().size() == 1) return create();

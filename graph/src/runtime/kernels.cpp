@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "backend/under_sanitizer.h"
+#include "core/host_memory.h"
 #include "report/terminal_progress.h"
 
 namespace snug::detail {
@@ -16,7 +17,7 @@ class ReferenceLaunch final : public Launch {
  public:
   explicit ReferenceLaunch(const Node& node) : node_(node) {}
   void enqueue(const Addresses& at) const override {
-    node_.op->reference(with_addresses(node_, at, Device::cpu()));
+    run_reference(*node_.op, with_addresses(node_, at, Device::cpu()));
   }
 
  private:

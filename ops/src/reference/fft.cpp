@@ -8,6 +8,7 @@
 #include <unsupported/Eigen/FFT>
 
 #include "core/host_convert.h"
+#include "core/host_memory.h"
 
 namespace snug::reference {
 namespace {
@@ -48,6 +49,7 @@ class LineTransformer {
   }
 
   Values by_eigen(const Values& line) {
+    if (line.size() > INT32_MAX) throw ShapeError("fft: on the CPU, an axis must be shorter than 2^31");
     Values result(line.size());
     eigen_.fwd(result.data(), line.data(), std::ssize(line));
     return result;
@@ -84,7 +86,12 @@ class LineTransformer {
 /// A dense, periodic array of complex numbers: one row of an operand, padded with zeros.
 class Grid {
  public:
-  explicit Grid(const Shape& sizes) : layout_(Layout::contiguous(sizes)), values_(element_count(sizes)) {}
+  explicit Grid(const Shape& sizes) : layout_(Layout::contiguous(sizes)) {
+    // A transform also has a line, its result and Eigen's table.
+    detail::require_host_memory(checked_add(element_count(sizes), checked_mul(3, std::ranges::max(sizes))),
+                                sizeof(Complex), "fft");
+    values_.resize(element_count(sizes));
+  }
 
   Values& values() { return values_; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/host_memory.h"
 #include "core/live_tensors.h"
 #include "core/lru_cache.h"
 #include "core/storage.h"
@@ -96,7 +97,7 @@ class Eager final : public Tracer {
     for (const Tensor& t : node.inputs) declare(use, *t.storage(), false);
     for (const Tensor& t : node.outputs) declare(use, *t.storage(), true);
     if (device.is_cpu()) {
-      node.op->reference(node);
+      run_reference(*node.op, node);
     } else {
       run_on_gpu(node, stream, use);
     }
