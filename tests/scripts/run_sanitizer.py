@@ -46,7 +46,7 @@ class Special:
     is_left_out: bool = False
 
 
-THREADED = ("Threads.*", "Pools.*Thread*")
+THREADED = ("Threads*", "Pools.*Thread*")
 SPECIALS = [
     Special("memcheck", ("Memory.MoreThanTheDeviceHas*",), expected=r"cudaErrorMemoryAllocation"),
     # With several threads it makes false reports, hangs or crashes, in programs without snug too.

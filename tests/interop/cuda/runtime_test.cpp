@@ -82,6 +82,28 @@ TEST_P(CudaRuntime, AStepJoinsTheCallersGraph) {
   }
 }
 
+TEST_P(CudaRuntime, CudnnWorksOnStreamsThatGoAndInAStrictCapture) {
+  const Tensor x = ones({2, 8, 12, 12}), w = ones({16, 8, 3, 3});
+  const auto convolve = [&](const Tensor& in) { return min(conv2d(in * 2, w)); };
+  const EmbeddedStep step(Pool().capture(convolve, x), {x});
+  for (int value = 1; value <= 4; ++value) {
+    const cuda::Owned<cudaStream_t> own = cuda::new_stream();
+    {
+      const StreamScope scope(Stream::wrap(own.get(), device()));
+      delay(own.get());
+      EXPECT_EQ(convolve(x.assign(value)).item<int>(), 144 * value);
+    }
+    check(cudaStreamBeginCapture(own.get(), cudaStreamCaptureModeGlobal), "cudaStreamBeginCapture");
+    step.enqueue(own.get());
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(own.get(), &graph), "cudaStreamEndCapture");
+    check(cudaGraphLaunch(cuda::instantiate(graph).get(), own.get()), "cudaGraphLaunch");
+    check(cudaStreamSynchronize(own.get()), "cudaStreamSynchronize");
+    check(cudaGraphDestroy(graph), "cudaGraphDestroy");
+    EXPECT_EQ(step.outputs()[0].item<int>(), 144 * value);
+  }
+}
+
 // A matrix-vector product fetches a matrix that its own step does not write before its turn has come.
 TEST_P(CudaRuntime, AnEmbeddedStepSeesTheWeightsThatTheOneBeforeItWrote) {
   constexpr int rounds = 20;
