@@ -42,6 +42,34 @@ TEST_P(Bucketed, PadsWithAGivenValueAndCopiesWritesBack) {
   EXPECT_TRUE(has_values(x, {-4, -3, -1, -2}));
 }
 
+TEST_P(Bucketed, CutsAxesThatAreAFractionOfTheSize) {
+  const auto step = [](const Tensor& x) {
+    const Tensor first_half = slice(x, 0, 0, x.shape(0) / 2), every_other = slice(x, 0, 0, {}, 2);
+    return std::vector{first_half, every_other, flatten(first_half), flatten(every_other),
+                       slice(x, 0, 0, {}, 3)};
+  };
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{4, 8}, {8}, {1, 3, 7}}) {
+    Pool pool;
+    const Buckets buckets = capture_buckets(pool, sizes, step, Spec{{varying, 6}});
+    for (int64_t rows = 0; rows <= sizes.back(); ++rows) {
+      const Tensor x = sample({rows, 6}).to(device());
+      const std::vector<Tensor> got = buckets(x), expected = step(x);
+      for (size_t i = 0; i < got.size(); ++i)
+        EXPECT_TRUE(equal(got[i], expected[i])) << rows << " rows of " << sizes.back() << ", output " << i;
+    }
+  }
+}
+
+TEST_P(Bucketed, TakesOnlyTheSizesThatAHalvingStepTakes) {
+  const auto pairs = [](const Tensor& x) { return sum(reshape(x, {-1, 2}), 1); };
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{4, 8}, {8}, {10}}) {
+    Pool pool;
+    const Buckets buckets = capture_buckets(pool, sizes, pairs, Spec{{varying}});
+    EXPECT_TRUE(has_values(buckets(arange(6, f32)), {1, 5, 9}));
+    EXPECT_TRUE(throws<ShapeError>([&] { buckets(ones({5})); }, {"size 5", "multiple of 2"}));
+  }
+}
+
 TEST_P(Bucketed, NeedsTheArenaOfTheLargestAlone) {
   const auto step = [](const Tensor& x) { return sum(cumsum(cumsum(x), 0), 1); };
   Pool alone;

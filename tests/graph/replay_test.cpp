@@ -95,6 +95,61 @@ TEST_P(Replay, ReadsAnInputThatIsAlsoStateFirst) {
   EXPECT_TRUE(equal(state, flip(arange(5000, f32))));
 }
 
+Tensor wrapped_again(const Tensor& t) { return from_pointer(t.data(), t.spec(), t.device()); }
+
+TEST_P(Replay, FindsAnInputInItsStateByAddress) {
+  const Tensor expected = flip(arange(5000, f32));
+  for (const bool wraps_input : {true, false}) {
+    const Tensor owner = arange(5000, f32), alias = wrapped_again(owner);
+    const Tensor &w = wraps_input ? owner : alias, &input = wraps_input ? alias : owner;
+    Pool().capture([&](const Tensor& x) { w.assign(flip(x)); }, w.spec())(input);
+    EXPECT_TRUE(equal(w, expected));
+
+    const auto writes_input = Pool().capture([&](const Tensor& x) { x.assign(flip(w)); }, w.spec());
+    EXPECT_TRUE(throws<CaptureError>([&] { writes_input(input); }, {"input 0", "shares memory"}));
+    EXPECT_TRUE(throws<CaptureError>([&] { EmbeddedStep(writes_input, {input}); }, {"input 0"}));
+  }
+}
+
+TEST_P(Replay, BindsDisjointPartsOfOneBuffer) {
+  const Tensor buffer = arange(8, f32);
+  const Tensor front = slice(buffer, 0, 0, 4), back = slice(buffer, 0, 4, 8);
+  const auto graph = Pool().capture(
+      [&](const Tensor& x) {
+        front += 1;
+        x += flip(front);
+      },
+      back);
+  const Tensor alias = wrapped_again(back);
+  const int64_t allocations = memory_stats().allocations;
+  graph(back);
+  graph(alias);
+  EXPECT_EQ(memory_stats().allocations, allocations);
+  EXPECT_TRUE(has_values(buffer, {2, 3, 4, 5, 13, 12, 11, 10}));
+  EXPECT_TRUE(throws<CaptureError>([&] { graph(slice(buffer, 0, 3, 7)); }, {"shares memory"}));
+
+  const Tensor even = slice(buffer, 0, 0, {}, 2), odd = slice(buffer, 0, 1, {}, 2);
+  Pool().capture([&](const Tensor& x) { x.assign(even); }, Spec{{4}})(odd);
+  EXPECT_TRUE(has_values(buffer, {2, 2, 4, 4, 13, 13, 11, 11}));
+}
+
+TEST_P(Replay, KnowsStateThatWasWrappedTwice) {
+  const Tensor w = arange(4, f32);
+  const Tensor tail = wrapped_again(slice(w, 0, 1, 4));
+  const auto graph = Pool().capture([&] {
+    const Tensor before = tail * 2;
+    w += 10;
+    return before + flip(tail);
+  });
+  EXPECT_TRUE(has_values(graph(), {15, 16, 17}));
+  EXPECT_EQ(graph.plan().state, round_up(w.nbytes(), 256));
+
+  const Tensor head = wrapped_again(slice(w, 0, 0, 3));
+  EXPECT_TRUE(has_values(Pool().capture([&] { return head + tail; })(), {21, 23, 25}));
+  EXPECT_TRUE(throws<CaptureError>([&] { Pool().capture([&] { head.assign(tail); }); },
+                                   {"share memory", "replay_test.cpp"}));
+}
+
 TEST_P(Replay, StartsFromFreshConstants) {
   const auto graph = Pool().capture([] { return from_vector<float>({1, 2}, {2}) += 1; });
   graph();

@@ -33,7 +33,8 @@ class AnyBuckets {
   /// are first padded at the end, in copies, and what the step writes to those is copied back. Each axis of
   /// an output that is proportional to the size is cut to match.
   ///
-  /// Throws ShapeError if the inputs are past the largest size, and what AnyGraph::replay throws.
+  /// Throws ShapeError if the inputs are past the largest size, or if an output is a fraction of the size and
+  /// the step takes no size that leaves a remainder. Also throws what AnyGraph::replay throws.
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs) const;
 
   /// The size that `size` is padded to.
@@ -65,7 +66,8 @@ class Buckets : public AnyBuckets {
 };
 
 /// Captures `step` in `pool` once for each of `sizes`, which then needs the memory of the largest alone. Give
-/// a Spec for each input, or a BucketInput to pad with something other than 0.
+/// a Spec for each input, or a BucketInput to pad with something other than 0. The step is also traced at
+/// a few other sizes, where it may throw, to see how its outputs follow the size.
 ///
 /// Throws what Pool::capture throws, and ShapeError if an axis of an output depends on the size without being
 /// proportional to it. The pool then holds none of the graphs.

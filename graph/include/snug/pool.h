@@ -100,9 +100,12 @@ class Pool {
   /// Traces `step`, which runs nothing and changes nothing, and makes it a graph. Give a Spec or an example
   /// tensor for each input. The tensors that `step` closes over are its state, and are bound by address.
   ///
-  /// Throws CaptureError if the step needs a tensor's values on the host, and OutOfMemory, before any launch,
+  /// Throws CaptureError if the step needs a tensor's values on the host, or keeps a traced tensor for its
+  /// next call; a step that leaves one behind is called again to see. Throws OutOfMemory, before any launch,
   /// if it cannot be made to fit. The pool is then as it was, and `step` has been traced at smaller sizes
   /// too.
+  ///
+  /// To change state, use `assign`: a replay does not repeat `w = w - g`.
   template <class Step, std::convertible_to<StepInput>... Inputs>
   Graph<detail::StepResult<Step, Inputs...>> capture(Step&& step, const Inputs&... inputs) {
     return Graph<detail::StepResult<Step, Inputs...>>(

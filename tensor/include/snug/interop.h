@@ -23,7 +23,8 @@ struct PointerOptions {
 /// on the current stream. The device's ledger does not count it; a pool does, as state or as an input.
 ///
 /// Overlap with other tensors is found by address. Only views of one tensor are ordered with each other
-/// across streams, so it is best to wrap a piece of memory once.
+/// across streams, so it is best to wrap a piece of memory once. A capture throws CaptureError if its step
+/// writes to state that was wrapped in overlapping pieces, none of which holds the rest.
 ///
 /// Throws Error if `data` is null, misaligned for its dtype or not memory of that GPU, and ShapeError for a
 /// bad layout. `release` is then not called.
