@@ -107,7 +107,9 @@ def only(test: str) -> list[str]:
 
 def run_suite(launcher: Launcher, program: str, sizes: list[int]) -> None:
     for ranks in sizes:
-        succeeded, output = launcher.run(ranks, [program, "--gtest_brief=1", "--gtest_filter=-ShardedPlan.*:Rendezvous.*"])
+        succeeded, output = launcher.run(
+            ranks, [program, "--gtest_brief=1", "--gtest_filter=-ShardedPlan.*:Rendezvous.*"]
+        )
         require(succeeded and passed(output) == ranks, f"the tests on {ranks} ranks", output)
 
 
