@@ -71,10 +71,10 @@ StateMap::StateMap(const Ir& ir) {
   std::ranges::sort(entries_, {}, [](const Entry& entry) {
     return std::tuple(entry.start, entry.reach, entry.is_written);
   });
-  const auto repeats = std::ranges::unique(entries_, [](const Entry& a, const Entry& b) {
+  const auto repeats = std::unique(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
     return a.is_written == b.is_written && same_view(a.view, b.view);
   });
-  entries_.erase(repeats.begin(), repeats.end());
+  entries_.erase(repeats, entries_.end());
   for (size_t i = 1; i < entries_.size(); ++i)
     entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
 }
