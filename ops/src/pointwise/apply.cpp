@@ -83,7 +83,7 @@ DType result_dtype(const Row& op, DType operands) {
 Tensor immediate_for(Scalar value, DType dtype, Device device, std::string_view op) {
   if (!fits(value, dtype))
     throw TypeError(fmt::format("{}: {} is out of the range of {}", op, value.integer(), dtype));
-  return Storage::immediate(value, compute_dtype(dtype), device);
+  return Storage::immediate(detail::as_operand(value, dtype), compute_dtype(dtype), device);
 }
 
 Tensor apply(std::string_view name, const std::vector<Operand>& operands, const Tensor& into) {

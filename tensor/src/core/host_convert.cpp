@@ -1,6 +1,8 @@
 #include "core/host_convert.h"
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -21,6 +23,16 @@ Integer saturate(double value) {
                                             : static_cast<Integer>(value);
 }
 
+/// By way of the nearest float it would round twice. A long double holds every double and every int64_t.
+template <class Half>
+Half round_to_half(long double value) {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || !std::isfinite(nearest)) return Half(nearest);
+  using Limits = std::numeric_limits<Half>;
+  const int last_place = std::max(std::ilogb(value) + 1, int{Limits::min_exponent}) - Limits::digits;
+  return Half(static_cast<float>(std::scalbn(std::rint(std::scalbn(value, -last_place)), last_place)));
+}
+
 template <class To, class From>
 To convert(From value) {
   if constexpr (is_half<From>) {
@@ -34,7 +46,7 @@ To convert(From value) {
   } else if constexpr (is_complex<From>) {
     return convert<To>(value.real());
   } else if constexpr (is_half<To>) {
-    return To(static_cast<float>(value));
+    return round_to_half<To>(value);
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     return static_cast<To>(saturate<std::conditional_t<sizeof(To) == 8, int64_t, int32_t>>(value));
   } else {
@@ -86,7 +98,12 @@ template void store_elements(const int64_t*, int64_t, void*, DType, int64_t);
 template void store_elements(const std::complex<double>*, int64_t, void*, DType, int64_t);
 
 void store_scalar(void* to, DType dtype, Scalar value) {
-  if (value.kind() <= DTypeKind::integer) {
+  if (is_inexact(dtype) && value.integer() < 0 && value.real() > 0) {
+    // An unsigned number past the range of int64_t.
+    with_stored_type(dtype, [&]<class Stored>(Stored) {
+      *static_cast<Stored*>(to) = convert<Stored>(static_cast<uint64_t>(value.integer()));
+    });
+  } else if (value.kind() <= DTypeKind::integer) {
     const int64_t integer = value.integer();
     store_elements(&integer, 1, to, dtype, 1);
   } else {
@@ -100,6 +117,19 @@ Scalar load_scalar(const void* from, DType dtype) {
     load_elements(from, dtype, 1, 1, &wide);
     return Scalar(wide);
   });
+}
+
+double rounded(Scalar value, DType dtype) {
+  alignas(8) std::array<std::byte, 8> stored{};
+  store_scalar(stored.data(), dtype, value);
+  return load_scalar(stored.data(), dtype).real();
+}
+
+Scalar as_operand(Scalar value, DType dtype) {
+  if (dtype == compute_dtype(dtype) || std::isnan(value.real())) return value;
+  const auto nearest = static_cast<float>(rounded(value, f32));
+  const auto result = static_cast<float>(rounded(value, dtype));
+  return rounded(nearest, dtype) == result ? nearest : std::nextafter(nearest, result);
 }
 
 }  // namespace snug::detail

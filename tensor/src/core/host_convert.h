@@ -19,6 +19,12 @@ void store_elements(const Wide* from, int64_t count, void* to, DType dtype, int6
 void store_scalar(void* to, DType dtype, Scalar value);
 Scalar load_scalar(const void* from, DType dtype);
 
+/// The value of a floating `dtype` that is nearest to `value`.
+double rounded(Scalar value, DType dtype);
+/// `value` for an op on `dtype`. In 16 bits it is an f32 that rounds as `value` does, which the nearest f32
+/// may not, so that an op that passes it on gives what `full` gives.
+Scalar as_operand(Scalar value, DType dtype);
+
 /// Calls `function` with a value of the type in which the host computes on `dtype`.
 template <class Function>
 decltype(auto) with_wide_type(DType dtype, Function&& function) {

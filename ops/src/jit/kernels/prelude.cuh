@@ -5,6 +5,26 @@
 #include "jit/kernels/index_fault.cuh"
 #include "jit/kernels/intrinsics.cuh"
 
+// Whether it has values that f32 lacks. They are all past the range of f16.
+template <class T>
+constexpr bool is_long_integer =
+    same_type<T, i32> || same_type<T, u32> || same_type<T, i64> || same_type<T, u64>;
+
+// An f32 that rounds to 16 bits as `x` itself does. The nearest one may be a tie that `x` is not, so of the
+// two around an inexact `x` it is the odd one.
+template <class From>
+DEVICE f32 round_to_odd(From x) {
+  if constexpr (same_type<From, f64>) {
+    const f32 nearest = f32(x);
+    const u32 truncated = bit_cast<u32>(nearest) - (fabs(f64(nearest)) > fabs(x));
+    return bit_cast<f32>(truncated | (f64(nearest) != x));
+  } else {
+    const int excess = 40 - __clzll(x > 0 ? u64(x) : -u64(x));
+    const u64 lost = excess > 0 ? (1ull << excess) - 1 : 0;
+    return f32(From((u64(x) | ((u64(x) & lost) + lost)) & ~lost));
+  }
+}
+
 // Converts between any two element types, as Tensor::to documents.
 template <class To, class From>
 DEVICE To cast(From x) {
@@ -22,6 +42,9 @@ DEVICE To cast(From x) {
     }
   } else if constexpr (same_type<To, c64>) {
     return {cast<f32>(x), 0};
+  } else if constexpr (is_half<To> &&
+                       (same_type<From, f64> || (same_type<To, bf16> && is_long_integer<From>))) {
+    return cast<To>(round_to_odd(x));
   } else if constexpr (same_type<To, f16>) {
     return f32_to_f16(cast<f32>(x));
   } else if constexpr (same_type<To, bf16>) {
