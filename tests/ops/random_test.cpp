@@ -70,6 +70,45 @@ TEST_P(Random, IntegersFillTheirRangeEvenly) {
   EXPECT_THROW(randint(0, 300, {1}, u8), Error);
 }
 
+TEST_P(Random, IntegersRoundToTheNearestValueInTheirRange) {
+  struct Row {
+    DType dtype;
+    int64_t low, high;
+    double first, last;
+  };
+  constexpr int64_t far = int64_t{1} << 53;
+  for (const Row& row : {Row{bf16, 0, 1000, 0, 996},
+                         {bf16, -1023, -513, -1020, -516},
+                         {f16, 4097, 4108, 4100, 4104},
+                         {f32, 1 << 25, (1 << 25) + 8, 0x1p25, 0x1p25 + 4},
+                         {c64, 1 << 25, (1 << 25) + 8, 0x1p25, 0x1p25 + 4},
+                         {f64, 2 * far + 1, 2 * far + 12, 0x1p54 + 4, 0x1p54 + 8},
+                         {boolean, 0, 2, 0, 1}}) {
+    const auto draw = [&](DType dtype) {
+      seed(7);
+      return call([&] { return randint(row.low, row.high, {10'000}, dtype); });
+    };
+    std::vector<double> expected = draw(i64).to(row.dtype).to_vector<double>();
+    for (double& value : expected) value = std::clamp(value, row.first, row.last);
+    EXPECT_EQ(draw(row.dtype).to_vector<double>(), expected) << dtype_name(row.dtype) << " from " << row.low;
+  }
+  EXPECT_TRUE(throws<TypeError>([] { randint(0, 100'000, {1}, f16); }, {"99999", "f16"}));
+  EXPECT_TRUE(throws<TypeError>([] { randint(2, 5, {1}, boolean); }, {"boolean"}));
+  EXPECT_TRUE(
+      throws<TypeError>([] { randint(1001, 1004, {1}, bf16); }, {"bf16 has no value in [1001, 1004)"}));
+}
+
+TEST_P(Random, NewWeightsStayWithinTheirBound) {
+  // The nearest bf16 and f16 are both above it.
+  const double bound = 1 / std::sqrt(14);
+  for (const DType dtype : {bf16, f16}) {
+    nn::Parameters parameters;
+    const nn::Linear layer(parameters, "layer", 14, 5000, {.dtype = dtype});
+    const auto largest = max(abs(layer.weight)).item<double>();
+    EXPECT_TRUE(largest <= bound && largest > bound * (1 - epsilon(dtype))) << largest;
+  }
+}
+
 TEST_P(Random, IsTheSameOnEveryDevice) {
   const auto draw = [] { return std::tuple(rand({3, 37}), randint(0, 1000, {101}), randn({5, 21})); };
   const auto [uniform, integers, normal] = call(draw);

@@ -21,7 +21,8 @@ Tensor rand(const Shape& shape, Device device, CallSite = {});
 /// Standard normal.
 Tensor randn(const Shape& shape, DType dtype = f32, Device device = default_device(), CallSite = {});
 Tensor randn(const Shape& shape, Device device, CallSite = {});
-/// Uniform in [low, high).
+/// Uniform in [low, high). A floating dtype gets its nearest value in that range. Throws TypeError if it has
+/// none, or if an end is out of the dtype's own range.
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = i64,
                Device device = default_device(), CallSite = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite = {});

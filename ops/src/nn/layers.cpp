@@ -14,7 +14,15 @@ namespace {
 /// Uniform within one over the square root of the layer's inputs.
 Tensor initial_weights(const Shape& shape, int64_t inputs, DType dtype) {
   const double bound = 1 / std::sqrt(std::max<int64_t>(inputs, 1));
-  return ((rand(shape) * 2 - 1) * bound).to(dtype);
+  Tensor weights = rand(shape) * 2 - 1;
+  weights *= bound;
+  if (is_floating(dtype)) {
+    // The dtype's last value within the bound, past which a weight must not round.
+    const double step = std::ldexp(epsilon(dtype), std::ilogb(bound));
+    const double limit = std::floor(bound / step) * step;
+    weights = clip(weights, -limit, limit);
+  }
+  return weights.to(dtype);
 }
 
 }  // namespace

@@ -2,11 +2,14 @@
 #include <snug/random.h>
 #include <snug/views.h>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
 #include <numbers>
 
+#include "core/host_convert.h"
 #include "core/tracer.h"
 #include "loop/builder.h"
 #include "operand_dtypes.h"
@@ -62,6 +65,27 @@ Value fraction(Value bits, int first, int count, DType dtype) {
 /// The bits of a mantissa, the hidden one included.
 int precision(DType dtype) { return 1 - std::ilogb(epsilon(dtype)); }
 
+/// The distance between the integers of a floating dtype around `value`.
+int64_t spacing(int64_t value, DType dtype) {
+  const auto width = static_cast<int>(std::bit_width(static_cast<uint64_t>(value < 0 ? ~value : value)));
+  return int64_t{1} << std::max(width - precision(dtype), 0);
+}
+
+/// The first and the last integer of [low, high) that `dtype` holds.
+std::pair<int64_t, int64_t> held_ends(int64_t low, int64_t high, DType dtype, Device device) {
+  for (const int64_t end : {low, high - 1}) {
+    pointwise::immediate_for(end, dtype, device, "randint");
+    if (dtype == boolean ? end != 0 && end != 1
+                         : is_floating(dtype) && std::isinf(detail::rounded(end, dtype)))
+      throw TypeError(fmt::format("randint: {} is out of the range of {}", end, dtype));
+  }
+  if (!is_inexact(dtype)) return {low, high - 1};
+  const int64_t last = (high - 1) & -spacing(high - 1, dtype);
+  if (last < low) throw TypeError(fmt::format("randint: {} has no value in [{}, {})", dtype, low, high));
+  const int64_t step = spacing(low, dtype);
+  return {(low + (step - 1)) & -step, last};
+}
+
 }  // namespace
 
 void seed(uint64_t value, CallSite /*site*/) {
@@ -109,11 +133,14 @@ Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) 
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
   if (low >= high) throw Error(fmt::format("randint: there is no integer in [{}, {})", low, high));
-  for (const int64_t end : {low, high - 1}) pointwise::immediate_for(end, dtype, device, "randint");
+  const std::pair ends = held_ends(low, high, dtype, device);
   const auto range = static_cast<int64_t>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
   return draw("randint", {shape, dtype}, device, 1, [&](auto bits) {
     const Value random = bits(0);
-    return loop::apply("multiply_high", {random, random.constant(range)}) + low;
+    const Value drawn = loop::apply("multiply_high", {random, random.constant(range)}) + low;
+    if (ends == std::pair(low, high - 1)) return drawn;
+    const Value raised = loop::apply("maximum", {drawn, drawn.constant(ends.first)});
+    return loop::apply("minimum", {raised, drawn.constant(ends.second)});
   });
 }
 
