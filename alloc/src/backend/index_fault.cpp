@@ -28,6 +28,8 @@ int32_t index_fault_id(std::string_view op) {
 }
 
 void throw_index_error(std::string_view op, int64_t index, int64_t bound) {
+  if (index == no_class_drawn)
+    throw IndexError(fmt::format("{}: a row of the logits has a NaN or +inf, or is all -inf", op));
   throw IndexError(fmt::format("{}: index {} is out of range for an axis of size {}", op, index, bound));
 }
 

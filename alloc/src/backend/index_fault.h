@@ -18,6 +18,9 @@ struct IndexFault {
 /// that hold it can be cached on disk.
 int32_t index_fault_id(std::string_view op);
 
+/// What a sampler gives as its index for logits that it cannot draw from. It has a message of its own.
+inline constexpr int64_t no_class_drawn = INT64_MIN / 3;
+
 [[noreturn]] void throw_index_error(std::string_view op, int64_t index, int64_t bound);
 
 /// Throws IndexError if `fault` is set, and clears it.

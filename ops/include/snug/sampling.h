@@ -19,6 +19,8 @@ struct SamplingOptions {
 
 /// Draws an i64 class along the last axis of `logits`, with the probabilities of their softmax. A class at
 /// -inf is never drawn. It uses the device's generator (random.h), so it can be part of a captured step.
+///
+/// A row that has a NaN or +inf, or is all -inf, has no softmax: it is an IndexError, as a bad index is.
 Tensor categorical(const Arg& logits, const SamplingOptions& options = {});
 
 }  // namespace snug

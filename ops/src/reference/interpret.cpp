@@ -204,7 +204,11 @@ class Interpreter {
         if (index < (wraps ? -axis.size : 0) || index >= axis.size)
           detail::throw_index_error(loop_.name(), index, axis.size);
         const int64_t element = offset + i * stride + (index < 0 ? index + axis.size : index) * axis.stride;
-        load_elements(address(table, element), table.dtype, 1, 1, to + at + i);
+        if (table.storage->kind() != Storage::Kind::counting) {
+          load_elements(address(table, element), table.dtype, 1, 1, to + at + i);
+        } else if constexpr (std::is_integral_v<T>) {
+          to[at + i] = element;
+        }
       }
     });
   }

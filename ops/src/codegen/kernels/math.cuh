@@ -125,6 +125,9 @@ DEVICE T gather(const T* table, i64 index, i64 stride) {
   return bit_cast<T>(bits);
 }
 
+// The same from a table that counts up from `first`, and has no memory.
+DEVICE i64 gather(i64 first, i64 index, i64 stride) { return index >= 0 ? first + index * stride : 0; }
+
 template <class T>
 using NonDeduced = Conditional<true, T, T>;
 
