@@ -1,8 +1,12 @@
 # Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only, and share
 # common/ (the command line), models/ and text/ (the tokenizer).
 
+# They need no PCRE2, so every program has them.
+set(plain_text_sources ${CMAKE_CURRENT_SOURCE_DIR}/text/bpe.cpp ${CMAKE_CURRENT_SOURCE_DIR}/text/utf8.cpp)
+
 function(snug_add_example_library folder)  # The other arguments are its private dependencies.
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(REMOVE_ITEM sources ${plain_text_sources})
   set(target snug_example_${folder})
   add_library(${target} STATIC ${sources})
   snug_set_warnings(${target})
@@ -11,11 +15,12 @@ function(snug_add_example_library folder)  # The other arguments are its private
 endfunction()
 
 snug_add_example_library(common CLI11::CLI11)
-snug_add_example_library(models nlohmann_json::nlohmann_json)
+target_sources(snug_example_common PRIVATE ${plain_text_sources})
+snug_add_example_library(models snug_example_common nlohmann_json::nlohmann_json)
 
 file(GLOB mains CONFIGURE_DEPENDS */main.cpp)
 if(TARGET PCRE2::8BIT)
-  snug_add_example_library(text nlohmann_json::nlohmann_json PCRE2::8BIT)
+  snug_add_example_library(text snug_example_common nlohmann_json::nlohmann_json PCRE2::8BIT)
 else()
   list(FILTER mains EXCLUDE REGEX "/generate/main.cpp$")
 endif()
@@ -32,4 +37,7 @@ endforeach()
 
 if(TARGET generate)
   target_link_libraries(generate PRIVATE snug_example_text)
+  target_link_libraries(train_gpt2 PRIVATE snug_example_text)
 endif()
+set_source_files_properties(train_gpt2/vocabulary.cpp PROPERTIES COMPILE_DEFINITIONS
+                            SNUG_EXAMPLE_TOKENIZER=$<TARGET_EXISTS:snug_example_text>)

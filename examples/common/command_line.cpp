@@ -140,6 +140,8 @@ CommandLine& CommandLine::required() {
   return *this;
 }
 
+bool CommandLine::was_given(const std::string& name) const { return app_->count(name) > 0; }
+
 int CommandLine::run(int argc, char** argv, const std::function<bool()>& program) {
   app_->name(std::filesystem::path(argv[0]).filename());
   try {

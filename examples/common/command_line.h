@@ -40,6 +40,8 @@ class CommandLine {
   CommandLine& flag(const std::string& name, bool& value, const std::string& help);
   /// Applies to the last one added.
   CommandLine& required();
+  /// Whether the user typed that flag. It is known once `run` calls the program.
+  bool was_given(const std::string& name) const;
 
   /// Sets the variables and the default device, which it names on stderr, and calls `program`. Returns the
   /// exit status: 2 for bad flags, and 1 if `program` returns false or throws, which is then printed.

@@ -2,8 +2,6 @@
 
 #include <snug/snug.h>
 
-#include <filesystem>
-#include <fstream>
 #include <numbers>
 #include <numeric>
 
@@ -12,15 +10,6 @@ namespace example {
 using namespace snug;
 
 namespace {
-
-Tensor read_bytes(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file || !std::filesystem::is_regular_file(path)) throw FormatError(path + ": cannot be read");
-  Tensor bytes = empty({static_cast<int64_t>(std::filesystem::file_size(path))}, u8, Device::cpu());
-  if (!file.read(static_cast<char*>(bytes.data()), bytes.size()))
-    throw FormatError(path + ": cannot be read");
-  return bytes;
-}
 
 /// Leaps of the golden section spread any run of rows evenly over the text, and reach every row if they have
 /// no factor in common with the number of rows.
@@ -31,15 +20,6 @@ int64_t golden_leap(int64_t rows) {
 }
 
 }  // namespace
-
-Tensor read_tokens(const std::string& path) {
-  Tensor tokens = path.ends_with(".npy") ? flatten(load_npy(path, Device::cpu())) : read_bytes(path);
-  if (!is_integer(tokens.dtype()))
-    throw FormatError(fmt::format("{}: it holds {}, not token ids", path, tokens.dtype()));
-  if (tokens.size() == 0) throw FormatError(path + ": it is empty");
-  if (min(tokens).item<int64_t>() < 0) throw FormatError(path + ": it holds a negative token id");
-  return tokens;
-}
 
 void require_in_vocabulary(const Tensor& tokens, int64_t vocabulary, const std::string& path) {
   const auto highest = max(tokens).item<int64_t>();

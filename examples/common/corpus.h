@@ -6,11 +6,10 @@
 #include <array>
 #include <string>
 
+#include "common/corpus_file.h"
+
 namespace example {
 
-/// The token ids in a .npy file, or the bytes of any other file, along one axis on the CPU. Throws
-/// FormatError if there is none, or if one is negative.
-snug::Tensor read_tokens(const std::string& path);
 /// Throws IndexError, naming the file that they came from, if a token is past a model's vocabulary.
 void require_in_vocabulary(const snug::Tensor& tokens, int64_t vocabulary, const std::string& path);
 

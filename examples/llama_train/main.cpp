@@ -21,6 +21,7 @@ namespace {
 struct Options {
   std::string model = "tiny";
   std::string data;
+  std::string format = "auto";
   int64_t batch = 1;
   int64_t length = 128;
   int64_t steps = 10;
@@ -47,7 +48,7 @@ DType best_dtype() { return default_device().is_cuda() && gpu_info(default_devic
 Tensor read_text(const Options& options, int64_t rows, int64_t vocabulary) {
   if (options.data.empty())
     return randint(0, vocabulary, {checked_add(checked_mul(rows, options.length), 1)}, i32, Device::cpu());
-  Tensor tokens = read_tokens(options.data);
+  Tensor tokens = read_tokens(options.data, {.format = options.format});
   require_in_vocabulary(tokens, vocabulary, options.data);
   return tokens;
 }
@@ -144,7 +145,8 @@ int main(int argc, char** argv) {
   return CommandLine("Trains a Llama model from random weights with AdamW, within a budget.")
       .option("model", options.model,
               "A Hugging Face config.json, its folder, or a preset: tiny, 1b, 8b or 30b")
-      .option("--data", options.data, "A .npy file of token ids, or any other, whose bytes are the tokens")
+      .option("--data", options.data, "A file of token ids, or a text, whose bytes are the tokens")
+      .choice("--format", options.format, corpus_formats, corpus_format_help)
       .size("--batch", options.batch, "Sequences in a step")
       .size("--seq", options.length, "Tokens in a sequence")
       .size("--steps", options.steps, "Updates")

@@ -6,6 +6,8 @@
 #include <fstream>
 #include <numeric>
 
+#include "common/file_kind.h"
+
 namespace example {
 namespace {
 
@@ -52,26 +54,45 @@ TokenBatch recall_batch(int64_t batch, int64_t length, std::mt19937_64& random) 
 }
 
 Genome::Genome(const std::string& path) {
-  std::ifstream file(path);
+  std::ifstream file(path, std::ios::binary);
   if (!file) throw snug::FormatError(fmt::format("{}: it cannot be opened", path));
-  std::string line;
-  for (int64_t number = 1; std::getline(file, line); ++number) {
-    if (line.starts_with('>') && !tokens_.empty()) tokens_.push_back(separator);
-    if (line.starts_with('>') || line.starts_with(';')) continue;
-    for (const unsigned char symbol : line) {
-      const char letter = std::toupper(symbol) == 'U' ? 'T' : static_cast<char>(std::toupper(symbol));
-      if (const size_t base = bases.find(letter); base != std::string_view::npos) {
-        tokens_.push_back(static_cast<uint8_t>(base));
-      } else if (ambiguous.find(letter) != std::string_view::npos) {
-        tokens_.push_back(unknown);
-      } else if (std::isspace(symbol) == 0) {
-        throw snug::FormatError(fmt::format(
-            "{}, line {}: byte {:#04x} is not a nucleotide; is it an uncompressed FASTA file of DNA?", path,
-            number, symbol));
-      }
-    }
+  int64_t number = 0;
+  for (std::string lines; std::getline(file, lines);) {
+    if (const auto reason = number == 0 ? why_not_text(lines) : std::nullopt)
+      throw snug::FormatError(fmt::format("{}: {}", path, *reason));
+    // A line may also end in CR, with or without an LF.
+    size_t start = 0;
+    do {
+      const size_t end = std::min(lines.find('\r', start), lines.size());
+      ++number;
+      if (const auto problem = read_line(std::string_view(lines).substr(start, end - start)))
+        throw snug::FormatError(fmt::format("{}, line {}: {}", path, number, *problem));
+      start = end + 1;
+    } while (start < lines.size());
   }
   if (file.bad()) throw snug::FormatError(fmt::format("{}: it cannot be read", path));
+}
+
+std::optional<std::string> Genome::read_line(std::string_view line) {
+  // Files that were joined have a mark each.
+  if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+  if (line.find('\0') != std::string_view::npos) return "it is binary, or in UTF-16. Save it as plain text";
+  line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+  if (line.starts_with('@')) return "it looks like FASTQ. Convert it, as with `seqtk seq -A`";
+  if (line.starts_with('>') && !tokens_.empty()) tokens_.push_back(separator);
+  if (line.starts_with('>') || line.starts_with(';')) return {};
+  for (const unsigned char symbol : line) {
+    const char letter = std::toupper(symbol) == 'U' ? 'T' : static_cast<char>(std::toupper(symbol));
+    if (const size_t base = bases.find(letter); base != std::string_view::npos) {
+      tokens_.push_back(static_cast<uint8_t>(base));
+    } else if (ambiguous.find(letter) != std::string_view::npos) {
+      tokens_.push_back(unknown);
+    } else if (std::isspace(symbol) == 0) {
+      const std::string shown = std::isgraph(symbol) != 0 ? fmt::format(" ('{:c}')", symbol) : "";
+      return fmt::format("byte {:#04x}{} is not a nucleotide; is it a FASTA file of DNA?", symbol, shown);
+    }
+  }
+  return {};
 }
 
 TokenBatch Genome::sample(int64_t batch, int64_t length, std::mt19937_64& random) const {

@@ -2,6 +2,7 @@
 
 #include <snug/tensor.h>
 
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
@@ -24,14 +25,17 @@ TokenBatch recall_batch(int64_t batch, int64_t length, std::mt19937_64& random);
 /// The records of a FASTA file, end to end with a separator between them.
 class Genome {
  public:
-  /// Lines may be wrapped and of either case. N and the other ambiguity codes are one token, which is never a
-  /// label. Throws FormatError, naming the line, for anything else.
+  /// Lines may be wrapped, of either case, and end in LF, CRLF or CR. N and the other ambiguity codes are one
+  /// token, which is never a label. Throws FormatError, naming the line, for anything else.
   explicit Genome(const std::string& path);
 
   /// Windows at random places. Throws ShapeError if the file has no more than `length` tokens.
   TokenBatch sample(int64_t batch, int64_t length, std::mt19937_64& random) const;
 
  private:
+  /// Returns what is wrong with it, if anything.
+  std::optional<std::string> read_line(std::string_view line);
+
   std::vector<uint8_t> tokens_;
 };
 

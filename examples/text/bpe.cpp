@@ -38,6 +38,12 @@ std::optional<std::string> bytes_of_token(std::string_view spelling) {
   return bytes;
 }
 
+std::string spelling_of_byte(uint8_t byte) {
+  const auto code = std::ranges::find(byte_of_character, byte) - byte_of_character.begin();
+  if (code < 0x80) return {static_cast<char>(code)};
+  return {static_cast<char>(0xC0 | code >> 6), static_cast<char>(0x80 | (code & 0x3F))};
+}
+
 void Bpe::add_token(std::string bytes, int32_t id) {
   if (bytes.size() == 1) id_of_byte_[static_cast<uint8_t>(bytes[0])] = id;
   ids_[std::move(bytes)] = id;

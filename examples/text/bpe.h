@@ -14,6 +14,9 @@ namespace example {
 /// with any other character stands for none.
 std::optional<std::string> bytes_of_token(std::string_view spelling);
 
+/// The character that spells a byte, in UTF-8.
+std::string spelling_of_byte(uint8_t byte);
+
 /// Byte-pair encoding: a word starts as its bytes, and neighbours merge, the earliest rule first.
 class Bpe {
  public:

@@ -30,7 +30,22 @@ TEST_F(Fasta, TakesWrappedLinesLowerCaseAndUnknownBases) {
   EXPECT_TRUE(has_values(batch.labels, {1, 2, -100, -100, -100, 3, 3}));
 }
 
+TEST_F(Fasta, IsTheSameHoweverItIsSaved) {
+  for (const char* text : {">one\nAC\nG\n>two\nT\n", "\uFEFF>one\r\nAC\r\nG\r\n\uFEFF>two\r\nT\r\n",
+                           ">one\rAC\rG\r>two\rT\r", "\n >one\nA C\t\nG\n>two\nT"}) {
+    const example::TokenBatch batch = read(text).sample(1, 4, random);
+    EXPECT_TRUE(has_values(batch.tokens, {0, 1, 2, 5})) << text;
+    EXPECT_TRUE(has_values(batch.labels, {1, 2, -100, 3})) << text;
+  }
+}
+
 TEST_F(Fasta, NamesWhatIsWrong) {
+  using namespace std::string_view_literals;
+  EXPECT_TRUE(throws<FormatError>([&] { read("\x1F\x8B\x08\x08"); }, {"gzip", "gunzip"}));
+  EXPECT_TRUE(throws<FormatError>([&] { read("\xFF\xFE>\0"sv); }, {"UTF-16", "iconv"}));
+  EXPECT_TRUE(throws<FormatError>([&] { read(">\0a\0\n\0A\0"sv); }, {"line 1", "UTF-16"}));
+  EXPECT_TRUE(throws<FormatError>([&] { read("@read\nACGT\n+\nIIII\n"); }, {"FASTQ"}));
+  EXPECT_TRUE(throws<FormatError>([&] { read(">one\rAC\r\nG*\r"); }, {"line 3", "'*'"}));
   EXPECT_TRUE(throws<FormatError>([&] { read(">protein\nACGT\nMEEPQ\n"); }, {"line 3", "0x45"}));
   EXPECT_TRUE(throws<FormatError>([&] { example::Genome(folder / "missing.fa"); }, {"missing.fa"}));
   EXPECT_TRUE(throws<ShapeError>([&] { read(">short\nACGT\n").sample(1, 4, random); }, {"4 bases"}));
