@@ -10,6 +10,7 @@
 #include "common/command_line.h"
 #include "common/progress_bar.h"
 #include "models/decoders.h"
+#include "models/generation_config.h"
 #include "models/generator.h"
 #include "models/load_weights.h"
 #include "text/tokenizer.h"
@@ -54,11 +55,11 @@ void check_budget(const Decoder& model, const std::vector<int64_t>& prompt, cons
       checked_add(weights, cache), options.budget);
 }
 
-std::unique_ptr<Decoder> load(const std::string& folder, const ModelConfig& config,
+std::unique_ptr<Decoder> load(const std::string& checkpoint, const ModelConfig& config,
                               const DecoderOptions& options) {
   std::unique_ptr<Decoder> model = make_decoder(config, options);
   ProgressBar bar("Loading");
-  load_weights(folder, model->slots(), [&](int64_t done, int64_t total) { bar.show(done, total); });
+  load_weights(checkpoint, model->slots(), [&](int64_t done, int64_t total) { bar.show(done, total); });
   return model;
 }
 
@@ -67,23 +68,26 @@ void write(const std::string& text) {
   if (std::fflush(stdout) != 0) throw Error("stdout cannot be written");
 }
 
-bool generate(const Options& options) {
+bool generate(Options options, const GivenOptions& given) {
   const Clock::time_point began = Clock::now();
   options.generator.sampling.check();
   if (std::error_code status; !std::filesystem::is_directory(options.folder, status))
     throw FormatError(options.folder + ": is not a folder. Download the model first, as with `hf download`");
-  const ModelConfig config = ModelConfig::read(options.folder);
+  ModelConfig config = ModelConfig::read(options.folder);
+  const std::string checkpoint = find_checkpoint(options.folder);
+  std::visit([&](auto& model) { model.tied = model.tied && !has_own_head(checkpoint); }, config.model);
   const DecoderOptions weights = precision(options.dtype, config);
 
   // What is wrong with the files, the prompt or the budget is found before any memory is taken.
   const std::unique_ptr<Decoder> outline = make_decoder(config, weights, Device::meta());
-  load_weights(options.folder, outline->slots());
-  const Tokenizer tokenizer = Tokenizer::load(std::filesystem::path(options.folder) / "tokenizer.json");
+  load_weights(checkpoint, outline->slots());
+  const Tokenizer tokenizer = Tokenizer::load_folder(options.folder);
   const std::vector<int64_t> prompt = tokenizer.encode(options.prompt);
+  options.generator = with_generation_config(options.folder, options.generator, given, std::ssize(prompt));
   check_budget(*outline, prompt, options.generator);
 
   set_memory_budget(options.generator.budget);
-  const std::unique_ptr<Decoder> model = load(options.folder, config, weights);
+  const std::unique_ptr<Decoder> model = load(checkpoint, config, weights);
   const Generator generator(*model, prompt, options.generator);
 
   seed(options.seed);
@@ -119,7 +123,10 @@ bool generate(const Options& options) {
 int main(int argc, char** argv) {
   Options options;
   SamplingOptions& sampling = options.generator.sampling;
-  return CommandLine("Streams a model's continuation of a prompt to stdout.")
+  CommandLine flags(
+      "Streams a model's continuation of a prompt to stdout. A flag that is left out has the value in the "
+      "folder's generation_config.json, if there is one.");
+  return flags
       .option("folder", options.folder,
               "A Hugging Face folder: config.json, tokenizer.json and safetensors weights")
       .required()
@@ -129,9 +136,17 @@ int main(int argc, char** argv) {
       .option("--temperature", sampling.temperature, "Divides the scores; 0 always takes the likeliest token")
       .option("--top-k", sampling.top_k, "Draw from this many of the likeliest tokens; 0 for all")
       .option("--top-p", sampling.top_p, "Draw from the likeliest tokens whose probabilities add up to this")
+      .option("--repetition-penalty", options.generator.repetition_penalty,
+              "Above 1, tokens that the text has become less likely")
       .option("--seed", options.seed, "Of the draws")
       .choice("--dtype", options.dtype, {"auto", "f32", "bf16", "f16", "f64", "i8"},
               "auto is the checkpoint's on a GPU, and f32 on the CPU; i8 is auto with quantised matrices")
       .bytes("--budget", options.generator.budget, "The most memory for the weights, the cache and the steps")
-      .run(argc, argv, [&] { return generate(options); });
+      .run(argc, argv, [&] {
+        return generate(options, {.max_tokens = flags.was_given("--max-tokens"),
+                                  .temperature = flags.was_given("--temperature"),
+                                  .top_k = flags.was_given("--top-k"),
+                                  .top_p = flags.was_given("--top-p"),
+                                  .repetition_penalty = flags.was_given("--repetition-penalty")});
+      });
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace example {
 
@@ -42,6 +43,9 @@ Sizes sizes_for(const Decoder& model, const std::vector<int64_t>& prompt, const 
   check_prompt(model, prompt);
   if (options.max_tokens < 1 || options.chunk < 1)
     throw Error("a generator's max_tokens and chunk must be at least 1");
+  if (!std::isfinite(options.repetition_penalty) || options.repetition_penalty <= 0)
+    throw Error(
+        fmt::format("the repetition penalty must be finite and above 0, not {}", options.repetition_penalty));
   const int64_t length = std::ssize(prompt);
   const int64_t limit = model.most_positions();
   // The last token is never fed back, so it needs no position.
@@ -52,6 +56,12 @@ Sizes sizes_for(const Decoder& model, const std::vector<int64_t>& prompt, const 
       {default_device().is_cuda() ? common_size(rest, 16) : rest, options.chunk, limit - whole_chunks});
   const int64_t used = std::max(whole_chunks + last_chunk, length + most_tokens - 1);
   return {most_tokens, last_chunk, std::min(round_up(used, 256), limit)};
+}
+
+Tensor penalize(const Tensor& logits, const Tensor& is_used, double penalty) {
+  if (!is_used.defined()) return logits;
+  const Tensor wide = logits.to(compute_dtype(logits.dtype()));
+  return where(is_used, where(wide < 0, wide * penalty, wide / penalty), wide);
 }
 
 }  // namespace
@@ -70,8 +80,13 @@ Generator::Generator(const Decoder& model, std::vector<int64_t> prompt, const Ge
   most_tokens_ = sizes.most_tokens;
   const Cache cache = model.make_cache(1, sizes.capacity);
   const Tensor token = zeros({1, 1}, i64).set_name("token");
+  if (options.repetition_penalty != 1)
+    is_used_ = zeros({model.vocabulary()}, boolean).set_name("used tokens");
   const auto advance = [&](const Tensor& tokens, const Tensor& last) {
-    Tensor next = categorical(model.next_logits(tokens, position_, cache, last), options.sampling);
+    if (is_used_.defined() && !last.defined()) index_put(is_used_, tokens, true);
+    Tensor next = categorical(
+        penalize(model.next_logits(tokens, position_, cache, last), is_used_, options.repetition_penalty),
+        options.sampling);
     token.assign(next);
     position_ += last.defined() ? Operand(last + 1) : Operand(1);
     return next;
@@ -84,6 +99,7 @@ Generator::Generator(const Decoder& model, std::vector<int64_t> prompt, const Ge
 
 Tensor Generator::prefill() const {
   position_.assign(0);
+  if (is_used_.defined()) index_put(is_used_.assign(false), from_vector(prompt_), true);
   Tensor next;
   for (auto first = prompt_.begin(); first != prompt_.end();) {
     const int64_t count = std::min(chunk_, prompt_.end() - first);

@@ -16,6 +16,8 @@ struct GeneratorOptions {
   /// The most tokens of the prompt that run at once.
   int64_t chunk = 512;
   int64_t budget = snug::unlimited;
+  /// Divides the positive scores of the tokens so far, the prompt's too, and multiplies their negative ones.
+  double repetition_penalty = 1;
 };
 
 /// Continues one prompt. The position, the last token and the sampling are on the device, so that one graph
@@ -46,6 +48,8 @@ class Generator {
   int64_t most_tokens_ = 0;
   snug::Pool pool_;
   snug::Tensor position_;
+  /// For each token, whether the text has it. Only with a repetition penalty.
+  snug::Tensor is_used_;
   snug::Buckets<> prefill_;
   snug::Graph<> decode_;
 };

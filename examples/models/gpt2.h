@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "models/decoder.h"
 
@@ -21,6 +22,9 @@ struct Gpt2Config {
   bool exact_gelu = false;
   /// Whether the token embedding is also the output's weight.
   bool tied = true;
+  /// Only for `write`. If they are not set, the last token begins and ends a text, as in the published
+  /// models.
+  std::optional<std::vector<int64_t>> begin_tokens, end_tokens;
 
   /// Reads a Hugging Face config.json. Throws FormatError, naming the setting, if it asks for another model.
   static Gpt2Config read(const std::string& path);

@@ -2,11 +2,10 @@
 
 #include <snug/views.h>
 
-#include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "common/output_folder.h"
 #include "models/gpt2.h"
 #include "models/load_weights.h"
 
@@ -16,7 +15,11 @@ using namespace snug;
 using nlohmann::json;
 
 void Gpt2Config::write(const std::string& path) const {
-  // The last token ends a text, as in the published models. This model has no dropout.
+  const auto ids = [&](const std::optional<std::vector<int64_t>>& given) {
+    const std::vector<int64_t> tokens = given.value_or(std::vector{vocabulary - 1});
+    return tokens.empty() ? json() : tokens.size() == 1 ? json(tokens[0]) : json(tokens);
+  };
+  // This model has no dropout.
   const json root = {{"model_type", "gpt2"},
                      {"architectures", {"GPT2LMHeadModel"}},
                      {"vocab_size", vocabulary},
@@ -28,20 +31,12 @@ void Gpt2Config::write(const std::string& path) const {
                      {"layer_norm_epsilon", epsilon},
                      {"activation_function", exact_gelu ? "gelu" : "gelu_new"},
                      {"tie_word_embeddings", tied},
-                     {"bos_token_id", vocabulary - 1},
-                     {"eos_token_id", vocabulary - 1},
+                     {"bos_token_id", ids(begin_tokens)},
+                     {"eos_token_id", ids(end_tokens)},
                      {"attn_pdrop", 0.0},
                      {"embd_pdrop", 0.0},
                      {"resid_pdrop", 0.0}};
-  // Renamed into place, so that a failure leaves the old file whole.
-  const std::string partial = path + ".partial";
-  std::ofstream file(partial);
-  file << root.dump(2) << '\n';
-  file.close();
-  if (!file || std::rename(partial.c_str(), path.c_str()) != 0) {
-    std::remove(partial.c_str());
-    throw FormatError(path + ": cannot be written");
-  }
+  replace_file(path, root.dump(2) + "\n");
 }
 
 std::map<std::string, Shape> Gpt2::weight_shapes(const Gpt2Config& config) {
@@ -69,12 +64,14 @@ std::map<std::string, Shape> Gpt2::weight_shapes(const Gpt2Config& config) {
 Gpt2 Gpt2::load(const std::string& folder, DType dtype) {
   if (!is_floating(dtype)) throw TypeError(fmt::format("GPT-2's weights are floats, not {}", dtype));
   Gpt2 model{Gpt2Config::read(std::filesystem::path(folder) / "config.json")};
+  const std::string checkpoint = find_checkpoint(folder);
+  model.config.tied = model.config.tied && !has_own_head(checkpoint);
   // First with no memory, so that a wrong config is not taken for a model that is too large.
   for (const Device device : {Device::meta(), default_device()}) {
     std::vector<WeightSlot> slots;
     for (const auto& [name, shape] : weight_shapes(model.config))
       slots.push_back({name, model.weights[name] = empty(shape, dtype, device).set_name(name)});
-    load_weights(folder, slots);
+    load_weights(checkpoint, slots);
   }
   return model;
 }

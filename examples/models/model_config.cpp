@@ -2,12 +2,9 @@
 
 #include "models/model_config.h"
 
-#include <snug/json_text.h>
-
-#include <algorithm>
-#include <cmath>
 #include <filesystem>
-#include <nlohmann/json.hpp>
+
+#include "models/settings.h"
 
 namespace example {
 
@@ -19,76 +16,19 @@ namespace {
 
 constexpr int64_t most_layers = 10'000;
 
-/// A config.json, in which a setting that is missing or null has its default. A key such as "a/b" names a
-/// setting within another.
-class Settings {
- public:
-  explicit Settings(const std::string& path) : path_(path), root_(json::parse(read_json_text(path))) {
-    if (!root_.is_object()) throw FormatError(path + ": is not a JSON object");
+/// What transformers applies to a model of any type.
+void require_plain_decoder(const Settings& settings) {
+  settings.one_of("is_causal", {true});
+  settings.one_of("is_encoder_decoder", {false});
+  settings.one_of("num_kv_shared_layers", {0});
+  settings.one_of("per_layer_config", json::array({json::object()}));
+  for (const char* key :
+       {"quantization_config", "sliding_window", "attention_chunk_size", "kv_sharing_modes"})
+    settings.forbid(key);
+  for (const json& type : settings.at("layer_types")) {
+    if (type != "full_attention") settings.refuse("layer_types", R"("full_attention" in every layer)");
   }
-
-  const json& at(const std::string& key) const {
-    static const json missing;
-    const json::json_pointer pointer("/" + key);
-    return root_.contains(pointer) ? root_[pointer] : missing;
-  }
-  bool has(const std::string& key) const { return !at(key).is_null(); }
-  /// Of two spellings, the one to read.
-  std::string either(const std::string& preferred, const std::string& other) const {
-    return has(preferred) || !has(other) ? preferred : other;
-  }
-
-  /// The first of `allowed` is the default.
-  json one_of(const std::string& key, const json& allowed) const {
-    if (!has(key)) return allowed[0];
-    if (std::find(allowed.begin(), allowed.end(), at(key)) == allowed.end())
-      refuse(key, "one of " + allowed.dump());
-    return at(key);
-  }
-
-  void forbid(const std::string& key) const {
-    if (has(key)) refuse(key, "it to be left out");
-  }
-
-  int64_t size(const std::string& key, int64_t otherwise, int64_t limit = INT32_MAX) const {
-    if (!has(key)) return otherwise;
-    if (!is_within(at(key), 1, limit)) refuse(key, fmt::format("an integer from 1 to {}", limit));
-    return at(key);
-  }
-
-  /// One token, or a list of them.
-  std::vector<int64_t> tokens(const std::string& key) const {
-    std::vector<int64_t> ids;
-    // A value that is no list iterates over itself, and a null over nothing.
-    for (const json& id : at(key)) {
-      if (at(key).is_object() || !is_within(id, 0, INT32_MAX)) refuse(key, "a token id, or a list of them");
-      ids.push_back(id);
-    }
-    return ids;
-  }
-
-  /// Without `otherwise` it must be there.
-  double positive(const std::string& key, std::optional<double> otherwise = {}) const {
-    if (!has(key) && otherwise) return *otherwise;
-    if (!at(key).is_number() || !std::isnormal(at(key).get<float>()) || at(key) < 0)
-      refuse(key, "a positive number in the range of f32");
-    return at(key);
-  }
-
-  [[noreturn]] void refuse(std::string key, const std::string& needed) const {
-    const std::string value = !has(key) ? "not set" : at(key).dump();
-    std::ranges::replace(key, '/', '.');
-    throw FormatError(fmt::format("{}: {} is {:.80}, and this model needs {}", path_, key, value, needed));
-  }
-
- private:
-  static bool is_within(const json& value, int64_t least, int64_t most) {
-    return value.is_number_unsigned() && value.get<int64_t>() >= least && value.get<int64_t>() <= most;
-  }
-
-  std::string path_;
-  json root_;
-};
+}
 
 Gpt2Config read_gpt2(const Settings& settings) {
   settings.one_of("model_type", {"gpt2"});
@@ -96,7 +36,7 @@ Gpt2Config read_gpt2(const Settings& settings) {
   settings.one_of("scale_attn_by_inverse_layer_idx", {false});
   settings.one_of("add_cross_attention", {false});
   settings.one_of("pruned_heads", json::array({json::object()}));
-  settings.forbid("quantization_config");
+  require_plain_decoder(settings);
 
   // Four sizes have a second name, which transformers prefers.
   Gpt2Config config;
@@ -112,6 +52,10 @@ Gpt2Config read_gpt2(const Settings& settings) {
   config.exact_gelu = settings.one_of("activation_function",
                                       {"gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu"}) == "gelu";
   config.tied = settings.one_of("tie_word_embeddings", {true, false});
+  config.end_tokens = settings.tokens("eos_token_id");
+  // Some configs have a negative one for none.
+  config.begin_tokens =
+      settings.at("bos_token_id") < 0 ? std::vector<int64_t>() : settings.tokens("bos_token_id");
   if (config.width % config.heads != 0) settings.refuse(heads, fmt::format("a divisor of {}", config.width));
   return config;
 }
@@ -121,6 +65,9 @@ void read_rotary(const Settings& settings, LlamaConfig& config) {
   const std::string group = settings.either("rope_parameters", "rope_scaling");
   if (group != "rope_scaling") settings.forbid("rope_scaling");
   if (settings.has(group) && !settings.at(group).is_object()) settings.refuse(group, "an object");
+  for (const json& value : settings.at(group)) {
+    if (value.is_object()) settings.refuse(group, "one set of them for all its layers");
+  }
   const auto key = [&](const char* name) { return group + "/" + name; };
 
   settings.one_of("rope_interleaved", {false});
@@ -131,9 +78,11 @@ void read_rotary(const Settings& settings, LlamaConfig& config) {
   if (!settings.has(type) && settings.has(key("factor"))) settings.refuse(type, "it, to apply a factor");
   if (settings.one_of(type, {"default", "llama3"}) == "default") return;
 
+  const std::string original =
+      settings.either("original_max_position_embeddings", key("original_max_position_embeddings"));
   const RotaryScaling scaling = {settings.positive(key("factor")), settings.positive(key("low_freq_factor")),
                                  settings.positive(key("high_freq_factor")),
-                                 settings.size(key("original_max_position_embeddings"), config.positions)};
+                                 settings.size(original, config.positions)};
   if (scaling.high_frequency_factor <= scaling.low_frequency_factor)
     settings.refuse(key("high_freq_factor"), "more than low_freq_factor");
   config.rotary_scaling = scaling;
@@ -142,8 +91,7 @@ void read_rotary(const Settings& settings, LlamaConfig& config) {
 LlamaConfig read_llama(const Settings& settings) {
   settings.one_of("model_type", {"llama"});
   settings.one_of("hidden_act", {"silu", "swish"});
-  settings.forbid("sliding_window");
-  settings.forbid("quantization_config");
+  require_plain_decoder(settings);
 
   LlamaConfig config;
   config.vocabulary = settings.size("vocab_size", 32'000);
@@ -184,16 +132,14 @@ LlamaConfig LlamaConfig::read(const std::string& path) { return read_llama(Setti
 
 ModelConfig ModelConfig::read(const std::string& path) {
   std::error_code status;
-  const Settings settings(fs::is_directory(path, status) ? (fs::path(path) / "config.json").string() : path);
+  const bool is_folder = fs::is_directory(path, status);
+  const Settings settings(is_folder ? (fs::path(path) / "config.json").string() : path);
   const json& type = settings.at("model_type");
   if (type != "gpt2" && type != "llama") settings.refuse("model_type", R"("gpt2" or "llama")");
 
-  ModelConfig config{.dtype = read_dtype(settings), .end_tokens = settings.tokens("eos_token_id")};
-  // Chat models list their further ends there.
-  if (const fs::path more = fs::path(path) / "generation_config.json"; fs::exists(more, status)) {
-    if (const Settings generation(more); generation.has("eos_token_id"))
-      config.end_tokens = generation.tokens("eos_token_id");
-  }
+  ModelConfig config{
+      .dtype = read_dtype(settings),
+      .end_tokens = (is_folder ? Settings::for_generation(path) : settings).tokens("eos_token_id")};
   if (type == "gpt2") {
     config.model = read_gpt2(settings);
   } else {

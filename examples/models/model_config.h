@@ -15,7 +15,7 @@ struct ModelConfig {
   std::variant<Gpt2Config, LlamaConfig> model;
   /// Of the stored weights.
   std::optional<snug::DType> dtype;
-  /// Each of these ends a text. A folder's generation_config.json has the last word on them.
+  /// Each of these ends a text. If a folder has a generation_config.json, they are that file's alone.
   std::vector<int64_t> end_tokens;
 
   /// From the file, or from the folder that holds it. A setting that is missing or null has the default that

@@ -25,10 +25,23 @@ const typename Map::value_type* longest_prefix(const Map& map, std::string_view 
 
 }  // namespace
 
-std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
-  if (std::ssize(text) > longest_text) {
+int64_t Tokenizer::size() const {
+  int64_t highest = -1;
+  for (const auto& token : bytes_) highest = std::max(highest, token.first);
+  return highest + 1;
+}
+
+std::optional<int32_t> Tokenizer::find_added(const std::string& text) const {
+  for (const AddedTokens& round : added_) {
+    if (const auto found = round.find(text); found != round.end()) return found->second;
+  }
+  return {};
+}
+
+std::vector<int64_t> Tokenizer::encode(std::string_view text, int64_t limit) const {
+  if (std::ssize(text) > limit) {
     throw snug::Error(fmt::format("a text of {} bytes is past the tokenizer's limit of {}", text.size(),
-                                  snug::format_bytes(longest_text)));
+                                  snug::format_bytes(limit)));
   }
   if (const auto offset = find_invalid_utf8(text))
     throw snug::Error(fmt::format("the text is not UTF-8 at byte {}", *offset));

@@ -10,6 +10,8 @@
 
 namespace example {
 
+class Field;
+
 /// A Hugging Face tokenizer of the byte-level BPE kind, as GPT-2 and Llama 3 have. Thread-safe.
 class Tokenizer {
  public:
@@ -17,10 +19,17 @@ class Tokenizer {
 
   /// Reads a tokenizer.json. Throws snug::FormatError, naming the setting, if it asks for anything else.
   static Tokenizer load(const std::string& path);
+  /// The same for a Hugging Face folder, with the settings of the files beside its tokenizer.json.
+  static Tokenizer load_folder(const std::string& folder);
+
+  /// One more than the highest id.
+  int64_t size() const;
+  /// The folder's `eos_token`.
+  std::optional<int64_t> end_token() const { return end_token_; }
 
   /// With the tokens that the file puts around every text, such as a BOS. Throws snug::Error if `text` is not
-  /// UTF-8 or is too long.
-  std::vector<int64_t> encode(std::string_view text) const;
+  /// UTF-8 or is longer than `limit`.
+  std::vector<int64_t> encode(std::string_view text, int64_t limit = longest_text) const;
 
   /// What a token adds to the text, which may be part of a character: see Utf8Stream. A special token adds
   /// nothing, and nor does an id that the file lacks, as models often have more scores than tokens.
@@ -29,6 +38,7 @@ class Tokenizer {
 
  private:
   friend class TokenizerFile;
+  friend class TokenizerFolder;
 
   /// Tokens that are cut out of the text before anything else.
   using AddedTokens = std::map<std::string, int32_t, std::less<>>;
@@ -41,11 +51,19 @@ class Tokenizer {
     bool keeps_gaps = true;
   };
 
+  static Tokenizer read(const Field& file);
+  /// `token` is its text, or an object with its options. It may be there already. Returns its id.
+  int32_t add_token(const Field& token, bool is_special, const Field& vocabulary,
+                    std::optional<int32_t> stated_id = {});
+  std::optional<int32_t> find_added(const std::string& text) const;
+
   void encode_around_added(std::string_view text, size_t round, std::vector<int64_t>& ids) const;
   void encode_words(std::string_view text, size_t step, std::vector<int64_t>& ids) const;
 
   /// In two rounds: those that the file marks as not normalized, then the others.
   std::array<AddedTokens, 2> added_;
+  int32_t next_id_ = 0;
+  std::optional<int64_t> end_token_;
   std::vector<Splitter> splitters_;
   Bpe bpe_;
   /// Whether a word that is a token skips the merges.

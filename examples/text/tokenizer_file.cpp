@@ -4,10 +4,9 @@
 #include <snug/error.h>
 #include <snug/json_text.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
+#include "text/field.h"
 #include "text/tokenizer.h"
 
 namespace example {
@@ -25,72 +24,15 @@ constexpr size_t most_template_tokens = 1024;
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-/// A value in the file, which knows its place for messages. One that is missing is null.
-class Field {
- public:
-  explicit Field(const json& value) : value_(value) {}
-
-  const json& value() const { return value_; }
-  bool is_set() const { return !value_.is_null(); }
-
-  Field operator[](const std::string& key) const {
-    static const json missing;
-    if (is_set() && !value_.is_object()) refuse("an object");
-    const auto found = value_.find(key);
-    return {found == value_.end() ? missing : *found, name_.empty() ? key : name_ + "." + key};
-  }
-
-  void for_each(const std::function<void(const Field&)>& visit) const {
-    if (!value_.is_array()) refuse("a list");
-    for (size_t i = 0; i < value_.size(); ++i) visit({value_[i], fmt::format("{}[{}]", name_, i)});
-  }
-
-  const std::string& text() const {
-    if (!value_.is_string()) refuse("a string");
-    return value_.get_ref<const std::string&>();
-  }
-  bool flag(bool otherwise = false) const {
-    if (is_set() && !value_.is_boolean()) refuse("true or false");
-    return is_set() ? value_.get<bool>() : otherwise;
-  }
-  int32_t id() const {
-    if (!is_id(value_)) refuse("a token id");
-    return value_;
-  }
-  static bool is_id(const json& value) {
-    return value.is_number_unsigned() && value.get<uint64_t>() < INT32_MAX;
-  }
-
-  /// The `type` of an object, which must be one of `allowed`.
-  const std::string& type(const std::vector<std::string>& allowed) const {
-    const Field given = (*this)["type"];
-    if (!given.value_.is_string() || std::ranges::count(allowed, given.text()) == 0)
-      given.refuse("one of " + json(allowed).dump());
-    return given.text();
-  }
-  /// For a setting that does nothing when it is null or `neutral`.
-  void allow_only(const json& neutral) const {
-    if (is_set() && value_ != neutral) refuse(neutral.dump());
-  }
-
-  [[noreturn]] void refuse(std::string_view needed) const {
-    const std::string shown = !is_set() ? "not set" : value_.size() > 2 ? "set" : value_.dump();
-    throw FormatError(fmt::format("{:.200} is {:.80}, and this tokenizer needs {}",
-                                  name_.empty() ? "its content" : name_, shown, needed));
-  }
-
- private:
-  Field(const json& value, std::string name) : value_(value), name_(std::move(name)) {}
-
-  const json& value_;
-  std::string name_;
-};
-
 Regex read_pattern(const Field& pattern) {
   const bool is_literal = pattern["String"].is_set();
   const Field source = pattern[is_literal ? "String" : "Regex"];
   if (source.text().size() > longest_pattern) source.refuse(fmt::format("at most {} bytes", longest_pattern));
-  return is_literal ? Regex::literal(source.text()) : Regex(source.text());
+  try {
+    return is_literal ? Regex::literal(source.text()) : Regex(source.text());
+  } catch (const FormatError& error) {
+    throw FormatError(pattern.path() + ": " + error.what());
+  }
 }
 
 }  // namespace
@@ -135,6 +77,7 @@ class TokenizerFile {
         vocabulary[spelling].refuse("an id that no other token has");
       if (bytes) result_.bpe_.add_token(*bytes, id);
     }
+    result_.next_id_ = static_cast<int32_t>(vocabulary.value().size());
     if (!result_.bpe_.has_every_byte() && model["unk_token"].is_set())
       model["unk_token"].refuse("none, or a token for every byte");
     model["merges"].for_each([&](const Field& merge) { read_merge(merge); });
@@ -188,21 +131,8 @@ class TokenizerFile {
   }
 
   void read_added(const Field& tokens, const Field& vocabulary) {
-    // Hugging Face's library numbers them itself, so a file with other ids means two things.
-    auto next_id = static_cast<int64_t>(vocabulary.value().size());
     tokens.for_each([&](const Field& token) {
-      for (const char* option : {"single_word", "lstrip", "rstrip"}) token[option].allow_only(false);
-      const std::string& content = token["content"].text();
-      if (content.empty() || content.size() > longest_added_token)
-        token["content"].refuse(fmt::format("from 1 to {} bytes", longest_added_token));
-      const bool is_new = !vocabulary[content].is_set();
-      const int32_t id = token["id"].id();
-      const int64_t expected = is_new ? next_id++ : vocabulary[content].id();
-      if (id != expected) token["id"].refuse(fmt::format("{} there", expected));
-
-      const bool is_special = token["special"].flag();
-      result_.added_.at(token["normalized"].flag(!is_special) ? 1 : 0)[content] = id;
-      if (is_special || is_new) result_.bytes_[id] = is_special ? "" : content;
+      result_.add_token(token, token["special"].flag(), vocabulary, token["id"].id());
     });
   }
 
@@ -236,13 +166,36 @@ class TokenizerFile {
   bool has_template_ = false;
 };
 
+int32_t Tokenizer::add_token(const Field& token, bool is_special, const Field& vocabulary,
+                             std::optional<int32_t> stated_id) {
+  const bool is_plain = token.value().is_string();
+  const Field content = is_plain ? token : token["content"];
+  const std::string& text = content.text();
+  if (text.empty() || text.size() > longest_added_token)
+    content.refuse(fmt::format("from 1 to {} bytes", longest_added_token));
+  if (!is_plain) {
+    for (const char* option : {"single_word", "lstrip", "rstrip"}) token[option].allow_only(false);
+  }
+
+  const bool is_in_vocabulary = vocabulary[text].is_set();
+  const std::optional<int32_t> known = is_in_vocabulary ? vocabulary[text].id() : find_added(text);
+  const int32_t id = known ? *known : next_id_++;
+  // Hugging Face's library numbers them itself, so a file with other ids means two things.
+  if (stated_id && id != stated_id)
+    (!is_plain && token["id"].is_set() ? token["id"] : token).refuse(fmt::format("{} there, as its id", id));
+
+  for (AddedTokens& round : added_) round.erase(text);
+  const bool is_normalized = is_plain ? !is_special : token["normalized"].flag(!is_special);
+  added_.at(is_normalized ? 1 : 0)[text] = id;
+  if (is_special || !is_in_vocabulary) bytes_[id] = is_special ? "" : text;
+  return id;
+}
+
+Tokenizer Tokenizer::read(const Field& file) { return TokenizerFile::read(file); }
+
 Tokenizer Tokenizer::load(const std::string& path) {
   const json root = json::parse(snug::read_json_text(path));
-  try {
-    return TokenizerFile::read(Field(root));
-  } catch (const FormatError& error) {
-    throw FormatError(path + ": " + error.what());
-  }
+  return read({root, path});
 }
 
 }  // namespace example

@@ -1,7 +1,9 @@
 #include <snug/snug.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "models/decoders.h"
 #include "models/generator.h"
@@ -125,12 +127,57 @@ TEST_P(Generation, ABadCheckpointIsNamedWithItsTensor) {
   EXPECT_TRUE(refused({"second.safetensors", "'wte.weight'"}));
 }
 
-TEST(GenerationConfig, GivesTheEndTokens) {
-  const TemporaryFolder folder;
-  write_file(folder / "config.json", R"({"model_type": "llama", "eos_token_id": 2})");
-  EXPECT_EQ(ModelConfig::read(folder.path()).end_tokens, Ids{2});
-  write_file(folder / "generation_config.json", R"({"eos_token_id": [2, 9]})");
-  EXPECT_EQ(ModelConfig::read(folder.path()).end_tokens, (Ids{2, 9}));
+TEST_P(Generation, PenalisesTheTokensSoFarInAnyChunks) {
+  const Ids prompt = {3, 49, 7, 21, 8};
+  constexpr double penalty = 50;
+  Ids all = prompt;
+  on_reference([&] {
+    while (std::ssize(all) <= sizes.positions) {
+      const Tensor ids = from_vector(all, {1, std::ssize(all)}, Device::cpu());
+      auto scores = select(Gpt2{sizes, weights}.logits(ids), 1, -1).to_vector<double>();
+      for (const int64_t used : std::set(all.begin(), all.end()))
+        scores[used] *= scores[used] < 0 ? penalty : 1 / penalty;
+      all.push_back(std::ranges::max_element(scores) - scores.begin());
+    }
+  });
+  const Ids expected(all.begin() + std::ssize(prompt), all.end());
+  const auto model = load();
+  ASSERT_NE(generate(*model, prompt, {.sampling = {.temperature = 0}}), expected);
+  for (const int64_t chunk : {512, 3}) {
+    EXPECT_EQ(generate(*model, prompt,
+                       {.sampling = {.temperature = 0}, .chunk = chunk, .repetition_penalty = penalty}),
+              expected)
+        << chunk;
+  }
+}
+
+TEST_P(Generation, ScoresThatAreNotNumbersAreAnError) {
+  weights["ln_f.bias"] = full({32}, NAN);
+  save_safetensors(path, weights);
+  const auto model = load();
+  EXPECT_TRUE(throws<IndexError>([&] { generate(*model, {1}, {.max_tokens = 1}); }, {"NaN"}));
+}
+
+TEST_P(Generation, ATiedConfigGivesWayToAStoredHeadThatDiffers) {
+  const Tensor ids = from_vector(Ids{3, 49, 7}, {1, 3});
+  const auto logits = [&] { return Gpt2::load(folder.path()).logits(ids); };
+  sizes.write(folder / "config.json");
+  const Tensor untied = logits();
+  sizes.tied = true;
+  sizes.write(folder / "config.json");
+  EXPECT_TRUE(equal(logits(), untied));
+
+  weights["lm_head.weight"] = weights["wte.weight"];
+  save_safetensors(path, weights);
+  EXPECT_TRUE(Gpt2::load(folder.path()).config.tied);
+  const Tensor tied = logits();
+  EXPECT_FALSE(equal(tied, untied));
+  for (const char* left_out : {"lm_head.weight", "wte.weight"}) {
+    TensorMap fewer = weights;
+    fewer.erase(left_out);
+    save_safetensors(path, fewer);
+    EXPECT_TRUE(equal(logits(), tied)) << left_out;
+  }
 }
 
 }  // namespace

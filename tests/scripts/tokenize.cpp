@@ -1,9 +1,10 @@
-// tokenize TOKENIZER.json: for compare_tokenizers.py. Each line of stdin is a JSON string, and gets a line
-// with its ids and their text. Or it is a list of ids, and gets their text.
+// tokenize TOKENIZER.json|FOLDER: for the scripts that compare. Each line of stdin is a JSON string, and gets
+// a line with its ids and their text. Or it is a list of ids, and gets their text.
 
 #include <fmt/format.h>
 #include <snug/error.h>
 
+#include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -11,8 +12,9 @@
 
 int main(int argc, char** argv) try {
   using nlohmann::json;
-  if (argc != 2) throw snug::Error("usage: tokenize TOKENIZER.json");
-  const auto tokenizer = example::Tokenizer::load(argv[1]);
+  if (argc != 2) throw snug::Error("usage: tokenize TOKENIZER.json|FOLDER");
+  const auto tokenizer = std::filesystem::is_directory(argv[1]) ? example::Tokenizer::load_folder(argv[1])
+                                                                : example::Tokenizer::load(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
     const json request = json::parse(line);
     const auto ids = request.is_string() ? tokenizer.encode(request.get<std::string>())

@@ -63,6 +63,23 @@ TEST_F(TokenizerJson, AppliesItsTemplate) {
   EXPECT_EQ(tokenizer.encode("b"), (Ids{10, 1}));
 }
 
+TEST_F(TokenizerJson, FollowsTheConfigBesideIt) {
+  load();
+  const auto with = [&](const std::string& settings) {
+    write_file(folder / "tokenizer_config.json", "{" + settings + "}");
+    return Tokenizer::load_folder(folder.path());
+  };
+  EXPECT_EQ(with(R"("bos_token": "<s>")").encode("a"), Ids{0});
+  EXPECT_EQ(with(R"("add_prefix_space": true)").encode("a"), Ids{6});
+  EXPECT_EQ(with(R"("add_bos_token": true, "bos_token": {"content": "<s>"})").encode("a"), (Ids{10, 0}));
+  EXPECT_EQ(with(R"("add_eos_token": true, "eos_token": "</s>")").encode("a"), (Ids{0, 13}));
+  EXPECT_EQ(with(R"("added_tokens_decoder": {"13": {"content": "bb"}})").encode("abb"), (Ids{0, 13}));
+  EXPECT_TRUE(throws<FormatError>([&] { with(R"("add_bos_token": "yes")"); },
+                                  {"tokenizer_config.json", "add_bos_token"}));
+  EXPECT_TRUE(throws<FormatError>([&] { with(R"("tokenizer_class": "BertTokenizer")"); },
+                                  {"tokenizer_config.json", "tokenizer_class"}));
+}
+
 TEST_F(TokenizerJson, StreamsWholeCharacters) {
   const Tokenizer tokenizer = load();
   EXPECT_EQ(tokenizer.encode("é"), (Ids{8, 9}));
