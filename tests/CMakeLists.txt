@@ -134,6 +134,8 @@ if(TARGET snug_example_text)
   snug_add_script_program(tokenize snug_example_text nlohmann_json::nlohmann_json)
   snug_add_script(compare_tokenizers $<TARGET_FILE:tokenize>)
   snug_add_script(compare_generation $<TARGET_FILE:generate> --tokens 8)
+  snug_add_script(compare_folders $<TARGET_FILE:generate> $<TARGET_FILE:tokenize>)
+  snug_add_script(check_train_gpt2 $<TARGET_FILE:train_gpt2> $<TARGET_FILE:generate>)
 endif()
 
 if(SNUG_BUILD_EXAMPLES)

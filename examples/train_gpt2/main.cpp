@@ -9,6 +9,7 @@
 #include "common/output_folder.h"
 #include "common/training_log.h"
 #include "train_gpt2/trainer.h"
+#include "train_gpt2/vocabulary.h"
 
 using namespace snug;
 using namespace example;
@@ -18,13 +19,17 @@ namespace {
 
 struct Options {
   std::string data;
+  std::string format = "auto";
   std::string out;
   std::string from;
+  std::string tokenizer;
   Gpt2Config config{.vocabulary = 0};
   Recipe recipe;
   int64_t batch = 16;
   int64_t length = 1024;
   std::string dtype = "best";
+  std::string weights = "f32";
+  double final_share = 0.1;
   double held_out = 0.05;
   int64_t validation_batches = 20;
   int64_t recomputed_layers = 0;
@@ -44,15 +49,36 @@ DType best_product_dtype() {
   return gpu_info(default_device()).sm >= 80 ? bf16 : f16;
 }
 
+/// The folder whose tokenizer the model has, or none if it has none.
+std::string tokenizer_folder(const Options& options) {
+  return options.tokenizer.empty() && !options.from.empty() && has_tokenizer(options.from)
+             ? options.from
+             : options.tokenizer;
+}
+
+Vocabulary read_vocabulary(const Options& options) {
+  if (const std::string folder = tokenizer_folder(options); !folder.empty()) return Vocabulary::load(folder);
+  const bool takes_bytes =
+      options.from.empty() || Gpt2Config::read(fs::path(options.from) / "config.json").vocabulary <= 256;
+  return takes_bytes ? Vocabulary() : Vocabulary::load(options.from);
+}
+
 Gpt2 make_model(const Options& options, const Tensor& tokens) {
   Gpt2Config config = options.config;
   config.positions = options.length;
   config.hidden = checked_mul(4, config.width);
+  if (!options.tokenizer.empty()) {
+    const Vocabulary vocabulary = read_vocabulary(options);
+    if (config.vocabulary == 0) config.vocabulary = vocabulary.size;
+    config.begin_tokens = config.end_tokens =
+        vocabulary.end_token ? std::vector{*vocabulary.end_token} : std::vector<int64_t>();
+  }
   if (config.vocabulary == 0)
     config.vocabulary = tokens.dtype() == u8 ? 256 : checked_add(max(tokens).item<int64_t>(), 1);
 
   Gpt2 model = options.from.empty() ? Gpt2::random(config) : Gpt2::load(options.from);
   require_in_vocabulary(tokens, model.config.vocabulary, options.data);
+  for (auto& [name, weight] : model.weights) weight = weight.to(parse_dtype(options.weights));
   model.pad_vocabulary();
   model.product_dtype = options.dtype == "best" ? best_product_dtype() : parse_dtype(options.dtype);
   model.recomputed_layers = options.recomputed_layers;
@@ -69,20 +95,30 @@ std::string checkpoint_path(const Options& options) {
   return path;
 }
 
-void copy_tokenizer(const fs::path& from, const fs::path& to) {
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"}) {
-    if (fs::exists(from / name) && !fs::exists(to / name)) fs::copy_file(from / name, to / name);
-  }
+void save_tokenizer(const Options& options, bool is_text) {
+  if (const std::string folder = tokenizer_folder(options); !folder.empty())
+    return copy_tokenizer(folder, options.out);
+  if (is_text || options.format == "bytes") return write_byte_tokenizer(options.out);
+  fmt::print(
+      "To generate text, the model needs the tokenizer that made its ids: give --tokenizer, or copy in its "
+      "files\n");
 }
 
 bool train(const Options& options) {
   if (!(options.held_out >= 0 && options.held_out < 1))
     throw Error("--held-out must be at least 0 and less than 1");
+  if (!(options.final_share >= 0 && options.final_share <= 1))
+    throw Error("--final-share must be from 0 to 1");
   set_deterministic(options.deterministic);
   seed(options.seed);
   const std::string checkpoint = checkpoint_path(options);
 
-  const Tensor tokens = read_tokens(options.data);
+  bool is_text = false;
+  const auto make_encoder = [&] {
+    is_text = true;
+    return read_vocabulary(options).encoder;
+  };
+  const Tensor tokens = read_tokens(options.data, {options.format, make_encoder});
   const int64_t share = std::llround(options.held_out * static_cast<double>(tokens.size()));
   const int64_t held_out = options.held_out == 0 ? 0 : std::max(share, checked_add(options.length, 1));
   const int64_t split = tokens.size() - held_out;
@@ -96,12 +132,12 @@ bool train(const Options& options) {
 
   const Gpt2 model = make_model(options, tokens);
   Recipe recipe = options.recipe;
-  recipe.schedule.floor = recipe.schedule.peak / 10;
+  recipe.schedule.floor = recipe.schedule.peak * options.final_share;
   const Trainer trainer(model, recipe, training.spec(), options.budget);
   int64_t done = options.resume ? trainer.resume(checkpoint) : 0;
   const int64_t last = std::min(recipe.schedule.total, options.stop_after);
-  fmt::print("{} tokens to train on, {} held out; products in {}; {} steps done\n", split, held_out,
-             *model.product_dtype, done);
+  fmt::print("{} tokens to train on, {} held out; weights in {}, products in {}; {} steps done\n", split,
+             held_out, options.weights, *model.product_dtype, done);
 
   TrainingLog progress(recipe.schedule.total, options.batch * options.length * recipe.accumulate, done);
   while (done < last) {
@@ -124,7 +160,8 @@ bool train(const Options& options) {
   }
 
   model.save(options.out);
-  if (!options.from.empty()) copy_tokenizer(options.from, options.out);
+  save_tokenizer(options, is_text);
+  if (!options.from.empty()) copy_if_present("generation_config.json", options.from, options.out);
   fmt::print("The model is in {}\n", options.out);
   return true;
 }
@@ -133,11 +170,15 @@ bool train(const Options& options) {
 
 int main(int argc, char** argv) {
   Options options;
-  return CommandLine("Trains GPT-2, and writes a folder that transformers can load.")
-      .option("data", options.data, "A .npy file of token ids, or any other file, whose bytes are the tokens")
+  return CommandLine("Trains GPT-2, and writes a folder that generate and transformers can load.")
+      .option("data", options.data, "A text, or a file of token ids")
       .required()
+      .choice("--format", options.format, corpus_formats, corpus_format_help)
       .option("--out", options.out, "The folder for the checkpoint and the model")
       .required()
+      .option("--tokenizer", options.tokenizer,
+              "A Hugging Face folder. By default it is that of --from; for a new model, a text's bytes are "
+              "its tokens")
       .option("--from", options.from,
               "Fine-tune this Hugging Face folder, whose config overrides the next four")
       .size("--layers", options.config.layers, "Of a new model")
@@ -148,11 +189,15 @@ int main(int argc, char** argv) {
       .size("--batch", options.batch, "Rows in a batch")
       .size("--length", options.length, "Tokens in a row")
       .size("--accumulate", options.recipe.accumulate, "Batches in a step")
-      .option("--rate", options.recipe.schedule.peak, "The peak learning rate, which falls to a tenth")
+      .option("--rate", options.recipe.schedule.peak, "The peak learning rate")
+      .option("--final-share", options.final_share,
+              "The share of it to which the rate falls; 1 keeps it constant")
       .option("--warmup", options.recipe.schedule.warmup, "Steps in which the rate rises to its peak")
       .option("--weight-decay", options.recipe.weight_decay, "On matrices only")
       .option("--clip", options.recipe.max_norm, "The largest norm of the gradients, or 0 for no limit")
-      .choice("--dtype", options.dtype, {"best", "bf16", "f16", "f32"}, "Of the products; weights stay f32")
+      .choice("--dtype", options.dtype, {"best", "bf16", "f16", "f32"}, "Of the products")
+      .choice("--weights", options.weights, {"f32", "bf16"},
+              "The dtype of the weights, their gradients and their moments")
       .option("--held-out", options.held_out,
               "The share of the data, at its end, that is kept for validation")
       .size("--validation-batches", options.validation_batches, "The most that one validation reads")
