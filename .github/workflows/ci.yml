@@ -15,7 +15,8 @@ jobs:
     container: nvidia/cuda:13.0.1-cudnn-devel-ubuntu24.04
     timeout-minutes: 60
     steps:
-      - run: apt-get update -qq && apt-get install -qq -y git cmake ninja-build libopenmpi-dev python3-numpy python3-scipy
+      - run: apt-get update -qq && apt-get install -qq -y git cmake ninja-build libopenmpi-dev python3-venv
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'
-      - run: ./dev test
+      - run: python3 -m venv .deps/python && .deps/python/bin/pip install -q --no-cache-dir -r .ci/requirements.txt
+      - run: SNUG_CMAKE_FLAGS=-DPython3_EXECUTABLE=$PWD/.deps/python/bin/python ./dev test
