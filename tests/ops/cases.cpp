@@ -398,7 +398,8 @@ std::vector<Case> creation_cases() { return {
   creation("randn", [](X x) { return randn(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, f16}),
   creation("randint", [](X x) { return randint(-9, 99, x[0].shape(), x[0].dtype(), x[0].device()); }, {i64, i8}),
   creation("dropout", [](X x) { return nn::dropout(x[0], 0.25); }, {f32, f16}),
-  creation("categorical", [](X x) { return categorical(x[0]); }, {f32})
+  // It refuses NaN and +inf.
+  creation("categorical", [](X x) { return categorical(where(x[0] < inf, x[0], -inf)); }, {f32})
     .large(verified({{n, 64}}),
            among(-inf, {{n}}).of_positions().as([](X x) { return categorical(x[0], {.temperature = 1e-9}); })),
 }; }
