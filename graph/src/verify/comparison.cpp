@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "verify/compare.h"
+#include "verify/host_copy.h"
 #include "verify/scale.h"
 
 namespace snug::detail {
@@ -17,15 +18,6 @@ constexpr double term_size_margin = 4;
 constexpr double roundings_of_old_value = 4;
 // Two roundings of bf16, the coarsest arithmetic. Values that a whole tensor shares are off by no more.
 constexpr double largest_bias = 0x1p-6;
-
-/// Complex numbers as pairs of parts.
-std::vector<double> numbers(const Tensor& t) {
-  if (t.dtype() != c64) return t.to_vector<double>();
-  std::vector<double> parts;
-  for (const std::complex<float> value : t.to_vector<std::complex<float>>())
-    parts.insert(parts.end(), {value.real(), value.imag()});
-  return parts;
-}
 
 /// Below its normal range a dtype's steps stop shrinking, and a GPU's fast paths flush f32 to 0.
 double smallest_step(DType dtype) {

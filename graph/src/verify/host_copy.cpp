@@ -22,4 +22,12 @@ Tensor host_copy(const Tensor& t) {
   return bytes.with_layout({t.shape(), t.strides(), t.layout().offset - first});
 }
 
+std::vector<double> numbers(const Tensor& t) {
+  if (t.dtype() != c64) return t.to_vector<double>();
+  std::vector<double> parts;
+  for (const std::complex<float> value : t.to_vector<std::complex<float>>())
+    parts.insert(parts.end(), {value.real(), value.imag()});
+  return parts;
+}
+
 }  // namespace snug::detail

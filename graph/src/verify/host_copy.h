@@ -8,4 +8,7 @@ namespace snug::detail {
 /// immediate or a counting tensor is returned as it is.
 Tensor host_copy(const Tensor& t);
 
+/// The elements in row-major order, with complex numbers as pairs of parts.
+std::vector<double> numbers(const Tensor& t);
+
 }  // namespace snug::detail

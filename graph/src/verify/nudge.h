@@ -1,6 +1,9 @@
 #pragma once
 
+#include <snug/op.h>
+
 #include <cstdint>
+#include <random>
 
 namespace snug::detail {
 
@@ -16,5 +19,22 @@ struct Nudge {
 
 /// Enough to survive a rounding to bf16.
 inline constexpr double scatter_share = 0x1p-5;
+
+// The tensors here hold floats, on the CPU.
+
+/// Moved by roundings. Equal values move the same way, so that ops which compare them still find them equal.
+Tensor nudged(const Tensor& t, const Nudge& nudge);
+
+/// A loop in which the result of each library function moves by roundings. That shows cancellation inside a
+/// fused kernel, as in 1 - tanh(x)^2, which no nudge of its inputs would. Any other node is returned as it
+/// is.
+Node with_nudged_functions(const Node& node, const Nudge& nudge);
+
+/// Each element moved by a random share of itself.
+Tensor scattered(const Tensor& t, std::mt19937_64& random);
+
+/// Each element moved by a random share of the tensor's scale: its root mean square, or else its robust
+/// scale.
+Tensor with_noise(const Tensor& t, bool by_root_mean_square, std::mt19937_64& random);
 
 }  // namespace snug::detail

@@ -1,29 +1,14 @@
 #include "verify/reference_run.h"
 
-#include <snug/create.h>
 #include <snug/views.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/transfer.h"
 #include "loop/loop.h"
 
 namespace snug::detail {
 namespace {
-
-/// Each element times 1 plus `share(its magnitude)`.
-template <class Share>
-Tensor moved(const Tensor& t, Share share) {
-  const Tensor distinct = unbroadcast(t);
-  const auto move = [&](auto values) {
-    for (auto& value : values) value *= static_cast<decltype(std::abs(value))>(1 + share(std::abs(value)));
-    return from_vector(values, distinct.shape(), Device::cpu());
-  };
-  const Tensor values =
-      t.dtype() == c64 ? move(distinct.to_vector<std::complex<float>>()) : move(distinct.to_vector<double>());
-  return broadcast_to(empty_like(distinct).assign(values), t.shape());
-}
 
 bool holds_floats(const Tensor& t) { return t.storage()->is_addressed() && is_inexact(t.dtype()); }
 
@@ -49,18 +34,13 @@ bool ReferenceRun::run(const std::vector<Node>& nodes, const std::vector<Tensor>
   for (size_t position = 0; position < nodes.size(); ++position) {
     const Node& node = nodes[position];
     if (node.outputs.empty()) continue;
-    Operands host = node;
+    Node host = node;
     transform_operands(host, [&](const Tensor& t) { return get(t); });
-    const bool scatters = nudge_ && nudge_->scatters;
-    if (scatters) {
-      scatter_inputs(node, host);
-    } else {
-      nudge_inputs(node, host);
-    }
-    try {
-      node.op->reference(host);
-    } catch (const IndexError&) {
-      if (!scatters) throw;
+    if (!nudge_) {
+      host.op->reference(host);
+    } else if (!nudge_->scatters) {
+      run_nudged(node, std::move(host), *nudge_);
+    } else if (!run_scattered(node, std::move(host))) {
       return false;
     }
 
@@ -72,34 +52,39 @@ bool ReferenceRun::run(const std::vector<Node>& nodes, const std::vector<Tensor>
   return true;
 }
 
-void ReferenceRun::nudge_inputs(const Node& node, Operands& host) const {
-  for (size_t i = 0; nudge_ && i < node.inputs.size(); ++i) {
+void ReferenceRun::run_nudged(const Node& node, Node host, const Nudge& nudge) const {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor& t = node.inputs[i];
     const bool may_round = t.dtype() == compute_dtype(t.dtype()) || computed_.contains(t.storage().get()) ||
                            node.op->relative_error(node) >= 2 * epsilon(t.dtype());
-    if (!holds_floats(t) || !may_round) continue;
-    // Equal values move the same way, so that ops which compare them still find them equal.
-    const double share = nudge_->roundings * epsilon(t.dtype());
-    host.inputs[i] = moved(host.inputs[i], [&, bit = nudge_->number](double size) {
-      return (std::hash<double>{}(size) >> bit & 1) != 0 ? share : -share;
-    });
+    if (holds_floats(t) && may_round) host.inputs[i] = nudged(host.inputs[i], nudge);
   }
+  host = with_nudged_functions(host, nudge);
+  host.op->reference(host);
 }
 
-void ReferenceRun::scatter_inputs(const Node& node, Operands& host) {
+bool ReferenceRun::run_scattered(const Node& node, Node host) {
   const auto is_carried = [&](const Tensor& t) { return carried_.contains(t.storage().get()); };
   const std::optional<loop::Loop> loop = loop::Loop::of(node);
   const bool carries = loop && !loop->reduces() && std::ranges::any_of(node.inputs, is_carried);
-  std::uniform_real_distribution<double> share(-scatter_share, scatter_share);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor& t = node.inputs[i];
     // A factor on the old value, such as its decay, would move it too.
-    if (!holds_floats(t) || (carries && (is_carried(t) || unbroadcast(t).size() == 1))) continue;
-    host.inputs[i] = moved(host.inputs[i], [&](double /*size*/) { return share(shares_); });
+    if (holds_floats(t) && !(carries && (is_carried(t) || unbroadcast(t).size() == 1)))
+      host.inputs[i] = scattered(host.inputs[i], random_);
   }
-  for (const Tensor& t : node.outputs) {
-    if (carries) carried_.insert(t.storage().get());
+  try {
+    host.op->reference(host);
+  } catch (const IndexError&) {
+    return false;
   }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (carries) carried_.insert(node.outputs[i].storage().get());
+    // Only a loop is known to compute an element from that element's terms alone.
+    if (const Tensor t = unbroadcast(host.outputs[i]); !loop && holds_floats(t))
+      t.assign(with_noise(t, node.op->spreads_errors(), random_));
+  }
+  return true;
 }
 
 }  // namespace snug::detail

@@ -16,7 +16,7 @@ class ReferenceRun {
   /// 16-bit values given to `set` are exact, and a `nudge` leaves them so, except in an op that itself rounds
   /// to 16 bits on the way, as attention does.
   explicit ReferenceRun(std::optional<Nudge> nudge = {})
-      : nudge_(nudge), shares_(nudge ? nudge->number : 0) {}
+      : nudge_(nudge), random_(nudge ? nudge->number : 0) {}
 
   /// Gives `storage` a copy of the bytes of `values`.
   void set(const Storage& storage, const Tensor& values);
@@ -30,14 +30,15 @@ class ReferenceRun {
   Tensor get(const Tensor& t);
 
  private:
-  void nudge_inputs(const Node& node, Operands& host) const;
-  void scatter_inputs(const Node& node, Operands& host);
+  /// `host` is `node` on this run's storage.
+  void run_nudged(const Node& node, Node host, const Nudge& nudge) const;
+  bool run_scattered(const Node& node, Node host);
 
   std::optional<Nudge> nudge_;
   std::unordered_map<const Storage*, std::shared_ptr<Storage>> storages_;
   std::unordered_set<const Storage*> computed_;
   std::unordered_set<const Storage*> carried_;
-  std::mt19937_64 shares_;
+  std::mt19937_64 random_;
 };
 
 }  // namespace snug::detail

@@ -79,6 +79,7 @@ class ConvolutionOp : public Op {
   void reference(const Operands& host) const override;
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
+  bool spreads_errors() const override { return true; }
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
 

@@ -63,6 +63,8 @@ class TransformOp final : public Op {
     return fourier::leading_axes(operands, transform_.rank());
   }
 
+  bool spreads_errors() const override { return true; }
+
   double relative_error(const Operands& /*operands*/) const override {
     return fourier::transform_error(element_count(transform_.sizes), f32);
   }

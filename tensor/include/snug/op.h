@@ -143,6 +143,10 @@ class Op {
   /// For an op that has those: a node that adds the share of `tile` to its outputs, which here have their
   /// compute dtype. The first tile sets them instead. With no node, the planner adds the shares up itself.
   virtual Node add_tile(const Node& /*tile*/, bool /*is_first*/) const { return {}; }
+
+  /// Whether the roundings of its largest values reach every element of a result, as an FFT's do. `verify`
+  /// then takes the root mean square for a typical result, however few values set it.
+  virtual bool spreads_errors() const { return false; }
 };
 
 /// Runs `op` now, or records it if a step is being traced. Nothing is done if there are outputs and all are

@@ -73,6 +73,8 @@ class FilterOp final : public ConvolutionOp {
     after_.evaluate(inputs_after(host), tensors.output, host.outputs[0]);
   }
 
+  bool spreads_errors() const override { return true; }
+
   double relative_error(const Operands& operands) const override {
     // Two right results may round an intermediate value in opposite directions.
     return 3 * transform_error(row_size(roles(operands)), real_) + after_.inner_rounding() +

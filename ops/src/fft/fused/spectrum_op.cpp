@@ -33,6 +33,8 @@ class SpectrumOp final : public Op {
     return leading_axes(operands, 1);
   }
 
+  bool spreads_errors() const override { return true; }
+
   double relative_error(const Operands& operands) const override {
     return transform_error(operands.outputs[0].shape(-1), operands.outputs[0].dtype());
   }
