@@ -8,35 +8,35 @@ SNUG_BINARY(remainder, "floor_remainder(a, b)", ordered([](auto a, auto b) { ret
   {[](P p) { return p.g; }, [](P p) { return -p.g * floor_divide(p.a, p.b); }}, very_dear)
 /// The angle of the point whose y is `a` and whose x is `b`.
 SNUG_BINARY(atan2, "atan2(a, b)", reals([](double a, double b) { return std::atan2(a, b); }),
-  {[](P p) { return p.g * p.b / (square(p.a) + square(p.b)); },
-   [](P p) { return -p.g * p.a / (square(p.a) + square(p.b)); }}, very_dear)
+  {[](P p) { return p.g * slope_of_angle(p.a, p.b); },
+   [](P p) { return -p.g * slope_of_angle(p.b, p.a); }}, very_dear)
 /// NaN if either is NaN.
 SNUG_BINARY(maximum, "a > b || a != a ? a : b", ordered([](auto a, auto b) { return std::isnan(a) ? a : std::max(b, a); }),
-  {[](P p) { return if_wins(p.a > p.b, p); }, [](P p) { return if_wins(p.b > p.a, p); }})
+  {[](P p) { return unless_loses(p.a < p.b, p); }, [](P p) { return unless_loses(p.b < p.a, p); }})
 SNUG_BINARY(minimum, "a < b || a != a ? a : b", ordered([](auto a, auto b) { return std::isnan(a) ? a : std::min(b, a); }),
-  {[](P p) { return if_wins(p.a < p.b, p); }, [](P p) { return if_wins(p.b < p.a, p); }})
+  {[](P p) { return unless_loses(p.a > p.b, p); }, [](P p) { return unless_loses(p.b > p.a, p); }})
 
 SNUG_UNARY(isnan, "a != a", reals([](double a) { return std::isnan(a); }), {}, 1, Result::logical)
 SNUG_UNARY(isinf, "fabs(a) == highest<T>()", reals([](double a) { return std::isinf(a); }), {}, 1, Result::logical)
 SNUG_UNARY(isfinite, "fabs(a) < highest<T>()", reals([](double a) { return std::isfinite(a); }), {}, 1, Result::logical)
 
 SNUG_UNARY(abs, "magnitude(a)", numbers([](auto a) { return host::magnitude(a); }),
-  {[](P p) { return p.g * (is_floating(p.a.dtype()) ? sign(p.a) : where(p.y == 0, 0, p.a / p.y)); }}, 1, Result::real)
+  {[](P p) { return p.g * direction(p.a); }}, 1, Result::real)
 SNUG_UNARY(sign, "a != a ? a : T(int(a > 0) - int(a < 0))",
   ordered([](auto a) { return std::isnan(a) ? a : a > 0 ? 1 : a < 0 ? -1 : 0; }))
 SNUG_UNARY(square, "wrap(a) * wrap(a)", numbers([](auto a) { return host::wrap(a) * host::wrap(a); }),
-  {[](P p) { return p.g * conj(p.a * 2); }})
+  {[](P p) { return p.g * conj(p.a) * 2; }})
 
 SNUG_UNARY(reciprocal, "cast<T>(1) / a", inexact([](auto a) { return 1.0 / a; }),
-  {[](P p) { return -p.g * conj(square(p.y)); }}, 6)
+  {[](P p) { return -p.g * conj(p.y) * conj(p.y); }}, 6)
 SNUG_UNARY(sqrt, "sqrt(a)", reals([](double a) { return std::sqrt(a); }),
   {[](P p) { return p.g / (p.y * 2); }}, dear)
 SNUG_UNARY(rsqrt, "rsqrt(a)", reals([](double a) { return 1 / std::sqrt(a); }),
-  {[](P p) { return p.g * square(p.y) * p.y * -0.5; }}, dear)
+  {[](P p) { return p.g * -0.5 * p.y * p.y * p.y; }}, dear)
 SNUG_UNARY(exp, "exp(a)", inexact([](auto a) { return std::exp(a); }),
   {[](P p) { return p.g * conj(p.y); }}, dear)
 SNUG_UNARY(expm1, "expm1(a)", reals([](double a) { return std::expm1(a); }),
-  {[](P p) { return p.g * (p.y + 1); }}, very_dear)
+  {[](P p) { return p.g * exp(p.a); }}, very_dear)
 SNUG_UNARY(log, "log(a)", reals([](double a) { return std::log(a); }),
   {[](P p) { return p.g / p.a; }}, very_dear)
 SNUG_UNARY(log1p, "log1p(a)", reals([](double a) { return std::log1p(a); }),
@@ -44,7 +44,7 @@ SNUG_UNARY(log1p, "log1p(a)", reals([](double a) { return std::log1p(a); }),
 SNUG_UNARY(log2, "log2(a)", reals([](double a) { return std::log2(a); }),
   {[](P p) { return p.g / (p.a * std::numbers::ln2); }}, very_dear)
 SNUG_UNARY(log10, "log10(a)", reals([](double a) { return std::log10(a); }),
-  {[](P p) { return p.g / (p.a * std::numbers::ln10); }}, very_dear)
+  {[](P p) { return p.g * std::numbers::log10e / p.a; }}, very_dear)
 SNUG_UNARY(sin, "sin(a)", reals([](double a) { return std::sin(a); }),
   {[](P p) { return p.g * cos(p.a); }}, very_dear)
 SNUG_UNARY(cos, "cos(a)", reals([](double a) { return std::cos(a); }),
@@ -52,11 +52,11 @@ SNUG_UNARY(cos, "cos(a)", reals([](double a) { return std::cos(a); }),
 SNUG_UNARY(tan, "tan(a)", reals([](double a) { return std::tan(a); }),
   {[](P p) { return p.g * (square(p.y) + 1); }}, very_dear)
 SNUG_UNARY(asin, "asin(a)", reals([](double a) { return std::asin(a); }),
-  {[](P p) { return p.g * rsqrt(1 - square(p.a)); }}, very_dear)
+  {[](P p) { return p.g * slope_of_asin(p.a); }}, very_dear)
 SNUG_UNARY(acos, "acos(a)", reals([](double a) { return std::acos(a); }),
-  {[](P p) { return -p.g * rsqrt(1 - square(p.a)); }}, very_dear)
+  {[](P p) { return -p.g * slope_of_asin(p.a); }}, very_dear)
 SNUG_UNARY(atan, "atan(a)", reals([](double a) { return std::atan(a); }),
-  {[](P p) { return p.g / (square(p.a) + 1); }}, very_dear)
+  {[](P p) { return p.g * slope_of_atan(p.a); }}, very_dear)
 SNUG_UNARY(sinh, "sinh(a)", reals([](double a) { return std::sinh(a); }),
   {[](P p) { return p.g * cosh(p.a); }}, very_dear)
 SNUG_UNARY(cosh, "cosh(a)", reals([](double a) { return std::cosh(a); }),
@@ -64,28 +64,24 @@ SNUG_UNARY(cosh, "cosh(a)", reals([](double a) { return std::cosh(a); }),
 SNUG_UNARY(tanh, "tanh(a)", reals([](double a) { return std::tanh(a); }),
   {[](P p) { return p.g * (1 - square(p.y)); }}, very_dear)
 SNUG_UNARY(erf, "erf(a)", reals([](double a) { return std::erf(a); }),
-  {[](P p) { return p.g * exp(-square(p.a)) * (2 * inv_sqrtpi); }}, very_dear)
+  {[](P p) { return p.g * slope_of_erf(p.a); }}, very_dear)
 
 // The gradient reads the result, which the next layer keeps anyway, so that the input can be dropped.
 SNUG_UNARY(relu, "a < 0 ? T(0) : a", ordered([](auto a) { return std::max(a, decltype(a){}); }),
-  {[](P p) { return where(p.y > 0, p.g, 0); }})
+  {[](P p) { return where(p.y <= 0, 0, p.g); }})
 SNUG_UNARY(sigmoid, "over_one_plus_exp(T(1), -a)", reals([](double a) { return 1 / (1 + std::exp(-a)); }),
   {[](P p) { return p.g * p.y * (1 - p.y); }}, dear)
 SNUG_UNARY(silu, "over_one_plus_exp(a, -a)", reals([](double a) { return a / (1 + std::exp(-a)); }),
-  {[](P p) { const Tensor s = sigmoid(p.a); return p.g * s * (p.a * (1 - s) + 1); }}, dear)
+  {[](P p) { return p.g * slope_of_silu(p.a); }}, dear)
 SNUG_UNARY(softplus, "(a < 0 ? T(0) : a) + log1p(exp(-fabs(a)))", reals([](double a) { return a > 40 ? a : std::log1p(std::exp(a)); }),
   {[](P p) { return p.g * sigmoid(p.a); }}, very_dear)
 /// The exact form, by the error function.
 SNUG_UNARY(gelu, "T(0.5) * a * erfc(a * T(-0.70710678118654752))", reals([](double a) { return a / 2 * std::erfc(-a / sqrt2); }),
-  {[](P p) { return p.g * (erf(p.a * (1 / sqrt2)) * 0.5 + 0.5 + p.a * exp(square(p.a) * -0.5) * (inv_sqrtpi / sqrt2)); }}, very_dear)
+  {[](P p) { return p.g * slope_of_gelu(p.a); }}, very_dear)
 /// The tanh approximation, which GPT-2 uses.
 SNUG_UNARY(gelu_tanh, "gelu_by_tanh(a)",
   reals([](double a) { return a / 2 * (1 + std::tanh(sqrt2 * inv_sqrtpi * (a + 0.044715 * a * a * a))); }),
-  {[](P p) {
-    constexpr double k = 2 * sqrt2 * inv_sqrtpi;
-    const Tensor s = sigmoid(p.a * (square(p.a) * (k * 0.044715) + k));
-    return p.g * s * (p.a * (1 - s) * (square(p.a) * (3 * k * 0.044715) + k) + 1);
-  }}, dear)
+  {[](P p) { return p.g * slope_of_gelu_tanh(p.a); }}, dear)
 
 #undef SNUG_UNARY
 #undef SNUG_BINARY

@@ -35,7 +35,7 @@ Tensor operator*=(const Arg& a, const Operand& b) { return apply("multiply", {a,
 Tensor operator/=(const Arg& a, const Operand& b) { return apply("divide", {a, b}, a); }
 Tensor operator%=(const Arg& a, const Operand& b) { return apply("remainder", {a, b}, a); }
 
-Tensor clip(const Arg& x, const Operand& low, const Operand& high) { return minimum(maximum(x, low), high); }
+Tensor clip(const Arg& x, const Operand& low, const Operand& high) { return apply("clip", {x, low, high}); }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
   const bool is_square = exponent.is_scalar() && exponent.scalar().complex() == 2.0 && !base.is_scalar() &&

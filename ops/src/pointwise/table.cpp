@@ -8,6 +8,7 @@
 #include <numbers>
 #include <unordered_map>
 
+#include "pointwise/gradients.h"
 #include "pointwise/user_rows.h"
 #include "reference/dither.h"
 #include "reference/scalar_math.h"
@@ -48,8 +49,8 @@ Reference numbers(auto f) { return {on<double>(f), on<int64_t>(f), on<Complex>(f
 constexpr int dear = 10;
 constexpr int very_dear = 40;
 
-/// Half of the gradient goes to each side of a tie.
-Tensor if_wins(const Tensor& wins, P p) { return where(wins, p.g, where(p.a == p.b, p.g * 0.5, 0)); }
+/// Half of the gradient goes to each side of a tie. A NaN does not stop it.
+Tensor unless_loses(const Tensor& loses, P p) { return where(loses, 0, where(p.a == p.b, p.g * 0.5, p.g)); }
 
 // The table reads best with a row on a few lines, which the formatter would spread out.
 // clang-format off
@@ -65,12 +66,22 @@ std::vector<Row> make_rows() { return {
   {"multiply", "wrap(a) * wrap(b)", numbers([](auto a, auto b) { return host::wrap(a) * host::wrap(b); }),
    {[](P p) { return p.g * conj(p.b); }, [](P p) { return p.g * conj(p.a); }}},
   {"divide", "a / b", inexact([](auto a, auto b) { return a / b; }),
-   {[](P p) { return p.g / conj(p.b); }, [](P p) { return -p.g * conj(p.a / p.b / p.b); }}, 6},
+   {[](P p) { return p.g / conj(p.b); }, [](P p) { return -p.g * conj(p.a / p.b) / conj(p.b); }}, 6},
   {"negative", "-wrap(a)", numbers([](auto a) { return -host::wrap(a); }),
    {[](P p) { return -p.g; }}},
   {"pow", "power(a, b)", ordered([](auto a, auto b) { return host::power(a, b); }),
-   {[](P p) { return where(p.b == 0, 0, p.g * p.b * pow(p.a, p.b - 1)); },
-    [](P p) { return where(p.a == 0, 0, p.g * pow(p.a, p.b) * log(p.a)); }}, very_dear},
+   {[](P p) { return p.g * scaled_power(p.a, p.b - 1, p.b); },
+    [](P p) { return p.g * slope_by_exponent(p.a, p.b); }}, very_dear},
+  // The derivatives of a power by its base, to any order.
+  {"scaled_power", "scaled_power(a, b, c)", reals([](double a, double b, double c) { return host::scaled_power(a, b, c); }),
+   {[](P p) { return p.g * scaled_power(p.a, p.b - 1, p.c * p.b); },
+    [](P p) { return p.g * p.c * slope_by_exponent(p.a, p.b); },
+    [](P p) { return p.g * pow(p.a, p.b); }}, very_dear},
+  // At a bound the gradient goes to `a`, so that a value which was clipped to it can leave it again.
+  {"clip", "clipped(a, b, c)", ordered([](auto a, auto b, auto c) { return host::clip(a, b, c); }),
+   {[](P p) { return where((p.a >= p.b) & (p.a <= p.c), p.g, 0); },
+    [](P p) { return where((p.a < p.b) & (p.b <= p.c), p.g, 0); },
+    [](P p) { return where((p.a > p.c) | (p.b > p.c), p.g, 0); }}},
   {"where", "cast<boolean>(a) ? b : c", numbers([](auto a, auto b, auto c) { return a == decltype(a){} ? c : b; }),
    {nullptr, [](P p) { return where(p.a, p.g, 0); }, [](P p) { return where(p.a, 0, p.g); }}},
 
@@ -97,6 +108,18 @@ std::vector<Row> make_rows() { return {
 
   {"leaky_relu", "a < 0 ? a * b : a", reals([](double a, double b) { return a >= 0 ? a : b * a; }),
    {[](P p) { return where(p.a > 0, p.g, p.g * p.b); }}},
+
+  // Rows of their own, so that they can be written with fused multiply-adds.
+  {"silu_slope", "silu_slope(a)", reals([](double a) { return host::gate_slope(a, a, 1); }),
+   {[](P p) { return p.g * curvature_of_silu(p.a); }}, dear + 5},
+  {"gelu_tanh_slope", "gelu_by_tanh_slope(a)", reals([](double a) { return host::gelu_tanh_slope(a); }),
+   {[](P p) { return p.g * curvature_of_gelu_tanh(p.a); }}, dear + 10},
+
+  // For the norms: a square, and beside it one that cannot overflow; and from `b` of those, summed, and an
+  // epsilon `c`, one over the root mean square.
+  {"two_squares", "two_squares(a.re)", complexes([](Complex a) { return std::norm(a) * Complex(1, 0x1p-160); })},
+  {"inverse_rms", "inverse_rms(a, b.re, c.re)",
+   complexes([](Complex a, Complex b, Complex c) { return host::inverse_rms(a, b.real(), c.real()); }), {}, dear + 7, Result::real},
 
   {"complex", "c64{a.re, b.re}", complexes([](Complex a, Complex b) { return Complex(a.real(), b.real()); }),
    {[](P p) { return real(p.g); }, [](P p) { return imag(p.g); }}},

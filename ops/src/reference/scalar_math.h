@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <numbers>
 
 // What the pointwise references need beyond <cmath>.
 
@@ -51,6 +53,32 @@ inline uint64_t power(int64_t base, int64_t exponent) {
   if (exponent == 0) return 1;
   const uint64_t root = power(base, exponent / 2);
   return root * root * (exponent % 2 == 1 ? wrap(base) : 1);
+}
+
+inline double scaled_power(double base, double exponent, double factor) {
+  if (factor == 0) return 0;
+  const double result = std::pow(base, exponent);
+  return result == 0 ? 0 : result * factor;
+}
+
+template <class T>
+T clip(T x, T low, T high) {
+  return std::isnan(x) ? x : std::isnan(low) ? low : std::min(high, std::max(low, x));
+}
+
+/// The derivative of `x * sigmoid(u)`, where `u` has the derivative `slope`.
+inline double gate_slope(double x, double u, double slope) {
+  if (std::abs(u) > 800) return u > 0 ? 1 : 0;
+  return 1 / (1 + std::exp(-u)) + x * slope / (2 + 2 * std::cosh(u));
+}
+
+inline double gelu_tanh_slope(double x) {
+  const double k = std::sqrt(8 / std::numbers::pi);
+  return gate_slope(x, k * (x + 0.044715 * x * x * x), k * (1 + 3 * 0.044715 * x * x));
+}
+
+inline double inverse_rms(std::complex<double> sums, double count, double eps) {
+  return 1 / std::sqrt((std::isinf(sums.real()) ? std::ldexp(sums.imag(), 160) : sums.real()) / count + eps);
 }
 
 inline uint64_t multiply_high(int64_t a, int64_t b) {

@@ -98,6 +98,30 @@ DEVICE T power(T base, T exponent) {
   }
 }
 
+template <class T>
+DEVICE T scaled_power(T base, T exponent, T factor) {
+  const T result = pow(base, exponent);
+  return factor == 0 || result == 0 ? 0 : factor * result;
+}
+
+// NaN if any is. It tests the bounds for that, as they are mostly the same for every element.
+template <class T>
+DEVICE T clipped(T a, T low, T high) {
+  const T raised = a <= low || low != low ? low : a;
+  return raised >= high || high != high ? high : raised;
+}
+
+DEVICE c64 two_squares(f32 a) {
+  const f32 small = a * 0x1p-80f;
+  return {a * a, small * small};
+}
+
+DEVICE f32 inverse_rms(c64 sums, f32 count, f32 eps) {
+  const bool fits = sums.re < highest<f32>();
+  const f32 unit = fits ? 1.0f : 0x1p-80f;
+  return rsqrt((fits ? sums.re : sums.im) / count + eps * unit * unit) * unit;
+}
+
 // The first 64 bits of Philox4x32-10. Each element has its own counter, so the bits do not depend on the
 // schedule.
 DEVICE u64 philox(u64 seed, u64 draw, u64 index) {

@@ -7,8 +7,35 @@
 DEVICE f32 over_one_plus_exp(f32 a, f32 x) { return __fdividef(a, 1 + expf(x)); }
 DEVICE f64 over_one_plus_exp(f64 a, f64 x) { return a / (1 + exp(x)); }
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), which takes one exponential and does not cancel in the left tail.
+// The derivative of a * s, where s is the sigmoid of something whose derivative is `slope`. Once s is 0 or 1,
+// the other factors may have overflowed.
+template <class T>
+DEVICE T gate_slope(T a, T s, T slope) {
+  const T bell = s * (1 - s);
+  return bell == 0 ? s : fma(bell * a, slope, s);
+}
+
+template <class T>
+DEVICE T silu_slope(T a) {
+  return gate_slope(a, over_one_plus_exp(T(1), -a), T(1));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which takes one exponential and does not cancel in the left tail. 2u is
+// a * (linear + cubic * a^2). Generated code gets no multiply-add that is not written out.
+constexpr f64 gelu_linear = 1.5957691216057308, gelu_cubic = 0.07135481627260025;
+
+template <class T>
+DEVICE T gelu_exponent(T a) {
+  return a * fma(T(-gelu_cubic), a * a, T(-gelu_linear));
+}
+
 template <class T>
 DEVICE T gelu_by_tanh(T a) {
-  return over_one_plus_exp(a, a * (T(-1.5957691216057308) - T(0.07135481627260025) * a * a));
+  return over_one_plus_exp(a, gelu_exponent(a));
+}
+
+template <class T>
+DEVICE T gelu_by_tanh_slope(T a) {
+  return gate_slope(a, over_one_plus_exp(T(1), gelu_exponent(a)),
+                    fma(T(3 * gelu_cubic), a * a, T(gelu_linear)));
 }
