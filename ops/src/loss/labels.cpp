@@ -3,16 +3,13 @@
 #include <snug/views.h>
 
 #include "operand_dtypes.h"
+#include "reduce/row_math.h"
 
 namespace snug::loss {
 
 using loop::apply;
 using loop::Reduction;
 using loop::Value;
-
-Value choose(Value condition, Value if_true, Value if_false) {
-  return apply("where", {condition.to(if_true.dtype()), if_true, if_false});
-}
 
 void Labels::check(const Tensor& labels, const Tensor& rows, std::string_view op) {
   detail::require_integers(labels.dtype(), op, "labels");

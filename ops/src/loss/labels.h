@@ -8,9 +8,6 @@
 
 namespace snug::loss {
 
-/// `where` in a loop, for a boolean condition.
-loop::Value choose(loop::Value condition, loop::Value if_true, loop::Value if_false);
-
 /// The labels of some rows of logits.
 struct Labels {
   /// Throws TypeError or ShapeError, naming `op`, unless there is an integer for each row of `rows`.

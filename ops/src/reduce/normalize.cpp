@@ -10,6 +10,7 @@
 #include "core/tracer.h"
 #include "loop/builder.h"
 #include "operand_dtypes.h"
+#include "reduce/row_math.h"
 
 namespace snug {
 namespace {
@@ -18,6 +19,28 @@ using detail::require_floats;
 using detail::widened;
 using loop::Reduction;
 using loop::Value;
+
+Value normalized(Value weight) {
+  return weight * loop::apply("reciprocal", {reduce(Reduction::sum, weight)});
+}
+
+Tensor softmax_gradient(const Backward& b, int64_t axis) {
+  const Tensor y = widened(b.outputs[0]);
+  const Tensor& g = b.grads[0];
+  const Tensor baseline = sum(g * y, axis, true);
+  // Weights that were rounded to 16 bits do not add up to 1, and the largest's gradient may be no larger than
+  // what they lack.
+  return y * (g - (y.dtype() == g.dtype() ? baseline : baseline / sum(y, axis, true)));
+}
+
+Tensor log_softmax_gradient(const Backward& b, int64_t axis) {
+  const Tensor g = widened(b.grads[0]);
+  // A logarithm that was rounded to 16 bits gives its weight only to a few percent.
+  const Tensor y = b.outputs[0].dtype() == g.dtype() ? b.outputs[0] : log_softmax(widened(b.inputs[0]), axis);
+  const Tensor total = sum(g, axis, true);
+  // The gradient of a confident label is what its weight lacks of 1.
+  return where(y > -0.5, (g - total) - expm1(y) * total, g - exp(y) * total);
+}
 
 Tensor softmax_along(const Tensor& t, int64_t given_axis, bool as_log) {
   const std::string name = as_log ? "log_softmax" : "softmax";
@@ -30,18 +53,33 @@ Tensor softmax_along(const Tensor& t, int64_t given_axis, bool as_log) {
     loop::Builder loop(name, rows.shape(), t.device(), {-1});
     const Value x = loop.load(rows).widened();
     const Value shifted = x - reduce(Reduction::max, x);
-    const Value weight = loop::apply("exp", {shifted});
-    const Value total = reduce(Reduction::sum, weight);
     loop.store(moveaxis(result, axis, -1),
-               as_log ? shifted - loop::apply("log", {total}) : weight * loop::apply("reciprocal", {total}));
+               as_log ? shifted - log_sum_of_exps(shifted) : normalized(loop::apply("exp", {shifted})));
     loop.set_plain_reference(as_log ? reference::log_softmax : reference::softmax);
     loop.run();
     return result;
   };
   return detail::differentiable({t}, forward, [axis, as_log](const Backward& b) {
-    const Tensor y = widened(b.outputs[0]);
-    const Tensor g = widened(b.grads[0]);
-    return std::vector{as_log ? g - exp(y) * sum(g, axis, true) : y * (g - sum(g * y, axis, true))};
+    return std::vector{as_log ? log_softmax_gradient(b, axis) : softmax_gradient(b, axis)};
+  });
+}
+
+/// What a norm multiplies the rows of `x` by, which is of a compute dtype.
+Tensor row_scale(const Tensor& x, double eps) {
+  const int64_t length = x.shape(-1);
+  const auto forward = [&] {
+    Shape shape = x.shape();
+    shape.back() = 1;
+    Tensor result = empty(shape, x.dtype(), x.device());
+    loop::Builder loop("inverse_rms", x.shape(), x.device(), {-1});
+    const Value value = loop.load(x);
+    loop.store(result, inverse_root_mean_square(value, length, value.constant(eps), eps));
+    loop.run();
+    return result;
+  };
+  return detail::differentiable({x}, forward, [length](const Backward& b) {
+    const Tensor& scale = b.outputs[0];
+    return std::vector{b.inputs[0] * scale * (b.grads[0] * scale * scale / -length)};
   });
 }
 
@@ -51,7 +89,7 @@ std::vector<Tensor> norm_gradients(const Backward& b, bool is_centred, double ep
   const Tensor x = widened(b.inputs[0]);
   const Tensor g = widened(b.grads[0]);
   const Tensor centred = is_centred ? x - mean(x, -1, true) : x;
-  const Tensor scale = rsqrt(mean(square(centred), -1, true) + eps);
+  const Tensor scale = row_scale(centred, eps);
   const Tensor normal = centred * scale;
 
   std::vector<Tensor> grads(b.inputs.size());
@@ -94,13 +132,11 @@ Tensor norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double ep
     in.reserve(inputs.size());
     for (const Tensor& t : inputs) in.push_back(loop.load(t).to(compute_dtype(x.dtype())));
     const Value epsilon = in[0].constant(eps);
-    const Value length = in[0].constant(rows.shape(-1));
+    const int64_t length = rows.shape(-1);
 
     // Two passes, since E[x^2] - E[x]^2 loses everything when the mean is large.
     const Value centred = is_centred ? in[0] - reduce(Reduction::sum, in[0]) / length : in[0];
-    const Value scaled =
-        centred * loop::apply("rsqrt", {reduce(Reduction::sum, centred * centred) / length + epsilon}) *
-        in[1];
+    const Value scaled = centred * inverse_root_mean_square(centred, length, epsilon, eps) * in[1];
     loop.store(result, is_centred ? scaled + in[2] : scaled);
     // The plain reference finds its inputs by position, and equal ones are loaded once.
     const bool are_distinct = std::none_of(inputs.begin() + 1, inputs.end(),

@@ -9,6 +9,8 @@
 #include "core/tracer.h"
 #include "loop/builder.h"
 #include "operand_dtypes.h"
+#include "reduce/gradients.h"
+#include "reduce/row_math.h"
 
 namespace snug {
 namespace {
@@ -74,10 +76,8 @@ void require_real(const Tensor& t, std::string_view op) {
 
 Tensor extreme(std::string_view name, Reduction reduction, const Tensor& t, const Axes& axes, bool keepdims) {
   require_real(t, name);
-  // Elements that tie share the gradient.
-  const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
-    const Tensor is_extreme = p.a == p.y;
-    return where(is_extreme, widened(p.g) / sum(is_extreme, along, true), 0);
+  const auto gradient = [reduction](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
+    return detail::share_among_extremes(reduction, p.a, p.g, along);
   };
   return run_reduction({name, t.dtype(), plain(reduction), {}, gradient}, t, axes, keepdims);
 }
@@ -103,12 +103,8 @@ Tensor sum(const Arg& t, const Axes& axes, bool keepdims) {
 }
 
 Tensor prod(const Arg& t, const Axes& axes, bool keepdims) {
-  // The product of the others. Dividing the whole product would fail where an element is 0.
   const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
-    const Tensor is_zero = p.a == 0;
-    const Tensor nonzero = where(is_zero, 1, widened(p.a));
-    const Tensor others_have_zero = sum(is_zero, along, true) > is_zero;
-    return where(others_have_zero, 0, p.g * conj(prod(nonzero, along, true) / nonzero));
+    return conj(detail::products_of_others(widened(p.a), along)) * p.g;
   };
   return run_reduction({"prod", summed_dtype(t), plain(Reduction::prod), 1, gradient}, t, axes, keepdims);
 }
@@ -129,12 +125,13 @@ Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
     return std::max(static_cast<double>(count) - correction, 0.0);
   };
   const auto value = [&](Value x, const AxisList& /*axes*/, int64_t count) {
-    const Value centred = x - reduce(Reduction::sum, x) / count;
-    return reduce(Reduction::sum, centred * centred) / freedom(count);
+    return variance(x, count, freedom(count));
   };
   const auto gradient = [freedom](const pointwise::Point& p, const AxisList& along, int64_t count) {
     const Tensor x = widened(p.a);
-    return (x - mean(x, along, true)) * p.g * (2 / freedom(count));
+    // The second mean is the error of the first, which counts when that is far from 0.
+    const Tensor centred = x - mean(x, along, true);
+    return (centred - mean(centred, along, true)) * (widened(p.g) * (2 / freedom(count)));
   };
   return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient}, t, axes, keepdims);
 }
@@ -144,13 +141,11 @@ Tensor logsumexp(const Arg& t, const Axes& axes, bool keepdims) {
   const auto value = [](Value x, const AxisList& /*axes*/, int64_t /*count*/) {
     const Value largest = reduce(Reduction::max, x);
     // Shifting by an infinity would give NaN.
-    const Value shift =
-        loop::apply("where", {loop::apply("isfinite", {largest}).to(x.dtype()), largest, x.constant(0)});
-    return loop::apply("log", {reduce(Reduction::sum, loop::apply("exp", {x - shift}))}) + shift;
+    const Value shift = choose(loop::apply("isfinite", {largest}), largest, x.constant(0));
+    return log_sum_of_exps(x - shift) + shift;
   };
   const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
-    const Tensor x = widened(p.a);
-    return p.g * exp(x - (x.dtype() == p.y.dtype() ? p.y : logsumexp(x, along, true)));
+    return p.g * detail::slopes_of_logsumexp(p.a, along);
   };
   return run_reduction(
       {"logsumexp", averaged_dtype(t), value, -std::numeric_limits<double>::infinity(), gradient}, t, axes,
