@@ -38,7 +38,8 @@ void check_operands(const Tensor& x, const Tensor& weight, const LinearCrossEntr
   }
 }
 
-/// The loss, a label's share of it, and if asked the gradients of the summed losses for `x` and the weight.
+/// The loss, a label's share of it, and if asked the gradients of the summed losses for `x` and the weight,
+/// times `gradient_scale`.
 std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const Labels& labels,
                             const LinearCrossEntropyOptions& options, bool with_gradients) {
   const DType wide = compute_dtype(x.dtype());
@@ -49,10 +50,12 @@ std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const L
   const Tensor losses = empty({rows, 1}, wide, x.device());
 
   const int64_t tiles = ceil_div(rows, options.tile_rows);
+  // Until the mean and the loss scale are applied, the gradients may be far outside the range of f16.
+  const DType unscaled = x.dtype() == f16 ? wide : x.dtype();
   const bool is_wide = given_weight.dtype() != x.dtype() || (tiles > 1 && options.wide_weight_gradient);
-  const Tensor d_x = with_gradients ? empty(x.shape(), x.dtype(), x.device()) : Tensor();
+  const Tensor d_x = with_gradients ? empty(x.shape(), unscaled, x.device()) : Tensor();
   const Tensor d_weight =
-      with_gradients ? empty(weight.shape(), is_wide ? wide : x.dtype(), x.device()) : Tensor();
+      with_gradients ? empty(weight.shape(), is_wide ? wide : unscaled, x.device()) : Tensor();
 
   // Tiles of nearly equal size, in whole blocks of a product where that is possible.
   const int64_t tile_rows = std::min(round_up(ceil_div(rows, tiles), 128), options.tile_rows);
@@ -68,7 +71,7 @@ std::vector<Tensor> forward(const Tensor& x, const Tensor& given_weight, const L
     gemm::multiply_into(tile(d_x), logits, weight);
     gemm::multiply_into(d_weight, transpose(logits), tile(x), {.accumulate = first > 0});
   }
-  const Tensor loss = sum(where(labels.column.to(i64) != labels.ignored, losses, 0)) * share;
+  const Tensor loss = sum(losses) * share;
   return with_gradients ? std::vector{loss, share, d_x, d_weight} : std::vector{loss};
 }
 
@@ -81,7 +84,9 @@ std::vector<Tensor> gradients(const Backward& b) {
     grads[i] = empty(input.shape(), input.dtype(), input.device());
     loop::Builder loop("linear_cross_entropy_backward", input.shape(), input.device());
     const Value share = loop.load(b.outputs[1]);
-    const Value factor = loop.load(b.grads[0]).to(share.dtype()) * share;
+    Value factor = loop.load(b.grads[0]).to(share.dtype()) * share;
+    if (const int scale = loss::gradient_scale(b.inputs[0].dtype()); scale != 1)
+      factor = factor * (1.0 / scale);
     loop.store(grads[i], loop.load(b.outputs[2 + i]).to(share.dtype()) * factor);
     loop.run();
   }

@@ -27,8 +27,10 @@ class RowLossLaunch final : public Launch {
     const std::string source = fmt::format(
         "using T = {};\nusing Label = {};\nconstexpr int threads = {};\n"
         "constexpr i64 vectors = {}, kept = {}, classes = {};\nconstexpr bool leaves_gradient = {};\n"
+        "constexpr int gradient_scale = {};\n"
         "#include \"loss/row_loss.cu\"\n",
-        logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient);
+        logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient,
+        gradient_scale(logits.dtype()));
     kernel_ = jit::load(source, target)->kernel("row_loss");
   }
 
@@ -50,7 +52,9 @@ class RowLossOp final : public Op {
   RowLossOp(int64_t classes, int64_t ignored) : classes_(classes), ignored_(ignored) {}
 
   std::string name() const override { return "row_loss"; }
-  void reference(const Operands& host) const override { reference::row_loss(host, classes_, ignored_); }
+  void reference(const Operands& host) const override {
+    reference::row_loss(host, classes_, ignored_, gradient_scale(host.inputs[0].dtype()));
+  }
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
     return std::make_unique<RowLossLaunch>(operands, target, classes_, ignored_);
   }

@@ -7,6 +7,7 @@
 //   vectors, kept          a row's length in vectors of 16 bytes, and how many of those shared memory holds
 //   classes                the columns from here on are padding
 //   leaves_gradient
+//   gradient_scale         a factor on the gradient
 
 #include "jit/kernels/softmax_math.cuh"
 
@@ -64,15 +65,32 @@ DEVICE Stored load_tail(const T* row, i64 v) {
   return logits;
 }
 
+DEVICE Stored without_lane(Stored logits, int lane) {
+  UNROLL for (int i = 0; i < lanes; ++i) logits[i] = cast<T>(i != lane ? widen(logits[i]) : minus_infinity());
+  return logits;
+}
+
 extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 / threads)
     row_loss(const T* logits, T* gradients, const Label* labels, i64 label_stride, i64 ignored, W* losses) {
   await_inputs();
   const T* row = logits + blockIdx.x * vectors * lanes;
   T* cache = dynamic_shared<T>();
   const i64 label = labels[blockIdx.x * label_stride];
-  const W chosen = label >= 0 && label < classes ? widen(row[label]) : 0;
+  // A label outside the classes is reported elsewhere.
+  const bool counts = label != ignored && label >= 0 && label < classes;
+  const W chosen = counts ? widen(row[label]) : 0;
 
+  // The label is left out of the sum. For a confident row the loss and the label's gradient consist of the
+  // other terms, which its own would swallow.
   Softmax softmax;
+  const i64 label_vector = label / lanes;
+  const auto add_others = [&](i64 v, const Stored& values) {
+    if (v != label_vector) {
+      softmax.add(values);
+    } else {
+      softmax.add(without_lane(values, label % lanes));
+    }
+  };
   for (i64 first = threadIdx.x; first < whole; first += batch * threads) {
     Stored loaded[batch];
     UNROLL for (int b = 0; b < batch; ++b) {
@@ -83,17 +101,27 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
       const i64 v = first + b * threads;
       if (v >= whole) break;
       if (v < kept) store(cache + v * lanes, loaded[b]);
-      softmax.add(loaded[b]);
+      add_others(v, loaded[b]);
     }
   }
-  if (classes % lanes != 0 && threadIdx.x == whole % threads) softmax.add(load_tail(row, whole));
+  if (classes % lanes != 0 && threadIdx.x == whole % threads) add_others(whole, load_tail(row, whole));
+
+  // Only now, so that the loads above need not wait for the label.
+  T* gradient = gradients + blockIdx.x * vectors * lanes;
+  if (!counts) {
+    if (threadIdx.x == 0) losses[blockIdx.x] = 0;
+    for (i64 v = threadIdx.x; leaves_gradient && v < vectors; v += threads)
+      store(gradient + v * lanes, Stored{});
+    return;
+  }
+
   softmax = merge_over_block(softmax);
-  if (threadIdx.x == 0) losses[blockIdx.x] = (softmax.peak - chosen) + log(softmax.total);
+  const W others = softmax.total * raise_peak<T>(softmax.peak, chosen);
+  const W own = softmax.power(chosen);
+  if (threadIdx.x == 0) losses[blockIdx.x] = (softmax.peak - chosen) + log1p(others + (own - 1));
   if (!leaves_gradient) return;
 
-  T* gradient = gradients + blockIdx.x * vectors * lanes;
-  const W weight = label != ignored;
-  const W scale = weight / softmax.total;
+  const W scale = gradient_scale / (others + own);
   const auto store_gradient = [&](i64 v, Stored values) {
     UNROLL for (int i = 0; i < lanes; ++i) values[i] = cast<T>(softmax.power(widen(values[i])) * scale);
     store(gradient + v * lanes, values);
@@ -103,7 +131,5 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
       store_gradient(v, v < kept ? load<lanes>(cache + v * lanes) : load<lanes>(row + v * lanes));
   for (; v < vectors; v += threads) store_gradient(v, load_tail(row, v));
   // The label's own element is done apart, which keeps a comparison out of the loop.
-  if (label >= 0 && label < classes && label / lanes % threads == threadIdx.x) {
-    gradient[label] = cast<T>(softmax.power(chosen) * scale - weight);
-  }
+  if (label_vector % threads == threadIdx.x) gradient[label] = cast<T>(-others * scale);
 }

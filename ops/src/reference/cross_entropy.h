@@ -12,6 +12,6 @@ namespace snug::reference {
 void cross_entropy(const Operands& host);
 /// The labels and the losses have one column. A second output, if there is one, is the gradient of the losses
 /// whose label is not `ignored`. Columns from `classes` on are padding.
-void row_loss(const Operands& host, int64_t classes, int64_t ignored);
+void row_loss(const Operands& host, int64_t classes, int64_t ignored, double gradient_scale);
 
 }  // namespace snug::reference
