@@ -13,8 +13,9 @@ struct View {
 struct Arguments {
   View q, k, v, mask, out, log_total;
   View d_q, d_k, d_v, d_mask, d_out;
-  // For each query, the product of `out` and `d_out`. The kernel for d_q leaves it for the other one.
-  View baseline;
+  // What the kernel for d_q leaves for the other one. Two numbers for each query: the product of `out` and
+  // `d_out`, and the factor that makes its weights add up to 1.
+  View notes;
   // Only for the forward pass over a cache: where each sequence's first query is. Its keys end with its last
   // query.
   View position;

@@ -25,7 +25,8 @@ int64_t AttentionOp::workspace(const Operands& operands, const WorkspaceLimits& 
 std::unique_ptr<Launch> AttentionOp::prepare(const Operands& operands, const Target& target) const {
   const Problem problem(settings_, operands);
   if (target.device.is_cuda() && suits_cudnn(problem)) {
-    if (std::unique_ptr<Launch> fused = prepare_cudnn(problem, target)) return fused;
+    if (std::unique_ptr<Launch> fused = prepare_cudnn(problem, target))
+      return with_repair(std::move(fused), problem, target);
   }
   return prepare_tiled(problem, target);
 }

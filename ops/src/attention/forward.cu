@@ -11,7 +11,7 @@ struct Staged {
 extern "C" __global__ void __launch_bounds__(threads) attention(Arguments a) {
   await_inputs();
   Staged& staged = *dynamic_shared<Staged>();
-  const Share share(a.heads, a.queries, true);
+  const Share share(blockIdx.x, a.heads, a.queries, true);
   if constexpr (is_cached) {
     const i64 position = Matrix<i64>(a.position, share.batch, 0)(0);
     a.keys = position >= 0 && position <= a.keys - a.queries ? position + a.queries : 0;

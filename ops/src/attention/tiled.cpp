@@ -32,7 +32,7 @@ struct Tiling {
   int64_t slices, width, step, shared_bytes;
 };
 
-std::string source_for(const Problem& problem, const Tiling& tiling) {
+std::string source_for(const Problem& problem, const Tiling& tiling, std::string_view file) {
   const bool is_aligned = std::ranges::all_of(problem.matrices(), has_aligned_rows);
   return fmt::format(
       "using T = {};\n"
@@ -42,14 +42,15 @@ std::string source_for(const Problem& problem, const Tiling& tiling) {
       "#include \"attention/{}.cu\"\n",
       problem.dtype(), problem.mask.defined() ? dtype_name(problem.mask.dtype()) : "void", problem.causal,
       problem.position.defined(), problem.d_mask.defined(), problem.key_size(), problem.value_size(),
-      Tiling::owned, tiling.step, tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1,
-      problem.pass == Pass::forward ? "forward" : "backward");
+      Tiling::owned, tiling.step, tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1, file);
 }
 
 class TiledLaunch final : public Launch {
  public:
-  TiledLaunch(const Problem& p, const Target& target)
-      : pass_(p.pass),
+  /// With `fused`, it runs that and then only repairs its results.
+  TiledLaunch(const Problem& p, const Target& target, std::unique_ptr<Launch> fused = nullptr)
+      : fused_(std::move(fused)),
+        pass_(p.pass),
         is_cached_(p.position.defined()),
         arguments_{.q = view_of(p.q),
                    .k = view_of(p.k),
@@ -62,7 +63,7 @@ class TiledLaunch final : public Launch {
                    .d_v = view_of(p.d_v),
                    .d_mask = view_of(p.d_mask),
                    .d_out = view_of(p.d_out),
-                   .baseline = view_of(Layout::contiguous(p.log_total.shape()).strides),
+                   .notes = view_of(Layout::contiguous({p.batch(), p.heads(), p.queries(), 2}).strides),
                    .position = view_of(p.position),
                    .heads = p.heads(),
                    .key_heads = p.key_heads(),
@@ -70,9 +71,16 @@ class TiledLaunch final : public Launch {
                    .keys = p.keys(),
                    .scale = p.scale} {
     const Tiling tiling(p);
-    const auto module = jit::load(source_for(p, tiling), target);
+    const auto module = jit::load(source_for(p, tiling,
+                                             fused_                   ? "repair"
+                                             : pass_ == Pass::forward ? "forward"
+                                                                      : "backward"),
+                                  target);
     const jit::Grid over_queries = tiling.grid(p.batch() * p.heads(), p.queries());
-    if (pass_ == Pass::forward) {
+    if (fused_) {
+      kernels_ = {{module->kernel("attention_repair"),
+                   {p.batch() * p.key_heads(), Tiling::threads, tiling.shared_bytes}}};
+    } else if (pass_ == Pass::forward) {
       kernels_ = {{module->kernel("attention"), over_queries}};
     } else {
       kernels_ = {{module->kernel("attention_d_queries"), over_queries},
@@ -81,6 +89,7 @@ class TiledLaunch final : public Launch {
   }
 
   void enqueue(const Addresses& at) const override {
+    if (fused_) fused_->enqueue(at);
     Arguments a = arguments_;
     if (pass_ == Pass::forward) {
       bind(at.inputs, {&a.q, &a.k, &a.v, is_cached_ ? &a.position : &a.mask});
@@ -88,14 +97,20 @@ class TiledLaunch final : public Launch {
     } else {
       bind(at.inputs, {&a.q, &a.k, &a.v, &a.out, &a.log_total, &a.d_out, &a.mask});
       bind(at.outputs, {&a.d_q, &a.d_k, &a.d_v, &a.d_mask});
-      a.baseline.data = at.workspace;
+      a.notes.data = at.workspace;
     }
     for (const auto& [kernel, grid] : kernels_) {
       if (grid.blocks > 0) kernel->launch(grid, at.stream, a);
     }
   }
 
+  bool wants_tuning() const override { return fused_ && fused_->wants_tuning(); }
+  void tune(const Addresses& at) override {
+    if (fused_) fused_->tune(at);
+  }
+
  private:
+  std::unique_ptr<Launch> fused_;
   Pass pass_;
   bool is_cached_;
   Arguments arguments_;
@@ -105,11 +120,17 @@ class TiledLaunch final : public Launch {
 }  // namespace
 
 int64_t tiled_workspace(const Problem& problem) {
-  return problem.pass == Pass::forward ? 0 : problem.log_total.nbytes();
+  return problem.pass == Pass::forward ? 0 : checked_mul(2, problem.log_total.nbytes());
 }
 
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target) {
   return std::make_unique<TiledLaunch>(problem, target);
+}
+
+std::unique_ptr<Launch> with_repair(std::unique_ptr<Launch> fused, const Problem& problem,
+                                    const Target& target) {
+  if (problem.pass == Pass::forward) return fused;
+  return std::make_unique<TiledLaunch>(problem, target, std::move(fused));
 }
 
 }  // namespace snug::attend

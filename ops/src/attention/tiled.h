@@ -8,5 +8,9 @@ namespace snug::attend {
 
 int64_t tiled_workspace(const Problem& problem);
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target);
+/// cuDNN's launch. In the backward pass a kernel follows it, which redoes the heads that have very large
+/// scores.
+std::unique_ptr<Launch> with_repair(std::unique_ptr<Launch> fused, const Problem& problem,
+                                    const Target& target);
 
 }  // namespace snug::attend

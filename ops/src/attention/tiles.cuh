@@ -26,20 +26,22 @@ using Result = Fragment<T, width>;
 constexpr int threads = owned / warp_rows * 32;
 constexpr int slices = ((key_size > value_size ? key_size : value_size) + width - 1) / width;
 
+DEVICE i64 tiles_of(i64 rows) { return (rows + owned - 1) / owned; }
+
 // A block's share of the work.
 struct Share {
   i64 batch, head, first;
   int slice;
 
   // Under a causal mask late queries and early keys have the most work, and should start first.
-  DEVICE Share(i64 heads, i64 rows, bool last_rows_first) {
-    const i64 tiles = (rows + owned - 1) / owned;
-    const i64 tile = blockIdx.x / slices % tiles;
-    const i64 matrix = blockIdx.x / slices / tiles;
+  DEVICE Share(i64 block, i64 heads, i64 rows, bool last_rows_first) {
+    const i64 tiles = tiles_of(rows);
+    const i64 tile = block / slices % tiles;
+    const i64 matrix = block / slices / tiles;
     batch = matrix / heads;
     head = matrix % heads;
     first = (last_rows_first ? tiles - 1 - tile : tile) * owned;
-    slice = blockIdx.x % slices;
+    slice = block % slices;
   }
 
   // Scores sum over all slices. This order ends on the block's own, which the next product needs.
@@ -81,12 +83,18 @@ DEVICE i64 end_of_keys(const Arguments& a, i64 first) {
   return causal && end < a.keys ? end : a.keys;
 }
 
+// The compiler may not contract it with an addition, so every kernel gets the same bits for a score.
+DEVICE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+DEVICE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
+
 // Turns products into scores: scaled, and minus infinity where the query may not see the key.
 template <bool RowsAreQueries, class MaskElement = Mask>
 DEVICE void scale_and_mask(Scores& scores, const Arguments& a, i64 batch, i64 head, i64 first_query,
                            i64 first_key) {
   const W scale = a.scale;
-  scores.for_each([&](int block, int half, int i) { scores.at[block][half][i] *= scale; });
+  scores.for_each([&](int block, int half, int i) {
+    scores.at[block][half][i] = rounded_product(scores.at[block][half][i], scale);
+  });
 
   const i64 query_end = first_query + (RowsAreQueries ? owned : step);
   const i64 key_end = first_key + (RowsAreQueries ? step : owned);

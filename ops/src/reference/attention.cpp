@@ -34,7 +34,11 @@ Matrix scores_of(const Problem& p, const Band& band, const Matrix& k) {
   Matrix scores = p.scale * product(load_matrix(band.of(p.q)), k.transpose());
   const Matrix mask = p.mask.defined() ? load_matrix(band.of(p.mask)) : Matrix();
   const bool is_boolean = p.mask.defined() && p.mask.dtype() == boolean;
-  if (p.mask.defined() && !is_boolean) scores += mask;
+  if (p.mask.defined() && !is_boolean) {
+    scores += mask;
+    // The sum is rounded as a model's is, so that a query attends evenly to keys that are all at -1e9.
+    if (p.dtype() != f64) scores = scores.cast<float>().cast<double>();
+  }
   for (int64_t i = 0; i < scores.rows(); ++i) {
     const int64_t later_queries = p.queries() - 1 - (band.first + i);
     for (int64_t j = 0; j < scores.cols(); ++j) {
