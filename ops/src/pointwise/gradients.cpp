@@ -46,10 +46,7 @@ Tensor direction(const Tensor& x) {
   return where(is_zero, 0, regular / abs(regular));
 }
 
-Tensor slope_of_asin(const Tensor& x) {
-  // The first form cancels near 1, and the derivative of the second near 0.
-  return rsqrt(where(abs(x) < 0.5, 1 - square(x), (1 - x) * (1 + x)));
-}
+Tensor slope_of_asin(const Tensor& x) { return rsqrt(apply("one_minus_square", {x})); }
 
 Tensor slope_of_atan(const Tensor& x) {
   const Tensor is_flat = isinf(x);

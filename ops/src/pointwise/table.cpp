@@ -110,6 +110,8 @@ std::vector<Row> make_rows() { return {
    {[](P p) { return where(p.a > 0, p.g, p.g * p.b); }}},
 
   // Rows of their own, so that they can be written with fused multiply-adds.
+  {"one_minus_square", "fma(-a, a, T(1))", reals([](double a) { return (1 - a) * (1 + a); }),
+   {[](P p) { return p.g * p.a * -2; }}, 2},
   {"silu_slope", "silu_slope(a)", reals([](double a) { return host::gate_slope(a, a, 1); }),
    {[](P p) { return p.g * curvature_of_silu(p.a); }}, dear + 5},
   {"gelu_tanh_slope", "gelu_by_tanh_slope(a)", reals([](double a) { return host::gelu_tanh_slope(a); }),
