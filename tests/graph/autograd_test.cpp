@@ -2,7 +2,9 @@
 
 #include <snug/snug.h>
 
+#include <cmath>
 #include <cstring>
+#include <span>
 
 #include "support/fixtures.h"
 
@@ -151,6 +153,23 @@ TEST(Checkpoints, SaveMemory) {
     return memory_stats().peak - memory_stats().live;
   };
   EXPECT_LT(eager_peak(true), eager_peak(false) / 3);
+}
+
+TEST(ValueAndGrad, FindsAnExtremeWhoseLastBitsHaveChanged) {
+  // A product that a budget has computed again may be rounded otherwise. A write that the tape cannot see
+  // stands for that.
+  for (const bool is_max : {true, false}) {
+    const Tensor x = tensor_of({1, 5, 3, 4, 2, 6}, {2, 3});
+    const auto loss = [&] {
+      Tensor total = sum(is_max ? max(x, -1) : min(x, -1));
+      for (float& value : std::span(static_cast<float*>(x.data()), x.size()))
+        value = std::nextafter(value, 9.0F);
+      return total;
+    };
+    EXPECT_TRUE(has_values(value_and_grad(loss, {x}).grads[0], is_max
+                                                                   ? std::vector<double>{0, 1, 0, 0, 0, 1}
+                                                                   : std::vector<double>{1, 0, 0, 0, 1, 0}));
+  }
 }
 
 TEST(ValueAndGrad, RefusesWhatItCannotDifferentiate) {

@@ -34,27 +34,43 @@ Tensor products_of_others_in_rows(const Tensor& rows) {
   return slice(flatten(others, 1), 1, 0, length);
 }
 
-}  // namespace
-
-Tensor share_among_extremes(Reduction reduction, const Tensor& x, const Tensor& g, const AxisList& axes) {
-  // One loop finds the extreme, its ties and their number, so all three are of the same computation of `x`.
+/// The extreme is found again in the loop that compares with it, so both are of one computation of `x`. In a
+/// capture this joins the reduction itself, and a byte for each element is kept in place of `x`.
+Tensor extremes_of(Reduction reduction, const Tensor& x, const AxisList& axes) {
   const auto forward = [&] {
-    Tensor result = empty(x.shape(), g.dtype(), x.device());
-    loop::Builder loop(reduction == Reduction::max ? "max_backward" : "min_backward", x.shape(), x.device(),
-                       axes);
+    Tensor result = empty(x.shape(), boolean, x.device());
+    loop::Builder loop(reduction == Reduction::max ? "is_max" : "is_min", x.shape(), x.device(), axes);
     const Value value = loop.load(x).widened();
-    const Value is_extreme =
-        apply("bitwise_or", {apply("equal", {value, reduce(reduction, value)}), apply("isnan", {value})});
-    const Value whole = loop.load(g).widened();
-    const Value ties = reduce(Reduction::sum, is_extreme.to(i64)).to(whole.dtype());
-    loop.store(result, choose(is_extreme, whole / ties, whole.constant(0)));
+    const Value is_extreme = apply("equal", {value, reduce(reduction, value)});
+    loop.store(result, apply("bitwise_or", {is_extreme, apply("isnan", {value})}));
     loop.run();
     return result;
   };
-  return differentiable({x, g}, forward, [reduction, axes](const Backward& b) {
-    const Tensor shares = share_among_extremes(reduction, b.inputs[0], ones_like(widened(b.inputs[1])), axes);
-    return std::vector{Tensor(), where(shares == 0, 0, b.grads[0] * shares)};
+  return differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
+}
+
+/// One loop, so that the number of `chosen` elements cannot outlive them while they are computed again.
+Tensor share_among(const Tensor& chosen, const Tensor& g, const AxisList& axes) {
+  const auto forward = [&] {
+    Tensor result = empty(chosen.shape(), g.dtype(), g.device());
+    loop::Builder loop("share_among_ties", chosen.shape(), g.device(), axes);
+    const Value is_chosen = loop.load(chosen);
+    const Value whole = loop.load(g).widened();
+    const Value count = reduce(Reduction::sum, is_chosen.to(i64)).to(whole.dtype());
+    loop.store(result, choose(is_chosen, whole / count, whole.constant(0)));
+    loop.run();
+    return result;
+  };
+  return differentiable({chosen, g}, forward, [axes](const Backward& b) {
+    const Tensor total = sum(where(b.inputs[0], widened(b.grads[0]), 0), axes, true);
+    return std::vector{Tensor(), total / sum(b.inputs[0], axes, true)};
   });
+}
+
+}  // namespace
+
+Tensor share_among_extremes(Reduction reduction, const Tensor& x, const Tensor& g, const AxisList& axes) {
+  return share_among(extremes_of(reduction, x, axes), g, axes);
 }
 
 Tensor products_of_others(const Tensor& x, const AxisList& axes) {
