@@ -1,11 +1,13 @@
 // Both passes of the attention op against the reference, on every path that a GPU can take.
 
+#include <snug/create.h>
 #include <snug/views.h>
 
 #include <cmath>
 
 #include "attention/attention_op.h"
 #include "attention/fused.h"
+#include "attention/tiled.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -77,7 +79,10 @@ struct Case {
 class AttentionKernels : public ModeTest {
  protected:
   static testing::AssertionResult both_passes_match(const Case& c) {
-    const std::vector<Tensor> inputs = c.inputs();
+    return both_passes_match(c, c.inputs());
+  }
+
+  static testing::AssertionResult both_passes_match(const Case& c, const std::vector<Tensor>& inputs) {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
       const AttentionOp op(c.settings(pass));
       const double error = op.relative_error(c.operands(inputs)[static_cast<int>(pass)]);
@@ -134,6 +139,73 @@ TEST_P(AttentionKernels, CutWideHeadsIntoSlices) {
 
 TEST_P(AttentionKernels, AddAMaskAndFindItsGradient) {
   EXPECT_TRUE(both_passes_match({.batch = 2, .heads = 2, .keys = 100, .causal = true, .mask = f16}));
+}
+
+TEST_P(AttentionKernels, TakeAMaskThatLeavesNothingOfTheScores) {
+  const Case c{.causal = true, .mask = f32};
+  const std::vector<Tensor> inputs = c.inputs();
+  on_reference([&] { slice(select(select(inputs[4], 0, 0), 0, 0), 0, 3, {}, 7).assign(-1e9); });
+  EXPECT_TRUE(both_passes_match(c, inputs));
+}
+
+/// The repair of a backward pass that has written nothing.
+struct RepairAlone final : Op {
+  struct Idle final : Launch {
+    void enqueue(const Addresses& /*at*/) const override {}
+  };
+
+  explicit RepairAlone(const Settings& given) : settings(given) {}
+  std::string name() const override { return "repair"; }
+  void reference(const Operands& host) const override { AttentionOp(settings).reference(host); }
+  int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
+    return attend::cudnn_workspace({settings, operands});
+  }
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    return attend::with_repair(std::make_unique<Idle>(), {settings, operands}, target);
+  }
+
+  Settings settings;
+};
+
+const Case to_repair{
+    .dtype = bf16, .batch = 2, .heads = 4, .key_heads = 2, .value_size = 136, .causal = true};
+
+std::vector<Tensor> repaired_zeros(const std::vector<Tensor>& in) {
+  const Operands backward = to_repair.operands(in)[1];
+  run(std::make_shared<AttentionOp>(to_repair.settings(Pass::forward)), {in[0], in[1], in[2]},
+      {backward.inputs[3], backward.inputs[4]});
+  for (const Tensor& gradient : backward.outputs) gradient.assign(0);
+  run(std::make_shared<RepairAlone>(to_repair.settings(Pass::backward)), backward.inputs, backward.outputs);
+  return backward.outputs;
+}
+
+TEST(AttentionRepair, RedoesTheHeadsThatShareKeysWithALargeScoreAndNoOthers) {
+  const Case& c = to_repair;
+  const std::vector<Tensor> inputs = c.inputs();
+  // One query of the last head gets 2^18 on all its scores, and nothing else.
+  const Tensor query = select(select(select(inputs[0], 0, 1), 0, 3), 0, 69);
+  query.assign(0);
+  select(query, 0, 0).assign(1 << 20);
+  select(inputs[1], 3, 0).assign(1);
+  const std::vector<Tensor> expected = c.run_until(Pass::backward, inputs);
+  const double error = AttentionOp(c.settings(Pass::backward)).relative_error(c.operands(inputs)[1]);
+
+  std::vector<Tensor> got;
+  {
+    const EmulatedGpu gpu;
+    got = repaired_zeros(inputs);
+  }
+  for (size_t i = 0; i < got.size(); ++i) {
+    const auto last_group = [](const Tensor& t) { return chunk(select(t, 0, 1), 2, 0)[1]; };
+    EXPECT_TRUE(close(last_group(got[i]), last_group(expected[i]), {.roundings = error / epsilon(f32)})) << i;
+    last_group(got[i]).assign(0);
+    EXPECT_TRUE(equal(got[i], zeros_like(got[i]))) << i;
+  }
+}
+
+TEST(AttentionRepair, Compiles) {
+  SNUG_NEEDS_NVRTC();
+  EXPECT_GT(compile_kernels([] { repaired_zeros(to_repair.inputs()); }, {90}), 1);
 }
 
 TEST(AttentionKernelsOnOldCards, MultiplyBf16WithoutTensorCores) {

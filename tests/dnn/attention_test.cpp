@@ -67,6 +67,34 @@ TEST_P(Attention, SurvivesScoresWhoseExponentialsOverflow) {
   EXPECT_TRUE(has_values(call(step, tensor_of({100, -90, 80}, {1, 1, 3, 1})), {100, -90, 100}));
 }
 
+TEST_P(Attention, AttendsEvenlyToKeysThatAllHaveOneLargeMask) {
+  // The weights are 1/64. Half of the values are 1, so the gradient of a score is 16 * (v - 1/2) / 64.
+  const auto step = [](const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
+    return value_and_grad([&] { return sum(attention(q, k, v, {.mask = mask})); }, {q, k, v, mask}).grads;
+  };
+  for (const auto& [dtype, hidden] :
+       {std::pair{f32, -1e9}, {f32, -0x1.fffffep127}, {bf16, -0x1.fep127}, {f16, -65504}, {f64, -1e300}}) {
+    const Tensor is_odd = arange(64) % 2;
+    const Tensor v = clone(broadcast_to(expand_dims(is_odd, 1), {1, 1, 64, 16})).to(dtype);
+    const std::vector<Tensor> grads =
+        call(step, zeros({1, 1, 1, 16}, dtype), v, v, full({64}, hidden, dtype));
+    EXPECT_TRUE(close(grads[0], full({1, 1, 1, 16}, 1.0))) << hidden;
+    EXPECT_TRUE(close(grads[2], full({1, 1, 64, 16}, 1.0 / 64))) << hidden;
+    EXPECT_TRUE(close(grads[3], (is_odd - 0.5) / 4)) << hidden;
+  }
+}
+
+TEST_P(Attention, WeightsAddUpTo1WhateverTheSizeOfTheScores) {
+  // Every score is 2^23, where f32 has no room for a fraction of log(128). 16-bit operands may go to cuDNN.
+  const auto step = [](const Tensor& x, const Tensor& v) {
+    return value_and_grad([&] { return sum(attention(x, x, v).to(f32)); }, {v}).grads[0];
+  };
+  const Shape shape = {1, 2, 128, 64};
+  for (const DType dtype : {f32, f16, bf16})
+    EXPECT_TRUE(close(call(step, full(shape, 1024, dtype), zeros(shape, dtype)), ones(shape)))
+        << dtype_name(dtype);
+}
+
 TEST_P(Attention, GradientsMatchFiniteDifferences) {
   const auto grouped = [](const std::vector<Tensor>& in) {
     return attention(in[0], in[1], in[2], {.causal = true, .mask = in[3], .scale = 0.7});

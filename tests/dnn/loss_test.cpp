@@ -58,6 +58,23 @@ TEST_P(CrossEntropy, IsZeroIfEveryLabelIsIgnored) {
   EXPECT_TRUE(has_values(gradient, {0, 0}));
 }
 
+TEST_P(CrossEntropy, KeepsTheSmallTermsOfAConfidentRow) {
+  for (const auto& [dtype, gap] : {std::pair{f32, 18.0}, {bf16, 18.0}, {f64, 40.0}}) {
+    const auto [loss, gradient] =
+        call(loss_and_gradient(), tensor_of({64, 64 - gap, 64 - gap}, dtype), tensor_of({0}, {}, i64));
+    const double rare = std::exp(-gap);
+    EXPECT_TRUE(has_values(loss, {2 * rare})) << dtype_name(dtype);
+    EXPECT_TRUE(has_values(gradient, {-2 * rare, rare, rare})) << dtype_name(dtype);
+  }
+}
+
+TEST_P(CrossEntropy, TakesLargeOffsetsAndAnIgnoredRowThatIsAllMasked) {
+  const auto [loss, gradient] = call(
+      loss_and_gradient(), tensor_of({-1e9, -1e9, -infinity, -infinity}, {2, 2}), tensor_of({1, -100}, i64));
+  EXPECT_TRUE(has_values(loss, {std::log(2.0)}));
+  EXPECT_TRUE(has_values(gradient, {0.5, -0.5, 0, 0}));
+}
+
 TEST_P(CrossEntropy, MatchesTheReferenceOnLongStridedRows) {
   EXPECT_TRUE(matches_reference(loss_and_gradient(), {transpose(sample({3, 2, 5003}, bf16, {-8, 8}), 0, 1),
                                                       sample_labels({2, 3}, 5003, i32)}));
@@ -106,6 +123,31 @@ TEST_P(Losses, TheTiledHeadEqualsThePlainOneInF64) {
     EXPECT_TRUE(close(d_x, expected.grads[0], tolerance));
     EXPECT_TRUE(close(d_weight, expected.grads[1], tolerance));
     EXPECT_TRUE(equal(slice(d_weight, 0, 131, {}), zeros({5, 24}, weights)));
+  }
+}
+
+TEST_P(Losses, TheGradientOfAnF16HeadMayOverflowBeforeItsMean) {
+  // Each of 4,096 rows adds 32 * (1/8 - 1) for class 0, and 32 / 8 for the others.
+  for (const int64_t tile_rows : {4096, 1024}) {
+    const auto [loss, d_x, d_weight] =
+        call(head({.tile_rows = tile_rows, .wide_weight_gradient = false}), full({4096, 16}, 32, f16),
+             zeros({8, 16}, f16), zeros({4096}, i64));
+    EXPECT_TRUE(has_values(select(d_weight, 1, 0), {-28, 4, 4, 4, 4, 4, 4, 4})) << tile_rows;
+  }
+}
+
+TEST_P(Losses, ALossScaleSavesTheRareClassesOfAnF16Head) {
+  // Class 1 has the probability e^-18, which is 0 in f16.
+  const auto step = [](const Tensor& x, const Tensor& weight, const Tensor& labels) {
+    return value_and_grad([&] { return linear_cross_entropy(x, weight, labels) * 32768; }, {x, weight}).grads;
+  };
+  const double scaled = 32768 * std::exp(-18.0);
+  for (const DType dtype : {f32, f16}) {
+    const std::vector<Tensor> grads =
+        call(step, ones({1, 2}, f16), tensor_of({0, 0, -9, -9}, {2, 2}, dtype), zeros({1}, i64));
+    const Tolerance rounded_logits{.roundings = epsilon(f16) / epsilon(f32), .scale = 0};
+    EXPECT_TRUE(has_values(grads[0], {-9 * scaled, -9 * scaled}, rounded_logits));
+    EXPECT_TRUE(has_values(grads[1], {-scaled, -scaled, scaled, scaled}, rounded_logits));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <snug/views.h>
 
+#include <cmath>
 #include <limits>
 
 #include "support/emulator.h"
@@ -38,6 +39,20 @@ TEST_P(RowLoss, TakesALongRunOfMinusInfinity) {
   for (const bool leave_gradient : {false, true}) {
     EXPECT_TRUE(matches_reference(row_losses(4096, leave_gradient),
                                   {tensor_of(logits, {1, 4096}), tensor_of({4000}, {1, 1}, i64)}));
+  }
+}
+
+TEST_P(RowLoss, KeepsTheSmallTermsOfAConfidentRowWhereverItsLabelIs) {
+  const double rare = std::exp(-20.0);
+  for (const int label : {1, 5, 9}) {
+    std::vector<double> logits(16, 80);
+    logits[label] = 100;
+    const Tensor row = tensor_of(logits, {1, 16});
+    EXPECT_TRUE(has_values(call(row_losses(11), row, tensor_of({1.0 * label}, {1, 1}, i64)), {10 * rare}));
+    std::vector<double> gradient(11, rare);
+    gradient[label] = -10 * rare;
+    gradient.resize(16, 0);
+    EXPECT_TRUE(has_values(row, gradient)) << label;
   }
 }
 
