@@ -1,7 +1,8 @@
 // What follows from a row of cases.cpp: its inputs and its tolerance.
 
-#include <snug/views.h>
+#include <snug/snug.h>
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -10,6 +11,18 @@
 namespace snug::test {
 namespace {
 
+double largest_of(DType dtype) {
+  return dtype == f64 ? DBL_MAX : dtype == f32 ? FLT_MAX : dtype == f16 ? 65504 : 0x1.fep127;
+}
+
+Tensors variables_of(const Case& row, const Tensors& inputs) {
+  Tensors variables;
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    if (!row.inputs[i].dtype) variables.push_back(inputs[i]);
+  }
+  return variables;
+}
+
 Tensor special_values(DType dtype) {
   if (!is_floating(dtype)) {
     const int64_t top = dtype == i64 ? INT64_MAX : dtype == i32 ? INT32_MAX : INT8_MAX;
@@ -17,7 +30,7 @@ Tensor special_values(DType dtype) {
                                 {16})
         .to(dtype);
   }
-  const double top = dtype == f64 ? DBL_MAX : dtype == f32 ? FLT_MAX : dtype == f16 ? 65504 : 0x1.fep127;
+  const double top = largest_of(dtype);
   const double denormal = dtype == f64 ? 0x1p-1060 : dtype == f16 ? 0x1p-20 : 0x1p-130;
   return tensor_of(
       {0, -0.0, 1, -1, 0.5, -2.5, 3, 20, -20, 100, -100, denormal, top, INFINITY, -INFINITY, NAN}, dtype);
@@ -82,6 +95,72 @@ Tensors with_special_values(const Case& row, DType dtype) {
 
 bool takes_special_values(const Case& row, DType dtype) {
   return !row.calls_library && dtype != c64 && dtype != boolean;
+}
+
+bool is_differentiable(const Case& row) {
+  return row.has_gradient && std::ranges::count(row.dtypes, f64) == 1 &&
+         row.op(samples(row, f64)).dtype() == f64;
+}
+
+std::vector<std::pair<std::string, Tensors>> hard_points(const Case& row, DType dtype) {
+  if (row.is_elementwise) {
+    const Tensors special = with_special_values(row, dtype);
+    Tensors negated = special;
+    negated[0] = -special[0];
+    return {{"special", special}, {"negated", negated}};
+  }
+  std::vector<std::pair<std::string, Tensors>> points;
+  const auto add = [&](const char* name, const std::function<double(double value, size_t position)>& change) {
+    Tensors inputs = samples(row, dtype);
+    std::vector<double> values = inputs[0].to_vector<double>();
+    for (size_t i = 0; i < values.size(); ++i) values[i] = change(values[i], i);
+    inputs[0] = tensor_of(values, inputs[0].shape(), dtype);
+    points.emplace_back(name, std::move(inputs));
+  };
+  add("zeros", [](double value, size_t i) { return i % 7 == 0 ? 0 : value; });
+  add("ties", [](double value, size_t) { return std::round(value); });
+  if (row.calls_library) return points;
+  // Nothing is left of the values beside it.
+  add("offset", [&](double, size_t) { return -16 / epsilon(dtype); });
+  add("masked", [](double value, size_t i) { return i % 67 == 66 ? -INFINITY : value; });
+  add("infinite", [](double value, size_t i) { return i == 1 ? INFINITY : value; });
+  add("huge", [&](double value, size_t i) { return i == 1 ? largest_of(dtype) / 8 : value; });
+  add("tiny", [&](double value, size_t) { return value * 16 / largest_of(dtype); });
+  return points;
+}
+
+Tensors with_weights_and_directions(const Case& row, Tensors inputs) {
+  const Tensor result = row.op(inputs);
+  const Tensors variables = variables_of(row, inputs);
+  inputs.push_back(sample(result.shape(), result.dtype()));
+  for (const Tensor& x : variables) inputs.push_back(sample(x.shape(), x.dtype()));
+  return inputs;
+}
+
+Tensors derivatives(const Case& row, const Tensors& inputs_weights_and_directions) {
+  const auto weights = inputs_weights_and_directions.begin() + std::ssize(row.inputs);
+  const Tensors inputs(inputs_weights_and_directions.begin(), weights);
+  const Tensors variables = variables_of(row, inputs);
+  const auto first = [&] {
+    return value_and_grad([&] { return sum(row.op(inputs) * *weights); }, variables).grads;
+  };
+  Tensors results = first();
+  for (int i = 0; row.has_second_gradient && i < std::ssize(variables); ++i) {
+    const Tensors second = value_and_grad([&] { return sum(first()[i] * weights[1 + i]); }, variables).grads;
+    results.insert(results.end(), second.begin(), second.end());
+  }
+  return results;
+}
+
+Tolerance tolerance_of_derivative(const Case& row, const Tensor& expected) {
+  // Its terms are products of weights and directions of size 1, or are as large as its largest element.
+  double scale = 1;
+  for (const double value : expected.to_vector<double>()) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  // It passes through the op twice, and the values in between are rounded to the dtype.
+  const DType dtype = expected.dtype();
+  return {2 * (row.tolerance_in(dtype).roundings + epsilon(dtype) / epsilon(compute_dtype(dtype))), scale};
 }
 
 }  // namespace snug::test

@@ -86,6 +86,12 @@ Case without_gradient(Case row) {
   return row;
 }
 
+/// For a gradient that is a kernel of its own.
+Case to_first_order(Case row) {
+  row.has_second_gradient = false;
+  return row;
+}
+
 /// For an op that takes at most the shape, the dtype and the device of its input, or draws random numbers.
 Case creation(std::string name, CaseOp op, DTypes dtypes, Example example = {}) {
   return without_gradient(
@@ -408,9 +414,9 @@ std::vector<Case> training_cases() { return {
   Case{"cross_entropy", [](X x) { return cross_entropy(x[0], x[1]); }, {f32, f64, f16}, {{{5, 70}, wide}, {{5}, {0, 64}, i64}},
        {{{0, 1, 5, 5}, {0, -100}}, {1.31326169}, {{2, 2}}}, {}, false}
     .large(among(-100, {{n, 1024}, {n}}), among(-inf, {{1, n}, {1}})),
-  through_library({"linear_cross_entropy", [](X x) { return linear_cross_entropy(x[0], x[1], x[2], {.tile_rows = 1 << 16}); },
+  to_first_order(through_library({"linear_cross_entropy", [](X x) { return linear_cross_entropy(x[0], x[1], x[2], {.tile_rows = 1 << 16}); },
                    {f32, f64, f16}, {{{5, 16}}, {{24, 16}}, {{5}, {0, 24}, i64}},
-                   {{{1}, {0, 1}, {0}}, {1.31326169}, {{1, 1}, {2, 1}}}}, 2)
+                   {{{1}, {0, 1}, {0}}, {1.31326169}, {{1, 1}, {2, 1}}}}, 2))
     .large(among(-100, {{n, 512}, {64, 512}, {n}}), among(-1000, {{8, 64}, {n, 64}, {8}})
              .as([](X x) { return linear_cross_entropy(abs(x[0]), x[1], x[2]); })),
   Case{"sgd", [](X x) { return stepped<optim::SGD>(x, optim::SGDOptions{.rate = 0.5, .weight_decay = 0.25}); }, {f32, bf16},
@@ -431,9 +437,9 @@ std::vector<Case> training_cases() { return {
 }; }
 
 std::vector<Case> library_cases() { return {
-  through_library({"attention", [](X x) { return attention(x[0], x[1], x[2], {.causal = true}); }, floats,
+  to_first_order(through_library({"attention", [](X x) { return attention(x[0], x[1], x[2], {.causal = true}); }, floats,
                    {{{2, 2, 5, 8}}, {{2, 1, 7, 8}}, {{2, 1, 7, 8}}},
-                   {{{1}, {0, 1}, {0, 4}}, {2.92423431}, {{1, 1, 1, 1}, {1, 1, 2, 1}, {1, 1, 2, 1}}}}, 4)
+                   {{{1}, {0, 1}, {0, 4}}, {2.92423431}, {{1, 1, 1, 1}, {1, 1, 2, 1}, {1, 1, 2, 1}}}}, 4))
     .large(repeating({{n, 1, 32, 32}, {n, 1, 32, 32}, {n, 1, 32, 32}}),
            repeating({{1, 1, n, 64}, {1, 1, 16, 64}, {1, 1, 16, 64}}).as([](X x) { return attention(x[0], x[1], x[2]); })),
   without_gradient(through_library(

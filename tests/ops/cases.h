@@ -83,6 +83,8 @@ struct Case {
   bool takes_any_shape = false;
   /// It is then checked, against finite differences, if it takes f64.
   bool has_gradient = true;
+  /// If not, asking for one throws.
+  bool has_second_gradient = true;
   bool is_elementwise = false;
   /// If a GPU may hand it to cuFFT or cuDNN, its family's tests emulate and compile its kernels. How far a
   /// NaN spreads is then the library's choice.
@@ -117,5 +119,21 @@ Tensors samples(const Case& row, DType dtype);
 /// For an elementwise op, each pair of special values. For the others, one that is not finite here and there.
 Tensors with_special_values(const Case& row, DType dtype);
 bool takes_special_values(const Case& row, DType dtype);
+
+bool is_differentiable(const Case& row);
+
+/// Inputs at which a derivative is easily wrong, by name. For an elementwise op they are the special values.
+/// For the others the first input has zeros, ties, a large offset, infinities or the dtype's extremes.
+std::vector<std::pair<std::string, Tensors>> hard_points(const Case& row, DType dtype);
+
+/// The inputs, then a weight for each element of the result, then a direction for each input that has a
+/// gradient.
+Tensors with_weights_and_directions(const Case& row, Tensors inputs);
+
+/// Of `sum(op(inputs) * weights)`: the gradient for each of the n inputs that have one, and then for each of
+/// those the n gradients of its product with its direction, if the case has second ones.
+Tensors derivatives(const Case& row, const Tensors& inputs_weights_and_directions);
+
+Tolerance tolerance_of_derivative(const Case& row, const Tensor& expected);
 
 }  // namespace snug::test

@@ -5,6 +5,7 @@
 #include <snug/snug.h>
 
 #include <cmath>
+#include <set>
 
 #include "support/emulator.h"
 #include "support/fixtures.h"
@@ -102,6 +103,21 @@ TEST_P(OpKernels, Compile) {
     compiled += compile_kernels([&] { row.op(inputs); }, {sm});
   }
   EXPECT_GT(compiled, 0);
+}
+
+TEST(GradientKernels, Compile) {
+  SNUG_NEEDS_NVRTC();
+  // These have rows of the pointwise table, or loops, that no function uses.
+  const std::set<std::string> names = {"pow", "asin",      "silu",     "gelu_tanh",
+                                       "max", "logsumexp", "rms_norm", "cross_entropy"};
+  for (Case row : cases()) {
+    if (!names.contains(row.name)) continue;
+    row.has_second_gradient = false;
+    for (const DType dtype : {f64, bf16}) {
+      const Tensors all = with_weights_and_directions(row, samples(row, dtype));
+      EXPECT_GT(compile_kernels([&] { derivatives(row, all); }, {90}), 0) << row.name;
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, OpKernels,
@@ -276,6 +292,75 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
 RUN_CASES(OpGradients, [](Mode mode, const Case& row) {
   return mode != Mode::emulated && row.has_gradient &&
          std::count(row.dtypes.begin(), row.dtypes.end(), f64) == 1;
+});
+
+class OpSecondGradients : public OpGradients {};
+
+TEST_P(OpSecondGradients, MatchDifferencesOfTheFirstOrThrow) {
+  const Tensors all = with_weights_and_directions(row, samples(row, f64));
+  if (!row.has_second_gradient) {
+    Case bold = row;
+    bold.has_second_gradient = true;
+    EXPECT_TRUE(throws<Error>([&] { derivatives(bold, all); }, {row.name, "has no gradient"}));
+    return;
+  }
+  const Tensors got = guarded_call([&](Tensors& in) { return derivatives(row, in); }, all);
+  const size_t count = all.size() - row.inputs.size() - 1;
+  // The Hessian is symmetric, so its product with a direction is how the gradients change along that.
+  for (size_t input = 0, i = 0; input < row.inputs.size(); ++input) {
+    if (row.inputs[input].dtype) continue;
+    const auto moved = [&](double by) {
+      Tensors there = all;
+      there[input] = all[input] + by * all[row.inputs.size() + 1 + i];
+      return derivatives(row, there);
+    };
+    const Tensors above = moved(step);
+    const Tensors below = moved(-step);
+    for (size_t j = 0; j < count; ++j) {
+      const Tensor expected = (above[j] - below[j]) / (2 * step);
+      const double size = std::max(max(abs(above[j])).item<double>(), 1.0);
+      EXPECT_TRUE(close(got.at(count * (i + 1) + j), expected, {of_a_difference.roundings, size}))
+          << "by " << i << " and " << j;
+    }
+    ++i;
+  }
+}
+
+RUN_CASES(OpSecondGradients, [](Mode mode, const Case& row) {
+  return (mode == Mode::cpu || mode == Mode::cpu_captured) && is_differentiable(row);
+});
+
+class OpHardPoints : public CaseTest {};
+
+// compare_ops.py holds the f64 reference to PyTorch there, and derivatives_test.cpp has the elementwise ops.
+TEST_P(OpHardPoints, HaveTheDerivativesThatTheyHaveInF64) {
+  for (const DType dtype : {f32, f16}) {
+    if (dtype != f32 && device().is_cuda() && !is_thorough()) continue;
+    std::vector<std::pair<std::string, Tensors>> points;
+    on_reference([&] { points = hard_points(row, dtype); });
+    for (auto& point : points) {
+      Tensors& all = point.second;
+      Tensors expected;
+      on_reference([&] {
+        all = with_weights_and_directions(row, all);
+        Tensors wide;
+        for (const Tensor& t : all) wide.push_back(is_floating(t.dtype()) ? t.to(f64) : t);
+        const Tensor result = row.op({wide.begin(), wide.begin() + std::ssize(row.inputs)});
+        if (!equal(isfinite(result), isfinite(result.to(dtype)))) return;  // It overflows.
+        for (const Tensor& t : derivatives(row, wide)) expected.push_back(t.to(dtype));
+      });
+      if (expected.empty()) continue;
+      const Tensors got = guarded_call([&](Tensors& in) { return derivatives(row, in); }, all);
+      for (size_t i = 0; i < got.size(); ++i) {
+        EXPECT_TRUE(close(got[i], expected[i], tolerance_of_derivative(row, expected[i])))
+            << "derivative " << i << " at " << point.first << " in " << dtype_name(dtype);
+      }
+    }
+  }
+}
+
+RUN_CASES(OpHardPoints, [](Mode mode, const Case& row) {
+  return mode != Mode::emulated && !row.is_elementwise && is_differentiable(row);
 });
 
 }  // namespace

@@ -1,7 +1,8 @@
 """A second opinion on the reference: each case of tests/ops/cases.cpp against NumPy and SciPy, or PyTorch.
 
 The peer computes floats in double. Its result is rounded to snug's dtype, and must then be within the case's
-tolerance. Integers must be equal, and so must the sign of an elementwise zero.
+tolerance. Integers must be equal, and so must the sign of an elementwise zero. PyTorch is also asked for the
+first and second derivatives at each case's hard points.
 """
 
 import argparse
@@ -64,7 +65,9 @@ def compare(path: Path, answer: Callable[[str, list[NDArray[Any]], str], Any]) -
     with safe_open(path, "np") as file:
         names = set(file.keys())
         for run, description in sorted(file.metadata().items()):
-            op = run.split()[0]
+            op, kind, _ = run.split()
+            if kind == "derivatives":
+                continue
             tolerance, _, formula = description.partition(";")
             inputs = [widened(file.get_tensor(f"{run}/{i}")) for i in range(8) if f"{run}/{i}" in names]
             expected = answer(op, [x.copy() for x in inputs], formula)
@@ -92,6 +95,41 @@ def compare(path: Path, answer: Callable[[str, list[NDArray[Any]], str], Any]) -
     return runs > 0 and failures == 0
 
 
+def compare_derivatives(path: Path, answer: Callable[..., list[Any] | None]) -> bool:
+    """`answer` takes what `derivatives` of tests/ops/cases.h does, and otherwise is as for `compare`."""
+    unanswered: set[str] = set()
+    compared = failures = 0
+    with safe_open(path, "np") as file:
+        names = set(file.keys())
+
+        def numbered(prefix: str) -> list[NDArray[Any]]:
+            return [file.get_tensor(f"{prefix}/{i}") for i in range(16) if f"{prefix}/{i}" in names]
+
+        for run, tolerances in sorted(file.metadata().items()):
+            op, kind, _ = run.split()
+            if kind != "derivatives":
+                continue
+            inputs, directions, ours = (numbered(run + part) for part in ("", "/direction", "/derivative"))
+            has_second = len(ours) > len(directions)
+            theirs = answer(op, inputs, file.get_tensor(f"{run}/weights"), directions if has_second else [])
+            if theirs is None:
+                unanswered.add(op)
+                continue
+            for i, (got, expected) in enumerate(zip(ours, theirs, strict=True)):
+                values, is_defined = np.ma.getdata(expected), ~np.ma.getmaskarray(expected)
+                wrong = is_wrong(got, values, tolerances.split(";")[i]) & is_defined
+                compared += is_defined.sum()
+                if wrong.any():
+                    failures += 1
+                    at = tuple(np.argwhere(wrong)[0])
+                    operands = [x[at].item() for x in inputs if x.shape == got.shape]
+                    print(f"{run} {i}: {wrong.sum()} wrong, as {got[at]} for {values[at]} at {operands}")
+    print(f"{compared} elements of derivatives were compared, and {failures} derivatives differ")
+    if unanswered:
+        print("not compared:", ", ".join(sorted(unanswered)))
+    return compared > 0 and failures == 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the build's tests/write_cases")
@@ -102,7 +140,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         path = Path(folder) / "cases.safetensors"
         subprocess.run([arguments.program, path], check=True)
-        sys.exit(0 if compare(path, peer.answer) else 1)
+        agrees = compare(path, peer.answer)
+        if arguments.peer == "torch":
+            agrees &= compare_derivatives(path, peer.derivatives)
+        sys.exit(0 if agrees else 1)
 
 
 if __name__ == "__main__":

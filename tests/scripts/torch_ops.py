@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
@@ -74,6 +75,100 @@ OPS: dict[str, Callable[..., Any]] = {
     "rfftn": lambda x: torch.fft.rfft2(x, norm="forward"),
     "irfftn": torch.fft.irfft2,
 }
+
+
+def rotary_embedding(x: Any, positions: Any, frequencies: Any) -> Any:
+    angles = positions[:, None] * frequencies
+    first, second = x.chunk(2, -1)
+    return torch.cat(
+        [first * angles.cos() - second * angles.sin(), second * angles.cos() + first * angles.sin()], -1
+    )
+
+
+def convolve(x: Any, kernels: Any) -> Any:
+    return functional.conv1d(x, kernels.flip(-1)[:, None], padding=kernels.shape[-1] - 1, groups=len(kernels))
+
+
+# NumPy judges their values.
+FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
+    **{name: getattr(torch, name) for name in ["maximum", "minimum", "remainder", "relu", "sign", "clone"]},
+    "clip": lambda x: x.clamp(1, 3),
+    "where": lambda c, a, b: torch.where(c > 1, a, b),
+    "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),
+    "to_f64": torch.clone,
+    "broadcast": torch.multiply,
+    "permuted_copy": lambda x: x.mT,
+    "sum_columns": lambda x: x.sum(0, keepdim=True),
+    "sum_all": torch.sum,
+    "sum_outer_axes": lambda x: x.sum((0, -1)),
+    "take_rows": lambda x, indices: x[indices],
+    "take_columns": lambda x, indices: x[:, indices.long()],
+    "take_along_axis": lambda x, indices: x.gather(-1, indices.long() % x.shape[-1]),
+    "concat": lambda a, b: torch.cat([a, b, a], -1),
+    "stack": lambda a, b: torch.stack([a, b], -1),
+    "pad": lambda x: functional.pad(x, (0, 2, 1, 0), value=9),
+    "triu": lambda x: x.triu(1),
+    "cumsum_columns": lambda x: x.cumsum(0),
+    # Which of equal elements `topk` takes is not defined.
+    "top_k": lambda x: x.sort(descending=True, stable=True).values[:, :2],
+    "scatter_add": lambda t, indices, values: t.index_add(-1, indices % t.shape[-1], values),
+    "matmul_broadcast": torch.matmul,
+    "matmul_vector": torch.matmul,
+    "rotary_embedding": rotary_embedding,
+    "fft_conv": convolve,
+    "kernel_spectrum": lambda x, kernels: convolve(x, kernels)[..., : x.shape[-1]],
+}
+
+
+def squares_overflow(_number: int, x: NDArray[Any], *_weights: NDArray[Any]) -> Any:
+    return (np.isfinite(x) & np.isinf(x * x)).any()
+
+
+def power_differs(number: int, base: NDArray[Any], exponent: NDArray[Any]) -> Any:
+    by_exponent, mixed = number in (1, 4, 5), number in (3, 4)
+    at_pole = (base == 0) & (exponent < 0)
+    return ((by_exponent | mixed) & at_pole) | (mixed & ((exponent == 0) | (base < 0)))
+
+
+# From a derivative's number and the inputs, where it differs from PyTorch's, as docs/pytorch.md says.
+DIFFERS: dict[str, Callable[..., Any]] = {
+    "abs": lambda _, x: np.isnan(x),
+    "atan2": lambda _, y, x: (y * y + x * x == 0) & (np.hypot(y, x) != 0),
+    "square": lambda _, x: np.isfinite(x) & np.isinf(2 * x),
+    "pow": power_differs,
+    "logsumexp": lambda _, x: (x + 1 == x).all(),
+    "prod": lambda number, x: number == 1 and np.isinf(x * x).any(-1, keepdims=True),
+    "var": lambda _, x: np.isinf(x).any(-1, keepdims=True),
+    "layer_norm": squares_overflow,
+    "layer_norm_two_axes": squares_overflow,
+    "rms_norm": squares_overflow,
+}
+
+
+def derivatives(
+    op: str, inputs: list[NDArray[Any]], weights: NDArray[Any], directions: list[NDArray[Any]]
+) -> list[Any] | None:
+    """Its NaNs are masked, as snug has the limit at many of them."""
+    function = FOR_DERIVATIVES.get(op) or OPS.get(op)
+    if function is None:
+        return None
+    operands = [torch.from_numpy(x).requires_grad_(x.dtype.kind == "f") for x in inputs]
+    variables = [x for x in operands if x.requires_grad]
+
+    def gradients(y: Any, weight: NDArray[Any]) -> list[Any]:
+        if not y.requires_grad:
+            return [torch.zeros_like(x) for x in variables]
+        found = torch.autograd.grad(
+            y, variables, torch.from_numpy(weight), create_graph=True, materialize_grads=True
+        )
+        return list(found)
+
+    results = gradients(function(*operands), weights)
+    for first, direction in list(zip(results, directions, strict=False)):
+        results += gradients(first, direction)
+    differs = DIFFERS.get(op, lambda *_: False)
+    arrays = [result.numpy(force=True) for result in results]
+    return [np.ma.masked_where(np.isnan(x) | differs(i, *inputs), x) for i, x in enumerate(arrays)]
 
 
 def answer(op: str, inputs: list[NDArray[Any]], _numpy_formula: str) -> Any:
