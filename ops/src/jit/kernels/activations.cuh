@@ -7,17 +7,18 @@
 DEVICE f32 over_one_plus_exp(f32 a, f32 x) { return __fdividef(a, 1 + expf(x)); }
 DEVICE f64 over_one_plus_exp(f64 a, f64 x) { return a / (1 + exp(x)); }
 
-// The derivative of a * s, where s is the sigmoid of something whose derivative is `slope`. Once s is 0 or 1,
-// the other factors may have overflowed.
+// The derivative of over_one_plus_exp(a, x), where -x has the derivative `slope`.
 template <class T>
-DEVICE T gate_slope(T a, T s, T slope) {
-  const T bell = s * (1 - s);
-  return bell == 0 ? s : fma(bell * a, slope, s);
+DEVICE T gate_slope(T a, T x, T slope) {
+  const T s = over_one_plus_exp(T(1), x);
+  // It is s * (1 - s). Far out it is 0 or NaN, and the other factors may have overflowed.
+  const T bell = exp(x) * s * s;
+  return bell > 0 ? fma(bell * a, slope, s) : s;
 }
 
 template <class T>
 DEVICE T silu_slope(T a) {
-  return gate_slope(a, over_one_plus_exp(T(1), -a), T(1));
+  return gate_slope(a, -a, T(1));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which takes one exponential and does not cancel in the left tail. 2u is
@@ -36,6 +37,5 @@ DEVICE T gelu_by_tanh(T a) {
 
 template <class T>
 DEVICE T gelu_by_tanh_slope(T a) {
-  return gate_slope(a, over_one_plus_exp(T(1), gelu_exponent(a)),
-                    fma(T(3 * gelu_cubic), a * a, T(gelu_linear)));
+  return gate_slope(a, gelu_exponent(a), fma(T(3 * gelu_cubic), a * a, T(gelu_linear)));
 }
