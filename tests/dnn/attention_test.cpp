@@ -67,7 +67,19 @@ TEST_P(Attention, SurvivesScoresWhoseExponentialsOverflow) {
   EXPECT_TRUE(has_values(call(step, tensor_of({100, -90, 80}, {1, 1, 3, 1})), {100, -90, 100}));
 }
 
-TEST_P(Attention, AttendsEvenlyToKeysThatAllHaveOneLargeMask) {
+TEST_P(Attention, GradientsMatchFiniteDifferences) {
+  const auto grouped = [](const std::vector<Tensor>& in) {
+    return attention(in[0], in[1], in[2], {.causal = true, .mask = in[3], .scale = 0.7});
+  };
+  EXPECT_TRUE(gradients_match(grouped, {sample({2, 4, 3, 2}, f64), sample({2, 2, 4, 2}, f64),
+                                        sample({2, 2, 4, 3}, f64), sample({4, 1, 4}, f64)}));
+  const auto packed = [](const std::vector<Tensor>& in) { return mix(in[0], 2); };
+  EXPECT_TRUE(gradients_match(packed, {sample({2, 3, 12}, f64)}));
+}
+
+SNUG_SUITE(AttentionAtLargeScores, every_mode);
+
+TEST_P(AttentionAtLargeScores, AttendsEvenlyToKeysThatAllHaveOneLargeMask) {
   // The weights are 1/64. Half of the values are 1, so the gradient of a score is 16 * (v - 1/2) / 64.
   const auto step = [](const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
     return value_and_grad([&] { return sum(attention(q, k, v, {.mask = mask})); }, {q, k, v, mask}).grads;
@@ -84,7 +96,7 @@ TEST_P(Attention, AttendsEvenlyToKeysThatAllHaveOneLargeMask) {
   }
 }
 
-TEST_P(Attention, WeightsAddUpTo1WhateverTheSizeOfTheScores) {
+TEST_P(AttentionAtLargeScores, WeightsAddUpTo1WhateverTheSizeOfTheScores) {
   // Every score is 2^23, where f32 has no room for a fraction of log(128). 16-bit operands may go to cuDNN.
   const auto step = [](const Tensor& x, const Tensor& v) {
     return value_and_grad([&] { return sum(attention(x, x, v).to(f32)); }, {v}).grads[0];
@@ -93,16 +105,6 @@ TEST_P(Attention, WeightsAddUpTo1WhateverTheSizeOfTheScores) {
   for (const DType dtype : {f32, f16, bf16})
     EXPECT_TRUE(close(call(step, full(shape, 1024, dtype), zeros(shape, dtype)), ones(shape)))
         << dtype_name(dtype);
-}
-
-TEST_P(Attention, GradientsMatchFiniteDifferences) {
-  const auto grouped = [](const std::vector<Tensor>& in) {
-    return attention(in[0], in[1], in[2], {.causal = true, .mask = in[3], .scale = 0.7});
-  };
-  EXPECT_TRUE(gradients_match(grouped, {sample({2, 4, 3, 2}, f64), sample({2, 2, 4, 2}, f64),
-                                        sample({2, 2, 4, 3}, f64), sample({4, 1, 4}, f64)}));
-  const auto packed = [](const std::vector<Tensor>& in) { return mix(in[0], 2); };
-  EXPECT_TRUE(gradients_match(packed, {sample({2, 3, 12}, f64)}));
 }
 
 TEST(AttentionPlan, HasNoCopyAroundItAndNoMatrixOfScores) {

@@ -360,7 +360,7 @@ TEST_P(OpHardPoints, HaveTheDerivativesThatTheyHaveInF64) {
 }
 
 RUN_CASES(OpHardPoints, [](Mode mode, const Case& row) {
-  return mode != Mode::emulated && !row.is_elementwise && is_differentiable(row);
+  return (mode != Mode::emulated || is_thorough()) && !row.is_elementwise && is_differentiable(row);
 });
 
 }  // namespace
