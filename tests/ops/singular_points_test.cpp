@@ -146,6 +146,16 @@ TEST_P(SingularPoints, F16GradientsStayInRangeOnTheirWay) {
       {-0x1p-18, -0x1p-18, 0x1p-18, 0x1p-18}));
 }
 
+TEST_P(SingularPoints, TheTermsOfAnF16GainsGradientNeedNotFitInF16) {
+  const auto step = [](const Tensor& gain, const Tensor& x, const Tensor& upstream) {
+    return gradient_of([&](const Tensor& t) { return x * t * upstream; })(gain);
+  };
+  const Tensor gain = ones({1}, f16);
+  EXPECT_TRUE(has_values(call(step, gain, tensor_of({512, -511}, f16), full({2}, 1024, f16)), {1024}));
+  EXPECT_TRUE(
+      has_values(call(step, gain, full({1024}, 0x1p-13, f16), full({1024}, 0x1p-13, f16)), {0x1p-16}));
+}
+
 TEST_P(SingularPoints, TheMagnitudeOfAComplexZeroHasNoDerivatives) {
   const auto magnitude = [](const Tensor& x) { return abs(complex(select(x, 0, 0), select(x, 0, 1))); };
   EXPECT_TRUE(has_values(call(gradient_of(magnitude), zeros({2})), {0, 0}));

@@ -18,6 +18,11 @@ Tensor within(double limit, const Tensor& x) { return clip(x, -limit, limit); }
 
 }  // namespace
 
+Tensor in_range_for(const Tensor& operand, const Tensor& g) {
+  const bool is_broadcast = operand.size() < g.size() || operand.layout().overlaps_itself();
+  return g.dtype() == f16 && is_broadcast ? g.to(f32) : g;
+}
+
 Tensor scaled_power(const Tensor& base, const Tensor& exponent, const Tensor& factor) {
   return apply("scaled_power", {base, exponent, factor});
 }

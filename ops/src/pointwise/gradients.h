@@ -8,6 +8,10 @@
 
 namespace snug::pointwise {
 
+/// `g`, but in f32 if it is f16 and `operand` was broadcast. The terms of that operand's gradient are then
+/// still to be summed, and each alone may be outside the range of f16.
+Tensor in_range_for(const Tensor& operand, const Tensor& g);
+
 /// `factor * pow(base, exponent)`, and 0 if either of the two is, whatever the other.
 Tensor scaled_power(const Tensor& base, const Tensor& exponent, const Tensor& factor);
 /// The derivative of `pow` by its exponent.

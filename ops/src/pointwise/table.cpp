@@ -64,7 +64,7 @@ std::vector<Row> make_rows() { return {
   {"subtract", "wrap(a) - wrap(b)", numbers([](auto a, auto b) { return host::wrap(a) - host::wrap(b); }),
    {[](P p) { return p.g; }, [](P p) { return -p.g; }}},
   {"multiply", "wrap(a) * wrap(b)", numbers([](auto a, auto b) { return host::wrap(a) * host::wrap(b); }),
-   {[](P p) { return p.g * conj(p.b); }, [](P p) { return p.g * conj(p.a); }}},
+   {[](P p) { return in_range_for(p.a, p.g) * conj(p.b); }, [](P p) { return in_range_for(p.b, p.g) * conj(p.a); }}},
   {"divide", "a / b", inexact([](auto a, auto b) { return a / b; }),
    {[](P p) { return p.g / conj(p.b); }, [](P p) { return -p.g * conj(p.a / p.b) / conj(p.b); }}, 6},
   {"negative", "-wrap(a)", numbers([](auto a) { return -host::wrap(a); }),
