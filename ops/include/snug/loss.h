@@ -26,7 +26,8 @@ struct LinearCrossEntropyOptions {
   /// which at this many rows is small beside the products.
   int64_t tile_rows = 4096;
   /// Whether the tiles' shares of the weight's gradient are summed in f32 even for a 16-bit weight. False
-  /// saves twice the weight's memory, and rounds the sum once for each tile.
+  /// saves twice the weight's memory, and rounds the sum once for each tile. With `x` in f16 the sum is
+  /// always in f32, as it needs that range.
   bool wide_weight_gradient = true;
 };
 
