@@ -166,7 +166,7 @@ def derivatives(
     results = gradients(function(*operands), weights)
     for first, direction in list(zip(results, directions, strict=False)):
         results += gradients(first, direction)
-    differs = DIFFERS.get(op, lambda *_: False)
+    differs: Callable[..., Any] = DIFFERS.get(op, lambda *_: False)
     arrays = [result.numpy(force=True) for result in results]
     return [np.ma.masked_where(np.isnan(x) | differs(i, *inputs), x) for i, x in enumerate(arrays)]
 
