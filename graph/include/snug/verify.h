@@ -61,7 +61,7 @@ struct Verification {
 std::string to_string(const Verification& verification);
 
 /// Replays `graph`, and compares that with the Eigen reference running the step as it was traced, before any
-/// pass. The state and the inputs are left as they were. docs/graphs.md gives the tolerances.
+/// pass. The state and the inputs are left as they were. docs/verify.md gives the tolerances.
 Verification verify(const AnyGraph& graph, const std::vector<Tensor>& inputs,
                     const VerifyOptions& options = {});
 

@@ -20,7 +20,7 @@ struct CompareOptions {
   bool checks_gain = false;
 };
 
-/// Compares tensors on the CPU with the reference's, within the tolerances of docs/graphs.md. Those that take
+/// Compares tensors on the CPU with the reference's, within the tolerances of docs/verify.md. Those that take
 /// more runs of the reference are measured only for a tensor that fails without them.
 std::vector<Check> compare(const std::vector<Tensor>& got, const ReferenceResults& reference,
                            const std::vector<double>& relative_errors, const CompareOptions& options = {});
