@@ -4,6 +4,7 @@
 #include <snug/views.h>
 
 #include <cmath>
+#include <utility>
 
 #include "loop/loop.h"
 #include "verify/host_copy.h"
