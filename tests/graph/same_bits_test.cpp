@@ -43,6 +43,14 @@ TEST_P(SameBits, LetEveryRowFindItsMaximumAgain) {
   EXPECT_TRUE(std::get<0>(call(step, randn({256, 256}), randn({256}), randn({256}))).item<bool>());
 }
 
+TEST_P(SameBits, DoNotDependOnWhereAZeroIsInItsRow) {
+  for (const int64_t length : {5, 300, 5000}) {
+    const Tensor x = where(expand_dims(arange(5), 1) == arange(length), 0.0, full({5, length}, -0.0));
+    const auto signs = [](const Tensor& t) { return concat({1 / max(t, -1), -1 / min(-t, -1)}); };
+    EXPECT_TRUE(equal(call(signs, x), full({10}, INFINITY)));
+  }
+}
+
 TEST(Contraction, IsLeftToSourcesThatDoNotForbidIt) {
   SNUG_NEEDS_NVRTC();
   const std::string kernel = R"(extern "C" __global__ void f(float* x) { x[0] = x[1] * x[2] + x[3]; })";

@@ -33,8 +33,10 @@ std::vector<Check> compare(const std::vector<Tensor>& got, const ReferenceResult
   const std::vector<Tensor> expected = reference({});
   std::vector<Comparison> comparisons;
   for (size_t i = 0; i < got.size(); ++i) {
-    comparisons.emplace_back(got[i], expected[i], relative_errors[i],
-                             options.before.empty() ? Tensor() : options.before[i], options.checks_gain);
+    comparisons.emplace_back(
+        got[i], expected[i],
+        Comparison::Rules{relative_errors[i], options.before.empty() ? Tensor() : options.before[i],
+                          options.checks_gain, options.spreads_errors});
   }
 
   const auto refine = [&](bool (Comparison::*is_needed)() const, const Nudge& nudge, const auto& take) {

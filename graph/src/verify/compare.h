@@ -18,6 +18,8 @@ struct CompareOptions {
   /// Whether a tensor also fails if it is too large or too small throughout. Only one op's errors are sure to
   /// average out.
   bool checks_gain = false;
+  /// As Op::spreads_errors, of any op that the tensors come from.
+  bool spreads_errors = false;
 };
 
 /// Compares tensors on the CPU with the reference's, within the tolerances of docs/verify.md. Those that take

@@ -65,12 +65,8 @@ class Gain {
 
 }  // namespace
 
-Comparison::Comparison(Tensor got, Tensor expected, double relative_error, Tensor before, bool checks_gain)
-    : got_(std::move(got)),
-      expected_(std::move(expected)),
-      before_(std::move(before)),
-      relative_error_(relative_error),
-      checks_gain_(checks_gain) {
+Comparison::Comparison(Tensor got, Tensor expected, Rules rules)
+    : got_(std::move(got)), expected_(std::move(expected)), rules_(std::move(rules)) {
   judge();
 }
 
@@ -136,15 +132,15 @@ void Comparison::judge_integers() {
 void Comparison::judge_floats() {
   const std::vector<double> ours = numbers(got_);
   const std::vector<double> theirs = numbers(expected_);
-  const std::vector<double> sizes = computed_sizes(theirs, before_);
+  const std::vector<double> sizes = computed_sizes(theirs, rules_.before);
   const double rms = root_mean_square(theirs);
   const double usual_size = root_mean_square(sizes);
-  const double least_scale = robust_scale(sizes);
+  const double least_scale = rules_.spreads_errors ? usual_size : robust_scale(sizes);
   const double usual_spread = root_mean_square(spread_);
   const double step = smallest_step(got_.dtype());
   const double rounding =
       epsilon(got_.dtype()) +
-      (before_.defined() ? roundings_of_old_value * epsilon(compute_dtype(got_.dtype())) : 0);
+      (rules_.before.defined() ? roundings_of_old_value * epsilon(compute_dtype(got_.dtype())) : 0);
 
   Gain gain;
   int64_t both_nan = 0;
@@ -156,9 +152,9 @@ void Comparison::judge_floats() {
       continue;
     }
     // An exact 0 is mostly no sum that cancelled, and may stand among huge values.
-    double scale = sizes[i] == 0 ? 0 : least_scale;
+    double scale = sizes[i] == 0 && !rules_.spreads_errors ? 0 : least_scale;
     if (!term_sizes_.empty()) scale = std::max(scale, std::min(rms, term_size_margin * term_sizes_[i]));
-    double allowed = step + rounding * std::abs(theirs[i]) + relative_error_ * (sizes[i] + scale);
+    double allowed = step + rounding * std::abs(theirs[i]) + rules_.relative_error * (sizes[i] + scale);
     if (!spread_.empty()) {
       const double share = scale < usual_size ? scale / usual_size : 1;
       allowed += spreads_allowed * std::max(spread_[i], share * usual_spread);
@@ -166,7 +162,7 @@ void Comparison::judge_floats() {
     const bool is_resolved = sizes[i] > 2 * allowed;
     nonzero += theirs[i] != 0 && std::isfinite(theirs[i]) ? 1 : 0;
     resolved += is_resolved ? 1 : 0;
-    if (checks_gain_ && is_resolved) gain.add(ours[i], theirs[i], allowed);
+    if (rules_.checks_gain && is_resolved) gain.add(ours[i], theirs[i], allowed);
     if (ours[i] == theirs[i]) continue;
 
     const double difference = std::abs(ours[i] - theirs[i]);
@@ -185,8 +181,8 @@ void Comparison::judge_floats() {
     check_.unchecked = check_.compared == 0 ? "all its elements are NaN, in the reference too"
                                             : "some of its elements are NaN, in the reference too";
   } else if (nonzero > 0 && resolved == 0) {
-    check_.unchecked = before_.defined() ? "its change is no larger than the errors of rounding"
-                                         : "its values are no larger than the errors of rounding";
+    check_.unchecked = rules_.before.defined() ? "its change is no larger than the errors of rounding"
+                                               : "its values are no larger than the errors of rounding";
   }
 }
 

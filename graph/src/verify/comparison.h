@@ -12,8 +12,16 @@ inline constexpr double spreads_allowed = 8;
 /// One tensor beside the reference's, and what nudged runs of the reference have shown about it.
 class Comparison {
  public:
-  /// All are on the CPU. `before` and `checks_gain` are as in CompareOptions.
-  Comparison(Tensor got, Tensor expected, double relative_error, Tensor before, bool checks_gain);
+  /// As in CompareOptions.
+  struct Rules {
+    double relative_error = 0;
+    Tensor before{};
+    bool checks_gain = false;
+    bool spreads_errors = false;
+  };
+
+  /// All tensors are on the CPU.
+  Comparison(Tensor got, Tensor expected, Rules rules);
 
   const Check& check() const { return check_; }
   bool is_out_of_tolerance() const { return check_.share_of_tolerance > 1; }
@@ -32,9 +40,7 @@ class Comparison {
 
   Tensor got_;
   Tensor expected_;
-  Tensor before_;
-  double relative_error_;
-  bool checks_gain_;
+  Rules rules_;
   /// These two have an entry for each number, or are empty.
   std::vector<double> spread_;
   std::vector<double> term_sizes_;

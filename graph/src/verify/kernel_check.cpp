@@ -60,7 +60,8 @@ Check check_windows(const std::vector<Window>& windows) {
       return results;
     };
     const std::vector errors(got.size(), window.before.op->relative_error(window.before));
-    for (const Check& part : compare(got, reference, errors, {.checks_gain = true})) absorb(check, part);
+    const CompareOptions options{.checks_gain = true, .spreads_errors = window.before.op->spreads_errors()};
+    for (const Check& part : compare(got, reference, errors, options)) absorb(check, part);
   }
   return check;
 }

@@ -78,9 +78,8 @@ Tensor scattered(const Tensor& t, std::mt19937_64& random) {
   return moved(t, [&](auto& value) { multiply(value, 1 + any_share(random)); });
 }
 
-Tensor with_noise(const Tensor& t, bool by_root_mean_square, std::mt19937_64& random) {
-  const std::vector<double> values = numbers(unbroadcast(t));
-  const double scale = by_root_mean_square ? root_mean_square(values) : robust_scale(values);
+Tensor with_noise(const Tensor& t, std::mt19937_64& random) {
+  const double scale = robust_scale(numbers(unbroadcast(t)));
   return moved(t, [&]<class T>(T& value) {
     if constexpr (std::is_same_v<T, double>) {
       value += scale * any_share(random);

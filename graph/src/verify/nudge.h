@@ -33,8 +33,7 @@ Node with_nudged_functions(const Node& node, const Nudge& nudge);
 /// Each element moved by a random share of itself.
 Tensor scattered(const Tensor& t, std::mt19937_64& random);
 
-/// Each element moved by a random share of the tensor's scale: its root mean square, or else its robust
-/// scale.
-Tensor with_noise(const Tensor& t, bool by_root_mean_square, std::mt19937_64& random);
+/// Each element moved by a random share of the tensor's robust scale.
+Tensor with_noise(const Tensor& t, std::mt19937_64& random);
 
 }  // namespace snug::detail

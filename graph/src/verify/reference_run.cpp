@@ -82,7 +82,7 @@ bool ReferenceRun::run_scattered(const Node& node, Node host) {
     if (carries) carried_.insert(node.outputs[i].storage().get());
     // Only a loop is known to compute an element from that element's terms alone.
     if (const Tensor t = unbroadcast(host.outputs[i]); !loop && holds_floats(t))
-      t.assign(with_noise(t, node.op->spreads_errors(), random_));
+      t.assign(with_noise(t, random_));
   }
   return true;
 }

@@ -53,7 +53,7 @@ std::vector<Check> compare_runs(const Copies& got, const Copies& expected) {
   for (size_t i = 0; i < got.size(); ++i) {
     for (size_t window = 0; window < got[i].size(); ++window) {
       const double error = roundings * epsilon(compute_dtype(got[i][window].dtype()));
-      absorb(checks[i], Comparison(got[i][window], expected[i][window], error, {}, false).check());
+      absorb(checks[i], Comparison(got[i][window], expected[i][window], {error}).check());
     }
   }
   return checks;
@@ -211,7 +211,9 @@ class Verifier {
   Verification check_whole() const {
     const Copies replay = copies_of(replayed(), /*in_samples=*/false);
     std::vector<Tensor> got;
-    CompareOptions by_change;
+    CompareOptions by_change{
+        .spreads_errors = std::ranges::any_of(step_.planned().ir.nodes,
+                                              [](const Node& node) { return node.op->spreads_errors(); })};
     for (size_t i = 0; i < results_.size(); ++i) {
       got.push_back(replay[i][0]);
       by_change.before.push_back(results_[i].saved);

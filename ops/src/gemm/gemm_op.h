@@ -20,6 +20,8 @@ class GemmOp final : public Op {
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
+  /// The error of the library's tanh does not shrink with the GELU's left tail.
+  bool spreads_errors() const override { return settings_.activation == Activation::gelu_tanh; }
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
   bool takes_any_strides() const override { return true; }

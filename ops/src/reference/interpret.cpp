@@ -56,7 +56,9 @@ void accumulate(Reduction reduction, const Eigen::Map<const Array<T>>& x, const 
       const int64_t here = positions != nullptr ? positions[i] : 0;
       const bool ties = x[i] == value || (std::isnan(x[i]) && std::isnan(value));
       const bool beats = std::isnan(x[i]) || (wants_largest ? x[i] > value : x[i] < value);
-      if ((is_first && i == 0) || (ties ? here < position : beats))
+      // Without positions, a tie of 0 and -0 is settled by their signs.
+      const bool wins_tie = positions != nullptr ? here < position : std::signbit(x[i]) != wants_largest;
+      if ((is_first && i == 0) || (ties ? wins_tie : beats))
         std::tie(value, position) = std::pair(x[i], here);
     }
   }

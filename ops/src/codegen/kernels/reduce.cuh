@@ -22,7 +22,14 @@ struct Extreme {
   using State = T;
   static DEVICE T identity() { return Largest ? lowest<T>() : highest<T>(); }
   static DEVICE bool beats(T a, T b) { return (Largest ? a > b : a < b) || a != a; }
-  static DEVICE T merge(T a, T b) { return beats(a, b) ? a : b; }
+  // fmax and fmin put -0 below 0, so the order of the merges changes no bit.
+  static DEVICE T merge(T a, T b) {
+    if constexpr (is_float<T>) {
+      return a != a || b != b ? a + b : Largest ? fmax(a, b) : fmin(a, b);
+    } else {
+      return beats(a, b) ? a : b;
+    }
+  }
 };
 
 template <class T, bool Largest>
