@@ -62,6 +62,10 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
   const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
   if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
     schedule.vectors = few_vectors;
+    // Where arithmetic sets the time, that matters more than wide loads.
+    constexpr int heavy_cost = 64;
+    const bool half_are_idle = ceil_div(columns, schedule.column_step()) * row_blocks <= enough_blocks / 16;
+    if (half_are_idle && schedule.lanes > 1 && plane.loop().program.cost() >= heavy_cost) schedule.lanes /= 2;
     schedule.split_columns = schedule.column_step() * few_vectors;
   }
   schedule.splits = ceil_div(columns, schedule.split_columns);
