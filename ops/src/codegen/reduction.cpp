@@ -286,6 +286,11 @@ class ReductionWriter {
                     [&](int arg) { return name(arg); }));
     }
     for (const int id : sums) {
+      if (const std::vector<int> factors = factors_of_term(id); !factors.empty()) {
+        out_.line("if (own_column < end) batch{0}[{1}] = fma({2}, {3}, batch{0}[{1}]);", id, row_lane(),
+                  name(factors.front()), name(factors.back()));
+        continue;
+      }
       const std::vector<int>& args = code_[id].args;
       const std::string item = args.size() > 1
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
@@ -298,6 +303,17 @@ class ReductionWriter {
     out_.line("if (active) {{");
     for (const int i : outputs) out_.store(i, point_lanes());
     out_.close();
+  }
+
+  /// The operands of the product that a sum adds up, if it does. Sums agree only within rounding anyway, so
+  /// this is the one place where a multiply-add is contracted.
+  std::vector<int> factors_of_term(int id) const {
+    const int term = code_[id].args[0];
+    const std::string_view op = code_[term].op != nullptr ? code_[term].op->name : "";
+    const bool fuses = code_[id].reduction == loop::Reduction::sum && varies_[term] &&
+                       (op == "multiply" || op == "square") &&
+                       (code_[term].dtype == f32 || code_[term].dtype == f64);
+    return fuses ? code_[term].args : std::vector<int>();
   }
 
   void write_row_stores() {
