@@ -1,6 +1,7 @@
 #include "planner/drops.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <queue>
 #include <set>
@@ -10,7 +11,11 @@
 namespace snug::detail {
 namespace {
 
+// The most dead values that are computed again for one dropped value. It bounds the work of pricing each.
 constexpr size_t longest_recipe = 64;
+// A dead operand is held in place of being computed again if it is this small next to the dropped value. Both
+// are priced: the first saves more bytes, and the second more time.
+constexpr std::array held_shares = {1.0 / 8, 1.0 / 2};
 // Values that are made from each other come back together, so a long chain of them saves little at that
 // moment. Joining one is charged this share of its time, which keeps chains short and of even length.
 constexpr double chain_share = 0.25;
@@ -155,8 +160,8 @@ class Ranking {
 
     std::optional<Recipe> best;
     const int64_t bytes = usage_.bytes()[value];
-    for (const int64_t most_held : {bytes / 8, bytes / 2}) {
-      Recipe recipe = recipe_for(value, *after, most_held);
+    for (const double held_share : held_shares) {
+      Recipe recipe = recipe_for(value, *after, share_of(bytes, held_share));
       int64_t saved = bytes;
       for (const size_t held : recipe.held) saved -= usage_.bytes()[held];
       if (saved <= 0) continue;

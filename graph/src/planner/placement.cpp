@@ -9,6 +9,13 @@
 namespace snug::detail {
 namespace {
 
+// A placement within this share of the lower bound is not worth another try.
+constexpr double tolerated_gaps = 0.005;
+// Six rounds of the three orders. Each try costs as much as the first, and later ones seldom gain.
+constexpr size_t most_tries = 18;
+// The factor by which a block that ended too high gains priority: enough to pass those of twice its size.
+constexpr double promotion = 2.5;
+
 /// Addresses, as sorted ranges that do not touch. Blocks lie close together, so there are few.
 class Ranges {
  public:
@@ -107,7 +114,10 @@ class Placer {
   }
 
   const Placement& best() const { return best_; }
-  bool is_tight() const { return best_.size - best_.lower_bound <= best_.lower_bound / 200; }
+  bool is_tight() const {
+    return static_cast<double>(best_.size - best_.lower_bound) <=
+           static_cast<double>(best_.lower_bound) * tolerated_gaps;
+  }
 
   /// Places the blocks of higher priority first. Those that end above the bound get more for the next try.
   void try_order(std::vector<double>& priority) {
@@ -122,7 +132,7 @@ class Placer {
     for (const size_t i : order) {
       if (blocks_[i].bytes > 0) offsets[i] = occupancy.take(blocks_[i]);
       size = std::max(size, offsets[i] + blocks_[i].bytes);
-      if (offsets[i] + blocks_[i].bytes > best_.lower_bound) priority[i] *= 2.5;
+      if (offsets[i] + blocks_[i].bytes > best_.lower_bound) priority[i] *= promotion;
     }
     if (size < best_.size) std::tie(best_.offsets, best_.size) = std::pair(std::move(offsets), size);
   }
@@ -145,7 +155,6 @@ Placement place(const std::vector<Block>& blocks) {
     priorities[1].push_back(life);
     priorities[2].push_back(bytes * life);
   }
-  constexpr size_t most_tries = 18;
   Placer placer(blocks);
   for (size_t i = 0; i < most_tries && !placer.is_tight(); ++i)
     placer.try_order(priorities[i % priorities.size()]);

@@ -9,6 +9,11 @@
 namespace snug::detail {
 namespace {
 
+// A value under this share of the peak is not worth the launch that would compute it again.
+constexpr double least_share = 1.0 / 8192;
+// The peak does not fall steadily with the number of drops, so this many numbers are tried before bisecting.
+constexpr size_t samples = 16;
+
 /// The order of the nodes once some values are dropped, with the repeated ones in it. It is all numbers, so
 /// that many can be tried. Values past those of the Usage are the repeats' results.
 class Repeats {
@@ -116,7 +121,6 @@ class Repeats {
 size_t count_needed(const Usage& usage, size_t cut, std::span<const Drop> drops, int64_t peak,
                     int64_t target) {
   const auto peak_with = [&](size_t count) { return Repeats(usage, cut, drops.first(count)).peak(); };
-  constexpr size_t samples = 16;
   const size_t stride = (drops.size() + samples - 1) / samples;
   size_t best = 0;
   for (size_t count = 0; count < drops.size() && peak > target;) {
@@ -161,7 +165,7 @@ bool recompute(Draft& draft, int64_t target) {
   if (peak <= target) return false;
   for (int64_t& bytes : excess) bytes = std::max<int64_t>(bytes - target, 0);
 
-  const std::vector<Drop> drops = rank_drops(draft.ir, usage, cut, excess, peak / 8192);
+  const std::vector<Drop> drops = rank_drops(draft.ir, usage, cut, excess, share_of(peak, least_share));
   const size_t count = count_needed(usage, cut, drops, peak, target);
   if (count > 0) apply(draft, usage, cut, std::span(drops).first(count));
   return count > 0;

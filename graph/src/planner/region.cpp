@@ -169,7 +169,7 @@ std::vector<Region> RegionFinder::around(size_t value) {
     obstacle_.reset();
     if (Region region; take_in(region, value, *period)) {
       regions.push_back(std::move(region));
-      grow(regions, usage_.bytes()[value] / 8);
+      grow(regions, share_of(usage_.bytes()[value], minor_share));
     } else if (!obstacle) {
       obstacle = obstacle_;
     }

@@ -7,6 +7,10 @@
 
 namespace snug::detail {
 
+/// Next to a temporary that is tiled, one under this share of its size may stay whole: it hardly adds to the
+/// peak.
+inline constexpr double minor_share = 1.0 / 8;
+
 /// One way to run a node in tiles.
 struct Cut {
   /// The node, with axes merged where that gives a longer one.

@@ -8,6 +8,10 @@
 namespace snug::detail {
 namespace {
 
+// A temporary under this share of the peak, such as a row's statistic, is no reason to move a node or to hold
+// it.
+constexpr double negligible_share = 1.0 / 4096;
+
 /// The large temporaries that die at `position`.
 std::vector<size_t> freed_by(const Usage& usage, size_t position, int64_t negligible) {
   std::vector<size_t> freed = usage.steps()[position].reads;
@@ -30,7 +34,7 @@ int64_t growth_at(const Usage& usage, size_t position, const std::vector<size_t>
 bool reorder(Draft& draft) {
   const Usage usage(draft.ir, draft.limits);
   const size_t count = usage.steps().size();
-  const int64_t negligible = most_live_bytes(usage.steps(), usage.bytes()) / 4096;
+  const int64_t negligible = share_of(most_live_bytes(usage.steps(), usage.bytes()), negligible_share);
 
   // A node that needs more memory than it frees stays where it is. Any other can follow the last such node
   // that it depends on, and does so if it frees memory, or if one that does is waiting for it.

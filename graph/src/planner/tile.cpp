@@ -13,18 +13,29 @@
 namespace snug::detail {
 namespace {
 
+// With this many, a tile takes under half a percent of what the whole did.
 constexpr int64_t most_tiles = 256;
 // More launches than this take longer to plan and to capture than anyone would wait.
 constexpr int64_t most_tiled_nodes = 32'768;
 // A tile is not made smaller than this share of all the other memory, where it would hardly count.
 constexpr int64_t finest_share = 128;
+// Regions grow from this many of the largest temporaries at a peak. Smaller ones mostly lead to the same
+// regions.
 constexpr size_t seeds_to_try = 3;
+// Enough nodes for a layer of a model, or for its loss and the gradient of that.
+constexpr size_t usual_region = 128;
+// A tile's size is a multiple of a power of two, which keeps products in whole blocks and loops in whole
+// vectors. That is at most a product's block, and so small that rounding to it costs an eighth of a tile or
+// less.
+constexpr int64_t largest_granule = 128;
+constexpr int64_t fewest_granules = 8;
+// Peaks that differ by less than this share are within the error of their estimates.
+constexpr double equal_peaks = 1.0 / 64;
 
 /// Short regions keep the search local. At any price, a small step may be one region, with its gradients
 /// added up over slices of the batch.
 size_t longest_region(const Ir& ir, double seconds_per_byte) {
-  constexpr size_t usual = 128;
-  return std::isinf(seconds_per_byte) && ir.nodes.size() <= small_step ? small_step : usual;
+  return std::isinf(seconds_per_byte) && ir.nodes.size() <= small_step ? small_step : usual_region;
 }
 
 /// What a region needs, whatever the size of its tiles.
@@ -192,9 +203,8 @@ class Tiler {
     auto largest =
         static_cast<int64_t>(std::max(parts * std::min(room / inner, 1.0), std::ceil(parts / useful)));
     largest = std::min(largest, region.parts - 1);
-    // Round sizes keep products in whole blocks and loops in whole vectors.
     int64_t granule = region.granule;
-    while (granule < 128 && granule * 16 <= largest) granule *= 2;
+    while (granule < largest_granule && 2 * granule * fewest_granules <= largest) granule *= 2;
     largest = std::max(largest / granule, int64_t{1}) * granule;
     const int64_t tile_parts = round_up(ceil_div(region.parts, ceil_div(region.parts, largest)), granule);
 
@@ -207,7 +217,7 @@ class Tiler {
   /// Offers that come equally near the target are compared by their time.
   bool is_better(const Offer& offer, const Offer& other) const {
     const int64_t lowest = std::min(offer.peak, other.peak);
-    const int64_t enough = lowest <= target_ ? target_ : lowest + lowest / 64;
+    const int64_t enough = lowest <= target_ ? target_ : lowest + share_of(lowest, equal_peaks);
     return std::pair(std::max(offer.peak, enough), offer.seconds) <
            std::pair(std::max(other.peak, enough), other.seconds);
   }
@@ -298,7 +308,8 @@ bool tile(Draft& draft, int64_t target, double seconds_per_byte) {
     if (barrier)
       apart.ir.nodes.insert(apart.ir.nodes.begin() + static_cast<ptrdiff_t>(barrier->position), fence());
   }
-  if (!barrier || !recompute_across(apart, barrier->position, barrier->bytes / 8)) return false;
+  if (!barrier || !recompute_across(apart, barrier->position, share_of(barrier->bytes, minor_share)))
+    return false;
   Tiler again(apart, target, seconds_per_byte);
   const std::map<size_t, Tiling> later = again.choose();
   if (later.empty()) return false;

@@ -42,6 +42,11 @@ class Usage {
   std::unordered_map<const Storage*, size_t> numbers_;
 };
 
+/// `share` is less than 1.
+inline int64_t share_of(int64_t bytes, double share) {
+  return static_cast<int64_t>(static_cast<double>(bytes) * share);
+}
+
 /// Whether it must run once, whole, and in order with the others of its kind.
 inline bool is_ordered(const Node& node) { return node.op->has_side_effects() || node.op->communicates(); }
 
