@@ -89,6 +89,22 @@ TEST_P(Replay, WritesToInputs) {
   EXPECT_TRUE(throws<ShapeError>([&] { graph(broadcast_to(ones({1}), {3}), both); }, {"broadcast"}));
 }
 
+TEST_P(Replay, FindsTheOneOverlapAmongManyWrittenInputs) {
+  const Tensor matrix = zeros({2, 40});
+  std::vector<Tensor> columns = chunk(matrix, 40, 1);
+  const auto step = [](const std::vector<Tensor>& all) {
+    for (const Tensor& t : all) t += 1;
+    return std::vector<Tensor>();
+  };
+  const AnyGraph graph = Pool().capture_list(step, {columns.begin(), columns.end()});
+  graph.replay(columns);
+  EXPECT_TRUE(equal(matrix, ones({2, 40})));
+  for (const Tensor& other : {columns[30], reshape(slice(flatten(matrix), 0, 47, 49), {2, 1})}) {
+    columns[7] = other;
+    EXPECT_TRUE(throws<CaptureError>([&] { graph.replay(columns); }, {"input 7"}));
+  }
+}
+
 TEST_P(Replay, ReadsAnInputThatIsAlsoStateFirst) {
   const Tensor state = arange(5000, f32);
   Pool().capture([&](const Tensor& x) { state.assign(flip(x)); }, state)(state);

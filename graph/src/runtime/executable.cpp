@@ -146,14 +146,19 @@ bool Executable::has_captured_layout(size_t input, const Tensor& given) const {
 }
 
 std::vector<Tensor> Executable::bindable(const std::vector<Tensor>& inputs) const {
+  // For each view, how many of the inputs that the step writes are that view.
+  ViewIndex<int64_t> written;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (is_written_[i]) ++written[inputs[i]];
+  }
   std::vector<Tensor> bound = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     // The passes took each input to be memory of its own.
-    const StateMap::Use as_state = state_.use_of(inputs[i]);
-    bool is_overwritten = as_state == StateMap::Use::written;
-    for (size_t j = 0; j < inputs.size(); ++j)
-      is_overwritten |= j != i && is_written_[j] && may_overlap(inputs[i], inputs[j]);
-    if (is_written_[i] && (is_overwritten || as_state != StateMap::Use::none)) {
+    int64_t others = is_written_[i] ? -1 : 0;
+    const bool is_overwritten =
+        state_.written.overlaps(inputs[i]) ||
+        written.overlaps(inputs[i], [&](int64_t count) { return (others += count) > 0; });
+    if (is_written_[i] && (is_overwritten || state_.read.overlaps(inputs[i]))) {
       throw CaptureError(
           fmt::format("replay: the step writes to input {}, which shares memory with its state or with "
                       "another input that it writes",

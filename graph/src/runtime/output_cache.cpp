@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 namespace snug::detail {
 namespace {
@@ -15,32 +16,29 @@ bool serves(int64_t capacity, int64_t size) { return capacity >= size && capacit
 }  // namespace
 
 std::vector<OutputCache::BufferPtr> OutputCache::take(const std::vector<int64_t>& sizes, int64_t limit) {
+  FreeList free;
+  for (auto buffer = buffers_.begin(); buffer != buffers_.end(); ++buffer) {
+    if (is_free(*buffer)) free.emplace((*buffer)->bytes(), buffer);
+  }
   std::vector<BufferPtr> taken;
   taken.reserve(sizes.size());
-  for (const int64_t size : sizes) taken.push_back(take_one(size, limit));
+  for (const int64_t size : sizes) taken.push_back(take_one(size, limit, free));
   // A caller that collects outputs owns the old ones alone.
-  while (buffers_.size() > capacity_) {
-    const auto held = std::find_if_not(buffers_.begin(), buffers_.end(), is_free);
-    buffers_.erase(held != buffers_.end() ? held : buffers_.begin());
-  }
+  for (auto buffer = buffers_.begin(); buffer != buffers_.end() && buffers_.size() > capacity_;)
+    buffer = is_free(*buffer) ? std::next(buffer) : buffers_.erase(buffer);
+  while (buffers_.size() > capacity_) buffers_.pop_front();
   return taken;
 }
 
-OutputCache::BufferPtr OutputCache::take_one(int64_t size, int64_t limit) {
-  const BufferPtr* best = nullptr;
-  for (const BufferPtr& buffer : buffers_) {
-    if (is_free(buffer) && serves(buffer->bytes(), size) &&
-        (best == nullptr || buffer->bytes() < (*best)->bytes()))
-      best = &buffer;
-  }
-  if (best != nullptr) return *best;
+OutputCache::BufferPtr OutputCache::take_one(int64_t size, int64_t limit, FreeList& free) {
+  const auto best = free.lower_bound(size);
+  if (best != free.end() && serves(best->first, size)) return *free.extract(best).mapped();
 
-  // The new buffer replaces a smaller one that it can stand in for.
-  const auto replaced = std::find_if(buffers_.begin(), buffers_.end(), [&](const BufferPtr& b) {
-    return is_free(b) && serves(size, b->bytes());
-  });
-  if (replaced != buffers_.end()) buffers_.erase(replaced);
-  shrink_to(limit - size);
+  // The new buffer replaces a smaller one that it can stand in for, and any others that are in its way.
+  if (best != free.begin() && serves(size, std::prev(best)->first))
+    buffers_.erase(free.extract(std::prev(best)).mapped());
+  while (!free.empty() && bytes() > limit - size)
+    buffers_.erase(free.extract(std::prev(free.end())).mapped());
   if (bytes() > limit - size) {
     throw OutOfMemory(
         fmt::format(
@@ -56,15 +54,16 @@ OutputCache::BufferPtr OutputCache::take_one(int64_t size, int64_t limit) {
 
 void OutputCache::keep_for(const std::vector<int64_t>& sizes) {
   capacity_ = 2 * sizes.size();
+  const std::set<int64_t, std::greater<>> falling(sizes.begin(), sizes.end());
   std::erase_if(buffers_, [&](const BufferPtr& buffer) {
-    return std::none_of(sizes.begin(), sizes.end(),
-                        [&](int64_t size) { return serves(buffer->bytes(), size); });
+    const auto largest = falling.lower_bound(buffer->bytes());
+    return largest == falling.end() || !serves(buffer->bytes(), *largest);
   });
 }
 
 void OutputCache::shrink_to(int64_t limit) {
   for (auto buffer = buffers_.begin(); buffer != buffers_.end() && bytes() > limit;) {
-    buffer = is_free(*buffer) ? buffers_.erase(buffer) : buffer + 1;
+    buffer = is_free(*buffer) ? buffers_.erase(buffer) : std::next(buffer);
   }
 }
 
@@ -74,9 +73,10 @@ int64_t OutputCache::held_bytes() const {
   return held;
 }
 
-bool OutputCache::owns(const Buffer* buffer) const {
-  return std::any_of(buffers_.begin(), buffers_.end(),
-                     [&](const BufferPtr& own) { return own.get() == buffer; });
+std::unordered_set<const Buffer*> OutputCache::owned() const {
+  std::unordered_set<const Buffer*> all;
+  for (const BufferPtr& buffer : buffers_) all.insert(buffer.get());
+  return all;
 }
 
 }  // namespace snug::detail

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <list>
+#include <map>
 #include <memory>
+#include <unordered_set>
 #include <vector>
 
 #include "memory/buffer.h"
@@ -26,15 +29,18 @@ class OutputCache {
   /// All buffers, and those that the caller holds.
   int64_t bytes() const { return ledger_->stats().live; }
   int64_t held_bytes() const;
-  bool owns(const Buffer* buffer) const;
+  std::unordered_set<const Buffer*> owned() const;
 
  private:
-  BufferPtr take_one(int64_t size, int64_t limit);
+  /// By size, and the oldest first among equals.
+  using FreeList = std::multimap<int64_t, std::list<BufferPtr>::iterator>;
+
+  BufferPtr take_one(int64_t size, int64_t limit, FreeList& free);
 
   Device device_;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>("outputs");
   /// Oldest first.
-  std::vector<BufferPtr> buffers_;
+  std::list<BufferPtr> buffers_;
   size_t capacity_ = 0;
 };
 

@@ -133,9 +133,10 @@ void PoolMemory::recount() {
 std::vector<OutputCache::BufferPtr> PoolMemory::take_outputs(const PlannedStep& step,
                                                              const std::vector<Tensor>& inputs) {
   int64_t limit = options_.budget - arena_bytes_ - state_bytes_ - largest(&Plan::inputs);
+  const std::unordered_set<const Buffer*> owned = outputs_.owned();
   for (size_t i = 0; i < inputs.size(); ++i) {
     // An output that comes back as an input must not count twice.
-    if (outputs_.owns(inputs[i].storage()->buffer())) limit += step.plan.buffers[i].bytes;
+    if (owned.contains(inputs[i].storage()->buffer())) limit += step.plan.buffers[i].bytes;
   }
   std::vector<int64_t> sizes;
   append_output_sizes(step, sizes);

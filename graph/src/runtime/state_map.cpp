@@ -1,20 +1,11 @@
 #include "runtime/state_map.h"
 
-#include <snug/views.h>
-
 #include <algorithm>
-#include <tuple>
 
 namespace snug::detail {
 namespace {
 
 uintptr_t start_of(const Storage& storage) { return reinterpret_cast<uintptr_t>(storage.data()); }
-uintptr_t start_of(const Tensor& t) {
-  return start_of(*t.storage()) + t.layout().lowest() * itemsize(t.dtype());
-}
-uintptr_t end_of(const Tensor& t) {
-  return start_of(*t.storage()) + (t.layout().highest() + 1) * itemsize(t.dtype());
-}
 
 /// Calls `function(view, is_written)` for each operand that is state.
 template <class Function>
@@ -65,30 +56,7 @@ Tensor as_view_of(const std::shared_ptr<Storage>& whole, const Tensor& t) {
 }  // namespace
 
 StateMap::StateMap(const Ir& ir) {
-  for_each_state(ir, [&](const Tensor& t, bool is_written) {
-    entries_.push_back({t, is_written, start_of(t), end_of(t)});
-  });
-  std::ranges::sort(entries_, {}, [](const Entry& entry) {
-    return std::tuple(entry.start, entry.reach, entry.is_written);
-  });
-  const auto repeats = std::unique(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
-    return a.is_written == b.is_written && same_view(a.view, b.view);
-  });
-  entries_.erase(repeats, entries_.end());
-  for (size_t i = 1; i < entries_.size(); ++i)
-    entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
-}
-
-StateMap::Use StateMap::use_of(const Tensor& t) const {
-  Use use = Use::none;
-  if (entries_.empty() || t.size() == 0) return use;
-  const uintptr_t start = start_of(t);
-  for (auto after = std::ranges::lower_bound(entries_, end_of(t), {}, &Entry::start);
-       after != entries_.begin() && std::prev(after)->reach > start; --after) {
-    const Entry& entry = *std::prev(after);
-    if (may_overlap(t, entry.view)) use = std::max(use, entry.is_written ? Use::written : Use::read);
-  }
-  return use;
+  for_each_state(ir, [&](const Tensor& t, bool is_written) { (is_written ? written : read)[t]; });
 }
 
 std::vector<std::shared_ptr<Storage>> merge_aliased_state(Ir& ir) {

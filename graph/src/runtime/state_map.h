@@ -3,31 +3,18 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/view_index.h"
 
 // A step's state by address, since from_pointer can give the same memory a second storage.
 
 namespace snug::detail {
 
 /// The views of its state that a step reads and writes.
-class StateMap {
- public:
+struct StateMap {
   explicit StateMap(const Ir& ir);
 
-  enum class Use : uint8_t { none, read, written };
-  /// The most that the step does to the bytes of `t` through its state.
-  Use use_of(const Tensor& t) const;
-
- private:
-  struct Entry {
-    Tensor view;
-    bool is_written;
-    uintptr_t start;
-    /// The furthest end of this view and of those before it.
-    uintptr_t reach;
-  };
-
-  /// By their starts.
-  std::vector<Entry> entries_;
+  ViewIndex<> read;
+  ViewIndex<> written;
 };
 
 /// Gives state that the step writes one storage wherever it has several, as the passes tell memory apart by
