@@ -72,6 +72,67 @@ TEST_P(Gradients, FollowWrites) {
   }));
 }
 
+TEST_P(Gradients, FollowWritesToColumns) {
+  const auto recurrence = [](const Tensor& x) {
+    const Tensor out = flip(x * 1, 0);
+    const auto scale = [](const Tensor& column) { return tanh(broadcast_to(column, {2, 3})); };
+    for (int64_t t = 1; t < x.shape(1); ++t) {
+      const Tensor column = select(out, 1, t);
+      column *= mean(checkpoint(scale, column), 0) + sin(select(out, 1, t - 1));
+    }
+    return weighted(out);
+  };
+  EXPECT_TRUE(matches_differences(recurrence, {3, 7}));
+  const auto squares = [](const Tensor& x) {
+    const Tensor out = sin(x);
+    for (int64_t t = 1; t < x.shape(1); ++t) select(out, 1, t) *= select(out, 1, t - 1);
+    return weighted(out);
+  };
+  EXPECT_TRUE(matches_differences(
+      [&](const Tensor& x) { return weighted(value_and_grad([&] { return squares(x); }, {x}).grads[0]); },
+      {2, 5}));
+}
+
+TEST_P(Gradients, FollowIndexedWrites) {
+  const auto loss = [](const Tensor& x) {
+    const Tensor out = sin(x);
+    const Tensor before = out * out;
+    const Tensor twice = arange(3) % 2;
+    index_put(out, twice, tanh(take(out, twice + 1)));
+    scatter_add(slice(out, 0, 1, 3), twice, slice(out, 0, 0, 3));
+    index_put(transpose(out), twice + 1, select(x, 1, 0));
+    // The gradient of a sum is shared by its terms, so it must not be updated in place.
+    return weighted(out + before);
+  };
+  EXPECT_TRUE(matches_differences(loss, {3, 3}));
+  EXPECT_TRUE(matches_differences([&](const Tensor& x) { return weighted(checkpoint(loss, x)); }, {3, 3}));
+  EXPECT_TRUE(matches_differences(
+      [&](const Tensor& x) { return weighted(value_and_grad([&] { return loss(x); }, {x}).grads[0]); },
+      {3, 3}));
+}
+
+TEST_P(Gradients, SumOverOverlappingWindows) {
+  const auto frames = [](const Tensor& x) { return sum(x.with_layout({{3, 4}, {2, 1}, 0})); };
+  EXPECT_TRUE(has_values(gradient(frames, arange(8, f32)), {1, 1, 2, 2, 2, 2, 1, 1}));
+  for (const Layout& windows :
+       {Layout{{2, 4, 3, 3}, {6, 1, 6, 1}, 0}, Layout{{5, 5}, {1, -1}, 4}, Layout{{2, 4, 5}, {0, 3, 2}, 1}}) {
+    EXPECT_TRUE(matches_differences([&](const Tensor& x) {
+      const Tensor y = exp(x);
+      const Tensor squares = square(y.with_layout(windows));
+      return weighted(squares) + weighted(y *= 2);
+    }));
+  }
+}
+
+TEST_P(Gradients, SumOverManyViews) {
+  const auto loss = [](const Tensor& x) {
+    Tensor total = zeros({}, f64);
+    for (int64_t t = 0; t < 40; ++t) total = sin(total + sum(slice(x, 0, t, t + 2)));
+    return total;
+  };
+  EXPECT_TRUE(matches_differences(loss, {42}));
+}
+
 TEST_P(Gradients, AreOfTheTensorAsItWasAtTheCall) {
   const auto loss = [](const Tensor& x) { return sum(x *= x); };
   EXPECT_TRUE(has_values(gradient(loss, tensor_of({1, 2, 3})), {2, 4, 6}));

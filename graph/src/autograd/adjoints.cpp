@@ -10,6 +10,11 @@
 namespace snug::detail {
 namespace {
 
+// A storage's contributions are joined when there are this many, since each new one is compared with them
+// all, or when they take this many times its bytes.
+constexpr size_t most_pieces = 32;
+constexpr int64_t most_copies = 4;
+
 /// Sums over the axes along which `shape` was broadcast.
 Tensor sum_to(const Tensor& grad, const Shape& shape, DType dtype) {
   if (broadcast_shapes(shape, grad.shape(), "a gradient rule") != grad.shape()) {
@@ -49,8 +54,22 @@ void Adjoints::add(const Tensor& view, const Tensor& grad) {
   distinct = permute(distinct, order);
   summed = permute(summed, order);
 
+  // Of windows that overlap, every n-th one is apart from the next, so they are added in n rounds.
+  for (int64_t axis = distinct.ndim() - 1, reach = 0; axis >= 0; --axis) {
+    const int64_t size = distinct.shape(axis), stride = std::abs(distinct.strides()[axis]);
+    if (size > 1 && stride <= reach) {
+      const int64_t rounds = std::min(reach / stride + 1, size);
+      for (int64_t first = 0; first < rounds; ++first)
+        add(slice(distinct, axis, first, size, rounds), slice(summed, axis, first, size, rounds));
+      return;
+    }
+    reach += stride * (size - 1);
+  }
+
   Pieces& pieces = pieces_[view.storage().get()];
+  int64_t bytes = distinct.nbytes();
   for (Piece& piece : pieces) {
+    bytes = checked_add(bytes, piece.view.nbytes());
     if (piece.is_own) {
       piece.grad.with_layout(distinct.layout()) += summed;
       return;
@@ -61,6 +80,7 @@ void Adjoints::add(const Tensor& view, const Tensor& grad) {
     }
   }
   pieces.push_back({distinct, summed});
+  if (pieces.size() > most_pieces || bytes / most_copies > view.storage()->bytes()) join(pieces);
 }
 
 void Adjoints::join(Pieces& pieces) {
@@ -95,14 +115,14 @@ void Adjoints::join(Pieces& pieces) {
   pieces = {{whole, flat, true}};
 }
 
-Tensor Adjoints::get(const Tensor& view) {
+Tensor Adjoints::get(const Tensor& view, bool to_write) {
   const auto found = pieces_.find(view.storage().get());
   if (found == pieces_.end()) return {};
   Pieces& pieces = found->second;
   const auto touches = [&](const Piece& piece) { return may_overlap(piece.view, view); };
   const auto piece = std::find_if(pieces.begin(), pieces.end(), touches);
   if (piece == pieces.end()) return {};
-  if (same_elements(piece->view, view) && std::none_of(piece + 1, pieces.end(), touches))
+  if (!to_write && same_elements(piece->view, view) && std::none_of(piece + 1, pieces.end(), touches))
     return rearranged(piece->grad, piece->view, view);
   join(pieces);
   return pieces[0].grad.with_layout(view.layout());

@@ -14,8 +14,9 @@ class Adjoints {
   /// `grad` has any dtype, and a shape to which `view` broadcasts.
   void add(const Tensor& view, const Tensor& grad);
 
-  /// The gradient of `view`, or an undefined tensor if it is zero.
-  Tensor get(const Tensor& view);
+  /// The gradient of `view`, or an undefined tensor if it is zero. With `to_write`, writing to it changes the
+  /// gradient.
+  Tensor get(const Tensor& view, bool to_write = false);
   /// The same, for the call that wrote `view`: what it held before has no part in that gradient, which is
   /// cleared.
   Tensor take(const Tensor& view);

@@ -10,6 +10,7 @@
 #include "autograd/adjoints.h"
 #include "autograd/gradient_sharing.h"
 #include "autograd/tape.h"
+#include "core/indexed_rule.h"
 
 namespace snug {
 namespace detail {
@@ -55,8 +56,13 @@ Operands values_of(const Call& call) {
 void propagate(const Call& call, std::vector<bool> wanted, Adjoints& adjoints) {
   const CallSite as_the_forward_call(call.line.file, call.line.line);
   std::vector<Tensor> grads;
-  for (const Tensor& output : call.views.outputs)
-    grads.push_back(output.defined() ? adjoints.take(output) : Tensor());
+  for (const Tensor& output : call.views.outputs) {
+    const bool updates =
+        call.rule.target<IndexedRule>() != nullptr && same_view(output, call.views.inputs[0]);
+    grads.push_back(!output.defined() ? Tensor()
+                    : updates         ? adjoints.get(output, /*to_write=*/true)
+                                      : adjoints.take(output));
+  }
   if (std::none_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined)) ||
       std::count(wanted.begin(), wanted.end(), true) == 0)
     return;

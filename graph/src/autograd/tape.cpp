@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/indexed_rule.h"
+
 namespace snug::detail {
 namespace {
 
@@ -21,6 +23,24 @@ class Setting {
   T& variable_;
   T before_;
 };
+
+/// What to copy for the values of `view`, and their layout in a contiguous copy of that. The strides stay,
+/// unless most of the view's span is gaps, as a column's is. Then only their order does.
+std::pair<Tensor, Layout> part_to_save(const Tensor& view) {
+  const Tensor distinct = unbroadcast(view);
+  Layout layout = view.layout();
+  if (const int64_t span = layout.span(); span / 2 <= distinct.size()) {
+    layout.offset -= layout.lowest();
+    return {view.with_layout({{span}, {1}, view.layout().lowest()}), layout};
+  }
+  const std::vector<int64_t> order = layout.axes_by_stride();
+  const Tensor source = permute(distinct, order);
+  const Strides packed = Layout::contiguous(source.shape()).strides;
+  for (size_t i = 0; i < order.size(); ++i)
+    layout.strides[order[i]] = layout.strides[order[i]] == 0 ? 0 : packed[i];
+  layout.offset = 0;
+  return {source, layout};
+}
 
 }  // namespace
 
@@ -43,31 +63,32 @@ std::shared_ptr<Storage> Tape::allocate(Device device, int64_t bytes) {
 }
 
 void Tape::keep(Tensor& value) {
-  if (value.defined() && value.storage()->is_addressed()) kept_.emplace(value.storage().get(), &value);
-}
-
-Call& Tape::open_call(const std::vector<Tensor>& inputs) {
-  Call& call = calls_.emplace_back(Call{.values = {.inputs = inputs}});
-  for (Tensor& input : call.values.inputs) {
-    call.views.inputs.push_back(shadow(input));
-    keep(input);
-  }
-  return call;
+  if (value.defined() && value.storage()->is_addressed())
+    kept_[value.storage().get()][value].push_back(&value);
 }
 
 std::vector<Tensor> Tape::call(const std::vector<Tensor>& inputs,
                                const std::function<std::vector<Tensor>()>& forward,
                                const GradientRule& rule) {
   if (is_in_call_) return outer_.call(inputs, forward, rule);
-  Call& call = open_call(inputs);
+  const bool is_indexed = rule.target<IndexedRule>() != nullptr;
+  const auto list = [&](std::vector<Tensor>& values, std::vector<Tensor>& views) {
+    for (Tensor& value : values) {
+      views.push_back(shadow(value));
+      if (is_indexed && views.size() == 1) {
+        value = views[0];
+      } else {
+        keep(value);
+      }
+    }
+  };
+  Call& call = calls_.emplace_back(Call{.values = {.inputs = inputs}});
+  list(call.values.inputs, call.views.inputs);
   const Setting inside(is_in_call_, true);
   std::vector<Tensor> outputs = outer_.call(inputs, forward, rule);
   call.rule = rule;
   call.values.outputs = outputs;
-  for (Tensor& output : call.values.outputs) {
-    call.views.outputs.push_back(shadow(output));
-    keep(output);
-  }
+  list(call.values.outputs, call.views.outputs);
   return outputs;
 }
 
@@ -86,26 +107,19 @@ void Tape::record(Node node) {
 }
 
 void Tape::copy_values_under(const Tensor& written) {
-  std::vector<std::pair<Tensor, Tensor>> copies;
-  auto [entry, last] = kept_.equal_range(written.storage().get());
-  while (entry != last) {
-    Tensor& value = *entry->second;
-    if (!may_overlap(value, written)) {
-      ++entry;
-      continue;
+  const auto kept = kept_.find(written.storage().get());
+  if (kept == kept_.end()) return;
+  const TracerScope outside(outer_);
+  ViewIndex<Tensor> copies;
+  for (const auto& [view, values] : kept->second.take_overlapping(written)) {
+    // In a capture, a copy that no gradient reads is dead code.
+    const auto [source, layout] = part_to_save(view);
+    Tensor& copy = copies[source];
+    if (!copy.defined()) {
+      copy = clone(source);
+      if (auto* outer_tape = dynamic_cast<Tape*>(&outer_)) outer_tape->note_copy(source, copy);
     }
-    // Its whole span, so that the strides stay. In a capture, a copy that no gradient reads is dead code.
-    const int64_t first = value.layout().lowest();
-    const Tensor span = value.with_layout({{value.layout().span()}, {1}, first});
-    auto copy = std::find_if(copies.begin(), copies.end(),
-                             [&](const auto& made) { return same_view(made.first, span); });
-    if (copy == copies.end()) {
-      const TracerScope outside(outer_);
-      copy = copies.emplace(copies.end(), span, clone(span));
-      if (auto* outer_tape = dynamic_cast<Tape*>(&outer_)) outer_tape->note_copy(span, copy->second);
-    }
-    value = copy->second.with_layout({value.shape(), value.strides(), value.layout().offset - first});
-    entry = kept_.erase(entry);
+    for (Tensor* value : values) *value = copy.with_layout(layout);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/tracer.h"
 #include "ir/ir.h"
+#include "ir/view_index.h"
 
 namespace snug::detail {
 
@@ -64,7 +65,6 @@ class Tape final : public Tracer {
     std::shared_ptr<Storage> storage;
   };
 
-  Call& open_call(const std::vector<Tensor>& inputs);
   /// `value` must stay where it is. It is replaced by a copy before its elements are overwritten.
   void keep(Tensor& value);
   void copy_values_under(const Tensor& written);
@@ -75,7 +75,7 @@ class Tape final : public Tracer {
   Tracer& outer_;
   std::list<Call> calls_;
   std::unordered_map<const Storage*, Shadow> shadows_;
-  std::unordered_multimap<const Storage*, Tensor*> kept_;
+  std::unordered_map<const Storage*, ViewIndex<std::vector<Tensor*>>> kept_;
   /// Inside a rule's forward function, calls are not listed.
   bool is_in_call_ = false;
   std::shared_ptr<Recipe> recipe_;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "core/indexed_rule.h"
 #include "core/tracer.h"
 #include "index/scatter_op.h"
 #include "index/taken_shape.h"
@@ -78,15 +79,16 @@ Tensor index_put(const Arg& t, const Tensor& indices, const Operand& values, int
     scatter(Scatter::put, t, indices, given, axis);
     return Tensor(t);
   };
-  return detail::differentiable({t, indices, given}, forward, [axis](const Backward& b) {
+  const auto rule = [axis](const Backward& b) {
     const Tensor& grad = b.grads[0];
     const Tensor& written = b.inputs[1];
     std::vector<Tensor> grads(3);
-    if (b.wanted[0]) grads[0] = index_put(clone(grad), written, 0, axis);
     if (b.wanted[2])
       grads[2] = where(is_last_of_its_slice(grad, written, axis), take(grad, written, axis), 0);
+    if (b.wanted[0]) index_put(grad, written, 0, axis);
     return grads;
-  });
+  };
+  return detail::differentiable({t, indices, given}, forward, detail::IndexedRule{rule});
 }
 
 Tensor scatter_add(const Arg& t, const Tensor& indices, const Operand& values, int64_t axis) {
@@ -100,9 +102,10 @@ Tensor scatter_add(const Arg& t, const Tensor& indices, const Operand& values, i
     scatter(way_to_add(t.dtype()), t, indices, given, axis);
     return Tensor(t);
   };
-  return detail::differentiable({t, indices, given}, forward, [axis](const Backward& b) {
-    return std::vector<Tensor>{b.grads[0], {}, b.wanted[2] ? take(b.grads[0], b.inputs[1], axis) : Tensor()};
-  });
+  const auto rule = [axis](const Backward& b) {
+    return std::vector<Tensor>{{}, {}, b.wanted[2] ? take(b.grads[0], b.inputs[1], axis) : Tensor()};
+  };
+  return detail::differentiable({t, indices, given}, forward, detail::IndexedRule{rule});
 }
 
 }  // namespace snug

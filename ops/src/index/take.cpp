@@ -3,6 +3,7 @@
 #include <snug/pointwise.h>
 #include <snug/views.h>
 
+#include "core/indexed_rule.h"
 #include "core/tracer.h"
 #include "index/taken_shape.h"
 #include "loop/builder.h"
@@ -38,10 +39,11 @@ Tensor take(const Arg& t, const Tensor& indices, int64_t axis) {
     return gather("take", shape, with_unit_axes(moveaxis(t, axis, -1), axis, indices.ndim()),
                   with_unit_axes(indices, indices.ndim(), t.ndim() - axis - 1));
   };
-  return detail::differentiable({t, indices}, forward, [axis](const Backward& b) {
+  const auto rule = [axis](const Backward& b) {
     return std::vector<Tensor>{scatter_add(empty_like(b.inputs[0]).assign(0), b.inputs[1], b.grads[0], axis),
                                {}};
-  });
+  };
+  return detail::differentiable({t, indices}, forward, detail::IndexedRule{rule});
 }
 
 Tensor take_along_axis(const Arg& t, const Tensor& indices, int64_t axis) {
@@ -57,7 +59,7 @@ Tensor take_along_axis(const Arg& t, const Tensor& indices, int64_t axis) {
   const auto forward = [&] {
     return gather("take_along_axis", shape, expand_dims(moveaxis(t, axis, -1), axis), indices);
   };
-  return detail::differentiable({t, indices}, forward, [axis, others](const Backward& b) {
+  const auto rule = [axis, others](const Backward& b) {
     const Tensor grad = zeros_like(b.inputs[0]);
     if (grad.size() > 0) {
       // Each index becomes a position in the flattened gradient.
@@ -69,7 +71,8 @@ Tensor take_along_axis(const Arg& t, const Tensor& indices, int64_t axis) {
       scatter_add(flatten(grad), positions, b.grads[0]);
     }
     return std::vector<Tensor>{grad, {}};
-  });
+  };
+  return detail::differentiable({t, indices}, forward, detail::IndexedRule{rule});
 }
 
 }  // namespace snug
