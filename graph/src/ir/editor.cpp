@@ -3,12 +3,13 @@
 #include <snug/views.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace snug::detail {
 
 Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(1, 0) {
-  for (const Tensor& t : ir_.inputs) boundary_.insert(t.storage().get());
-  for (const Tensor& t : ir_.outputs) boundary_.insert(t.storage().get());
+  for (const Tensor& t : ir_.inputs) inputs_.insert(t.storage().get());
+  for (const Tensor& t : ir_.outputs) outputs_.insert(t.storage().get());
   for (size_t position = 0; position < size(); ++position) {
     replace(position, std::move(ir_.nodes[position]));
     heavy_ops_before_.push_back(heavy_ops_before_.back() + (loop::is_loop(node(position)) ? 0 : 1));
@@ -34,17 +35,88 @@ const loop::Loop* Editor::elementwise(size_t position) const {
   return found != nullptr && !found->reduces() ? found : nullptr;
 }
 
-void Editor::replace(size_t position, Node node) {
-  const auto users = [&](const Tensor& t, bool is_output) -> Positions& {
-    Uses& of_storage = uses_[t.storage().get()];
-    return is_output ? of_storage.writers : of_storage.readers;
+void Editor::note_uses(size_t position, bool is_added) {
+  const auto note = [&](Positions& positions) {
+    if (is_added) positions.insert(positions.end(), position);
+    if (!is_added) positions.erase(position);
   };
-  Entry& entry = entries_[position];
-  for_each_addressed(entry.node,
-                     [&](const Tensor& t, bool is_output) { users(t, is_output).erase(position); });
-  for_each_addressed(node, [&](const Tensor& t, bool is_output) { users(t, is_output).insert(position); });
-  entry.loop.reset();
-  entry.node = std::move(node);
+  const int sign = is_added ? 1 : -1;
+  const bool is_heavy = !loop::is_loop(node(position));
+  for_each_addressed(node(position), [&](const Tensor& t, bool is_output) {
+    Uses& of_storage = uses_[t.storage().get()];
+    Users& users = is_output ? of_storage.writers : of_storage.readers;
+    note(users.positions);
+    if (users.by_view) note((*users.by_view)[t]);
+    if (is_heavy && !is_output) of_storage.heavy_reads += sign;
+  });
+  if (live_) live_->add({position, position}, sign * workspace(position));
+}
+
+void Editor::count_life(const Storage& storage) {
+  if (!is_temporary(storage)) return;
+  std::optional<Lifetime> life;
+  if (const std::optional<size_t> last = previous_use(storage, size())) {
+    const auto first = [&](const Positions& users) { return users.empty() ? *last : *users.begin(); };
+    life = {std::min(first(readers(storage)), first(writers(storage))), *last};
+  }
+  const std::optional<Lifetime> before = std::exchange(uses_.at(&storage).life, life);
+  if (before == life) return;
+  if (before) live_->add(*before, -arena_bytes(storage));
+  if (life) live_->add(*life, arena_bytes(storage));
+}
+
+Editor::Entry Editor::exchange(size_t position, Entry entry) {
+  note_uses(position, /*is_added=*/false);
+  std::swap(entries_[position], entry);
+  note_uses(position, /*is_added=*/true);
+  if (!live_) return entry;
+  for (const Node* changed : {&entry.node, &entries_[position].node})
+    for_each_addressed(*changed, [&](const Tensor& t, bool /*is_output*/) { count_life(*t.storage()); });
+  return entry;
+}
+
+void Editor::replace(size_t position, Node node) {
+  Entry before = exchange(position, {std::move(node)});
+  if (undo_) undo_->emplace_back(position, std::move(before));
+}
+
+bool Editor::try_edit(const std::function<void()>& edit) {
+  const double most = std::max(ir_.arena_limit, live_bytes().peak());
+  undo_.emplace();
+  edit();
+  const bool stays = live_->peak() <= most;
+  for (; !stays && !undo_->empty(); undo_->pop_back())
+    exchange(undo_->back().first, std::move(undo_->back().second));
+  undo_.reset();
+  return stays;
+}
+
+const LiveBytes& Editor::live_bytes() {
+  if (live_) return *live_;
+  live_.emplace(size());
+  for (size_t position = 0; position < size(); ++position) {
+    live_->add({position, position}, workspace(position));
+    for_each_addressed(node(position),
+                       [&](const Tensor& t, bool /*is_output*/) { count_life(*t.storage()); });
+  }
+  return *live_;
+}
+
+int64_t Editor::workspace(size_t position) const {
+  if (!has_node(position)) return 0;
+  return round_up(node(position).op->workspace(node(position), ir_.workspace_limits), allocation_alignment);
+}
+
+int64_t Editor::bytes_held(size_t from, size_t to) const {
+  std::set<const Storage*> held;
+  int64_t bytes = 0;
+  for (const Tensor& t : node(from).inputs) {
+    const Storage& storage = *t.storage();
+    if (!is_needed_after(storage, to - 1) && is_far(previous_use(storage, to).value_or(to), to) &&
+        held.insert(&storage).second)
+      bytes = checked_add(bytes, storage.bytes());
+  }
+  return bytes;
 }
 
 void Editor::drop_unneeded_outputs(size_t position) {
@@ -67,19 +139,11 @@ void Editor::drop_unneeded_outputs(size_t position) {
   replace(position, kept.to_node(node(position).line));
 }
 
-bool Editor::has_values_at_start(const Storage& storage) const {
-  const auto is_this = [&](const Tensor& input) { return input.storage().get() == &storage; };
-  return is_state(storage) || std::any_of(ir_.inputs.begin(), ir_.inputs.end(), is_this);
-}
-
 const Editor::Uses& Editor::uses(const Storage& storage) const {
   static const Uses none;
   const auto found = uses_.find(&storage);
   return found != uses_.end() ? found->second : none;
 }
-
-const Editor::Positions& Editor::readers(const Storage& storage) const { return uses(storage).readers; }
-const Editor::Positions& Editor::writers(const Storage& storage) const { return uses(storage).writers; }
 
 std::optional<size_t> Editor::next_use(const Storage& storage, size_t position) const {
   std::optional<size_t> next;
@@ -100,14 +164,31 @@ std::optional<size_t> Editor::previous_use(const Storage& storage, size_t positi
 }
 
 bool Editor::overlaps_between(const Tensor& t, bool among_outputs, size_t a, size_t b) const {
-  const Positions& users = among_outputs ? writers(*t.storage()) : readers(*t.storage());
-  for (auto user = users.upper_bound(std::min(a, b)); user != users.end() && *user < std::max(a, b); ++user) {
-    const std::vector<Tensor>& operands = among_outputs ? node(*user).outputs : node(*user).inputs;
-    if (std::any_of(operands.begin(), operands.end(),
-                    [&](const Tensor& other) { return may_overlap(t, other); }))
+  // Looking at this many nodes is quicker than keeping an index.
+  constexpr int short_scan = 16;
+  const Users& users = among_outputs ? uses(*t.storage()).writers : uses(*t.storage()).readers;
+  const auto operands = [&](size_t user) -> auto& {
+    return among_outputs ? node(user).outputs : node(user).inputs;
+  };
+  const auto is_between = [&](const Positions& all, auto user) {
+    return user != all.end() && *user < std::max(a, b);
+  };
+  auto user = users.positions.upper_bound(std::min(a, b));
+  for (int seen = 0; seen < short_scan; ++seen, ++user) {
+    if (!is_between(users.positions, user)) return false;
+    if (std::ranges::any_of(operands(*user), [&](const Tensor& other) { return may_overlap(t, other); }))
       return true;
   }
-  return false;
+  if (!users.by_view) {
+    users.by_view = std::make_unique<ViewIndex<Positions>>();
+    for (const size_t position : users.positions) {
+      for (const Tensor& other : operands(position)) {
+        if (other.storage() == t.storage()) (*users.by_view)[other].insert(position);
+      }
+    }
+  }
+  return users.by_view->overlaps(
+      t, [&](const Positions& all) { return is_between(all, all.upper_bound(std::min(a, b))); });
 }
 
 bool Editor::is_written_between(const Tensor& t, size_t a, size_t b) const {

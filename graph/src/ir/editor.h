@@ -4,7 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/ir.h"
+#include "ir/live_bytes.h"
+#include "ir/view_index.h"
 #include "loop/loop.h"
 
 namespace snug::detail {
@@ -30,15 +31,27 @@ class Editor {
   void erase(size_t position) { replace(position, {}); }
   /// If the node is a loop with some needed output, removes the others.
   void drop_unneeded_outputs(size_t position);
+  /// Calls `edit`, and undoes its changes if they raise the peak past the arena's limit. References to nodes
+  /// and loops are then valid again. Returns whether the changes stay.
+  bool try_edit(const std::function<void()>& edit);
+
+  const LiveBytes& live_bytes();
+  int64_t workspace(size_t position) const;
+  /// The bytes of the temporaries that would stay alive across heavy work, only for the node at `from` to
+  /// read them at `to`.
+  int64_t bytes_held(size_t from, size_t to) const;
 
   /// Whether nothing outside the step sees it.
   bool is_temporary(const Storage& storage) const {
-    return storage.trace() != 0 && !boundary_.contains(&storage);
+    return storage.trace() != 0 && !inputs_.contains(&storage) && !outputs_.contains(&storage);
   }
   /// Whether it is state or an input.
-  bool has_values_at_start(const Storage& storage) const;
-  const Positions& readers(const Storage& storage) const;
-  const Positions& writers(const Storage& storage) const;
+  bool has_values_at_start(const Storage& storage) const {
+    return is_state(storage) || inputs_.contains(&storage);
+  }
+  const Positions& readers(const Storage& storage) const { return uses(storage).readers.positions; }
+  const Positions& writers(const Storage& storage) const { return uses(storage).writers.positions; }
+  bool is_read_by_loops_only(const Storage& storage) const { return uses(storage).heavy_reads == 0; }
   /// The nearest node after, or before, `position` that touches the storage.
   std::optional<size_t> next_use(const Storage& storage, size_t position) const;
   std::optional<size_t> previous_use(const Storage& storage, size_t position) const;
@@ -61,19 +74,35 @@ class Editor {
     /// Made when a pass first asks for it, as most nodes are left alone.
     mutable std::optional<loop::Loop> loop;
   };
+  struct Users {
+    Positions positions;
+    /// Made when there are too many to look at each.
+    mutable std::unique_ptr<ViewIndex<Positions>> by_view;
+  };
   struct Uses {
-    Positions readers;
-    Positions writers;
+    Users readers;
+    Users writers;
+    int64_t heavy_reads = 0;
+    /// As `live_` has it.
+    std::optional<Lifetime> life;
   };
 
+  Entry exchange(size_t position, Entry entry);
+  void note_uses(size_t position, bool is_added);
+  void count_life(const Storage& storage);
   const Uses& uses(const Storage& storage) const;
   bool overlaps_between(const Tensor& t, bool among_outputs, size_t a, size_t b) const;
 
   Ir ir_;
   std::vector<Entry> entries_;
   std::vector<size_t> heavy_ops_before_;
-  std::unordered_set<const Storage*> boundary_;
+  std::unordered_set<const Storage*> inputs_;
+  std::unordered_set<const Storage*> outputs_;
   std::unordered_map<const Storage*, Uses> uses_;
+  /// Made when a pass first asks for it.
+  std::optional<LiveBytes> live_;
+  /// What was replaced during `try_edit`.
+  std::optional<std::vector<std::pair<size_t, Entry>>> undo_;
 };
 
 }  // namespace snug::detail

@@ -2,6 +2,7 @@
 
 #include <snug/op.h>
 
+#include <limits>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +18,10 @@ struct Ir {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Node> nodes;
+  /// No fusion may raise the bytes of temporaries and workspaces that are alive at once past this.
+  double arena_limit = std::numeric_limits<double>::infinity();
+  /// The limits under which that counts the workspaces.
+  WorkspaceLimits workspace_limits;
 };
 
 /// Whether the step closes over it.
@@ -55,6 +60,8 @@ Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine l
 struct Lifetime {
   size_t first;
   size_t last;
+
+  friend bool operator==(const Lifetime&, const Lifetime&) = default;
 };
 std::unordered_map<const Storage*, Lifetime> lifetimes(const std::vector<Node>& nodes);
 

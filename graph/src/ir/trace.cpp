@@ -68,16 +68,15 @@ class Recorder final : public Tracer {
       layout.strides = example.strides();
     const Device device = device_.value_or(example.defined() ? example.device() : default_device());
     const int64_t bytes = checked_mul(element_count(layout.shape), itemsize(input.spec.dtype));
-    return ir_.inputs.emplace_back(EscapeWatch::note(Storage::symbolic(device, bytes, id_, input_alignment)),
-                                   input.spec.dtype, std::move(layout));
+    auto storage = EscapeWatch::note(Storage::symbolic(device, bytes, id_, input_alignment));
+    inputs_.insert(storage.get());
+    return ir_.inputs.emplace_back(std::move(storage), input.spec.dtype, std::move(layout));
   }
 
   /// An output needs storage of its own, which the caller then holds.
   void add_output(const Tensor& t) {
     require_usable(t, false, [] { return std::string("the step's result"); });
-    const auto is_input = [&](const Tensor& input) { return input.storage() == t.storage(); };
-    const bool is_own =
-        t.storage()->trace() == id_ && std::none_of(ir_.inputs.begin(), ir_.inputs.end(), is_input);
+    const bool is_own = t.storage()->trace() == id_ && !inputs_.contains(t.storage().get());
     ir_.outputs.push_back(is_own && covers_storage(t) ? t : clone(t));
   }
 
@@ -115,6 +114,7 @@ class Recorder final : public Tracer {
   std::optional<Device> device_;
   const Inheritance& inheritance_;
   Ir ir_;
+  StorageSet inputs_;
   UseCounts uses_;
 };
 

@@ -35,11 +35,8 @@ bool is_last_reader(const Editor& editor, size_t position, const Tensor& value) 
 bool widens_for_loops(const Editor& editor, size_t position) {
   const loop::Loop& cast = *editor.loop(position);
   const Storage& wide = *cast.outputs[0].storage;
-  const Editor::Positions& readers = editor.readers(wide);
   return cast.is_copy() && itemsize(cast.outputs[0].dtype) > itemsize(cast.inputs[0].dtype) &&
-         editor.is_temporary(wide) && editor.writers(wide).size() == 1 &&
-         std::all_of(readers.begin(), readers.end(),
-                     [&](size_t reader) { return editor.loop(reader) != nullptr; });
+         editor.is_temporary(wide) && editor.writers(wide).size() == 1 && editor.is_read_by_loops_only(wide);
 }
 
 /// Returns the position of the node, if it has absorbed a consumer.
@@ -55,9 +52,11 @@ std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position, decltyp
     const bool consumer_moves = editor.can_move(*next, position);
     if (!consumer_moves && !editor.can_move(position, *next)) continue;
     if (std::optional<Node> joined = node.op->absorb_consumer(node, output, editor.node(*next))) {
-      editor.erase(consumer_moves ? *next : position);
-      editor.replace(consumer_moves ? position : *next, std::move(*joined));
-      return consumer_moves ? position : *next;
+      const auto edit = [&] {
+        editor.erase(consumer_moves ? *next : position);
+        editor.replace(consumer_moves ? position : *next, std::move(*joined));
+      };
+      if (editor.try_edit(edit)) return consumer_moves ? position : *next;
     }
   }
   return {};
@@ -77,9 +76,11 @@ bool absorb_a_producer(Editor& editor, size_t position) {
       continue;
     }
     if (std::optional<Node> joined = node.op->absorb_producer(node, input, editor.node(producer))) {
-      editor.erase(producer);
-      editor.replace(position, std::move(*joined));
-      return true;
+      const auto edit = [&] {
+        editor.erase(producer);
+        editor.replace(position, std::move(*joined));
+      };
+      if (editor.try_edit(edit)) return true;
     }
   }
   return false;

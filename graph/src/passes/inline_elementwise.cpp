@@ -14,6 +14,10 @@ using loop::Loop;
 // loops.
 constexpr int cheap_to_broadcast = 4;
 constexpr int cheap_to_repeat = 8;
+// Storing a value of this size takes less time than the launch that stores it, so it is inlined whatever it
+// reads, and a few such values may be held for that.
+constexpr int64_t small_value = 64_KiB;
+constexpr int64_t few_bytes_held = 4 * small_value;
 
 bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
   const Loop& producer = *editor.loop(from);
@@ -26,16 +30,17 @@ bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
   const bool is_broadcast = use.traffic(consumer.shape) < element_count(consumer.shape) * itemsize(use.dtype);
   if (is_broadcast && cost > cheap_to_broadcast) return false;
 
-  const Editor::Positions& readers = editor.readers(*use.storage);
-  const bool is_stored_anyway = !editor.is_temporary(*use.storage) ||
-                                std::any_of(readers.begin(), readers.end(),
-                                            [&](size_t reader) { return editor.loop(reader) == nullptr; });
-  if (is_stored_anyway) return cost <= cheap_to_repeat && read <= written / 2;
   // The slack is for operands that are broadcast, such as a row's mean.
-  const bool reads_no_more = read <= written + written / 4;
-  if (readers.size() > 1) return cost <= cheap_to_repeat && reads_no_more;
-  // Its inputs would be held until the consumer runs.
-  return reads_no_more || written <= 64_KiB || !editor.is_far(from, into);
+  const int64_t about_as_much = written + written / 4;
+  // A slice or a gathered row keeps all of its tensor alive.
+  if (editor.bytes_held(from, into) > std::max(about_as_much, few_bytes_held)) return false;
+
+  const bool is_stored_anyway =
+      !editor.is_temporary(*use.storage) || !editor.is_read_by_loops_only(*use.storage);
+  if (is_stored_anyway) return cost <= cheap_to_repeat && read <= written / 2;
+  if (editor.readers(*use.storage).size() > 1) return cost <= cheap_to_repeat && read <= about_as_much;
+  // Far from the producer, its inputs could no longer be dropped or tiled to meet a budget.
+  return read <= about_as_much || written <= small_value || !editor.is_far(from, into);
 }
 
 bool inline_an_input(Editor& editor, size_t position) {
@@ -53,11 +58,12 @@ bool inline_an_input(Editor& editor, size_t position) {
     };
     if (std::any_of(editor.node(from).inputs.begin(), editor.node(from).inputs.end(), has_changed)) continue;
 
-    if (const std::optional<Loop> joined = loop::inline_input(consumer, input, *producer)) {
+    const std::optional<Loop> joined = loop::inline_input(consumer, input, *producer);
+    const auto edit = [&] {
       editor.replace(position, joined->to_node(editor.node(position).line));
       if (!editor.is_needed_after(*producer->outputs[0].storage, from)) editor.erase(from);
-      return true;
-    }
+    };
+    if (joined && editor.try_edit(edit)) return true;
   }
   return false;
 }

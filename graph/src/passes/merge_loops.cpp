@@ -50,11 +50,12 @@ std::optional<size_t> merge_with_a_partner(Editor& editor, size_t position) {
     if (!merged) continue;
 
     const size_t kept = hoists ? partner : position;
-    Node node = merged->to_node(editor.node(partner).line);
-    editor.erase(hoists ? position : partner);
-    editor.replace(kept, std::move(node));
-    editor.drop_unneeded_outputs(kept);
-    return kept;
+    const auto edit = [&] {
+      editor.replace(kept, merged->to_node(editor.node(partner).line));
+      editor.erase(hoists ? position : partner);
+      editor.drop_unneeded_outputs(kept);
+    };
+    if (editor.try_edit(edit)) return kept;
   }
   return {};
 }

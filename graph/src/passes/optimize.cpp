@@ -1,6 +1,7 @@
 #include <array>
 #include <span>
 
+#include "ir/editor.h"
 #include "passes/passes.h"
 
 namespace snug::detail {
@@ -30,6 +31,17 @@ Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}
 }
 
 }  // namespace
+
+Ir limit_arena(Ir ir, const WorkspaceLimits& limits) {
+  // Half of the tenth that optimising may add to the arena. The rest is for the gaps between buffers.
+  constexpr double allowed_growth = 1.05;
+  ir.workspace_limits = limits;
+  Editor editor(std::move(ir));
+  const double peak = editor.live_bytes().peak();
+  ir = std::move(editor).finish();
+  ir.arena_limit = peak * allowed_growth;
+  return ir;
+}
 
 Ir simplify(Ir ir) { return run_all(simplifying, std::move(ir)); }
 

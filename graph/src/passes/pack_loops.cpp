@@ -1,5 +1,3 @@
-#include <snug/views.h>
-
 #include <algorithm>
 
 #include "ir/editor.h"
@@ -27,19 +25,20 @@ class Pack {
   void add(const Node& node, const loop::Loop& loop) {
     members_.push_back(node);
     for_each_addressed(node, [&](const Tensor& t, bool is_output) {
-      touched_.emplace(t.storage().get(), Touch{t, is_output});
+      touched_[{t.storage().get(), is_output}][t];
     });
     (loop.reduces() ? has_reducing_ : has_elementwise_) = true;
     has_long_ |= is_long(loop);
   }
 
   bool conflicts_with(const Node& node) const {
+    const auto touches = [&](const Tensor& t, bool as_output) {
+      const auto views = touched_.find({t.storage().get(), as_output});
+      return views != touched_.end() && views->second.overlaps(t);
+    };
     bool conflicts = false;
     for_each_addressed(node, [&](const Tensor& t, bool is_output) {
-      const auto [first, last] = touched_.equal_range(t.storage().get());
-      conflicts = conflicts || std::any_of(first, last, [&](const auto& entry) {
-                    return (is_output || entry.second.is_output) && may_overlap(t, entry.second.tensor);
-                  });
+      conflicts = conflicts || touches(t, true) || (is_output && touches(t, false));
     });
     return conflicts;
   }
@@ -51,59 +50,95 @@ class Pack {
   }
 
  private:
-  struct Touch {
-    Tensor tensor;
-    bool is_output;
-  };
-
   static bool is_long(const loop::Loop& loop) { return loop.busiest().traffic(loop.shape) > brief_traffic; }
 
   size_t position_;
   std::vector<Node> members_;
-  std::unordered_multimap<const Storage*, Touch> touched_;
+  /// By storage, and by whether they are outputs.
+  std::map<std::pair<const Storage*, bool>, ViewIndex<>> touched_;
   bool has_elementwise_ = false;
   bool has_reducing_ = false;
   bool has_long_ = false;
 };
 
-int64_t new_temporary_bytes(const Editor& editor, size_t position) {
-  int64_t bytes = 0;
-  for (const Tensor& t : editor.node(position).outputs) {
-    const Storage& storage = *t.storage();
-    if (editor.is_temporary(storage) && !editor.previous_use(storage, position)) bytes += storage.bytes();
-  }
-  return bytes;
-}
+class Packer {
+ public:
+  explicit Packer(Ir ir)
+      : lifetimes_(lifetimes(ir.nodes)),
+        limit_(ir.arena_limit),
+        editor_(std::move(ir)),
+        live_(editor_.live_bytes()) {}
 
-/// The earliest of the last few packs that the loop at `position` can join.
-Pack* find_pack(const Editor& editor, size_t position, std::vector<Pack>& packs) {
-  const int64_t new_bytes = new_temporary_bytes(editor, position);
-  Pack* found = nullptr;
-  for (auto pack = packs.rbegin(); pack != packs.rend() && pack - packs.rbegin() < packs_to_try; ++pack) {
-    // The editor no longer has the members that moved, so each pack on the way is asked about its own.
-    if (new_bytes > (editor.is_far(position, pack->position()) ? few_bytes_far : few_bytes_nearby) ||
-        pack->conflicts_with(editor.node(position)) || !editor.can_move(position, pack->position())) {
-      break;
+  Ir run() && {
+    for (size_t position = 0; position < editor_.size(); ++position) {
+      if (editor_.loop(position) == nullptr) continue;
+      Pack* earlier = find_pack(position);
+      (earlier != nullptr ? *earlier : packs_.emplace_back(position))
+          .add(editor_.node(position), *editor_.loop(position));
+      if (earlier != nullptr) editor_.erase(position);
     }
-    if (pack->suits(*editor.loop(position))) found = &*pack;
+    for (const Pack& pack : packs_) editor_.replace(pack.position(), loop::pack(pack.members()));
+    return std::move(editor_).finish();
   }
-  return found;
-}
+
+ private:
+  /// The temporaries that come to life sooner if the loop at `from` runs at `to`.
+  std::set<const Storage*> born_sooner(size_t from, size_t to) const {
+    std::set<const Storage*> born;
+    for (const Tensor& t : editor_.node(from).outputs) {
+      const Storage* storage = t.storage().get();
+      if (editor_.is_temporary(*storage) && lifetimes_.at(storage).first > to) born.insert(storage);
+    }
+    return born;
+  }
+
+  /// Counts the memory of the loop at `from` as of `to`, unless that passes the limit.
+  bool try_hoist(size_t from, size_t to) {
+    const std::set<const Storage*> born = born_sooner(from, to);
+    const auto count = [&](int sign) {
+      live_.add({to, to}, sign * editor_.workspace(from));
+      for (const Storage* storage : born)
+        live_.add({to, lifetimes_.at(storage).first - 1}, sign * arena_bytes(*storage));
+    };
+    const double most = std::max(limit_, live_.peak());
+    count(1);
+    if (live_.peak() > most) {
+      count(-1);
+      return false;
+    }
+    for (const Storage* storage : born) lifetimes_.at(storage).first = to;
+    return true;
+  }
+
+  /// The earliest of the last few packs that the loop at `position` can join.
+  Pack* find_pack(size_t position) {
+    int64_t new_bytes = 0;
+    for (const Storage* storage : born_sooner(position, position - 1)) new_bytes += storage->bytes();
+    auto pack = packs_.end();
+    for (; pack != packs_.begin() && packs_.end() - pack < packs_to_try; --pack) {
+      // The editor no longer has the members that moved, so each pack on the way is asked about its own.
+      const size_t to = std::prev(pack)->position();
+      if (new_bytes > (editor_.is_far(position, to) ? few_bytes_far : few_bytes_nearby) ||
+          std::prev(pack)->conflicts_with(editor_.node(position)) || !editor_.can_move(position, to)) {
+        break;
+      }
+    }
+    for (; pack != packs_.end(); ++pack) {
+      if (pack->suits(*editor_.loop(position)) && try_hoist(position, pack->position())) return &*pack;
+    }
+    return nullptr;
+  }
+
+  std::unordered_map<const Storage*, Lifetime> lifetimes_;
+  double limit_;
+  Editor editor_;
+  /// Unlike the editor's, it has the members that moved.
+  LiveBytes live_;
+  std::vector<Pack> packs_;
+};
 
 }  // namespace
 
-Ir pack_loops(Ir ir) {
-  Editor editor(std::move(ir));
-  std::vector<Pack> packs;
-  for (size_t position = 0; position < editor.size(); ++position) {
-    if (editor.loop(position) == nullptr) continue;
-    Pack* earlier = find_pack(editor, position, packs);
-    (earlier != nullptr ? *earlier : packs.emplace_back(position))
-        .add(editor.node(position), *editor.loop(position));
-    if (earlier != nullptr) editor.erase(position);
-  }
-  for (const Pack& pack : packs) editor.replace(pack.position(), loop::pack(pack.members()));
-  return std::move(editor).finish();
-}
+Ir pack_loops(Ir ir) { return Packer(std::move(ir)).run(); }
 
 }  // namespace snug::detail

@@ -10,6 +10,8 @@
 
 namespace snug::detail {
 
+/// Sets the limit on what the other passes may keep alive: a little more than the step needs without them.
+Ir limit_arena(Ir ir, const WorkspaceLimits& limits);
 /// Drops the nodes, and the outputs of loops, that nothing reads.
 Ir remove_dead_code(Ir ir);
 /// Reads the source of a plain copy in place of the copy, where neither changes afterwards.

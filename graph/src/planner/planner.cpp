@@ -22,8 +22,29 @@ namespace {
 
 // What tiles may cost, in seconds for a byte: nothing, about what computing a value again does, and any.
 constexpr std::array tile_prices = {0.0, 2e-6 / 1_MiB, HUGE_VAL};
+// Rounds of tiling and recomputing. Each lowers the highest peak, and later ones rarely find another.
 constexpr int most_rounds = 6;
+// A round of recomputing alone that saves less than this share is the last.
+constexpr double least_gain = 0.01;
+// Each tile of one region is a peak of its own, so a step of this many nodes gets no tiles inside its tiles.
+constexpr size_t most_nodes_to_retile = 20'000;
+// How often a target is corrected. Each time costs a whole plan.
 constexpr int most_corrections = 5;
+// A plan that leaves no more than this share of its room unused would not get faster from another try.
+constexpr double unused_room = 0.02;
+// After a miss the target drops by this share of the room besides, and by twice as much each time, since
+// values are dropped whole and a small change may give the same plan again.
+constexpr double first_margin = 1.0 / 512;
+// How far the estimate may be over the room, as a share of it and in bytes, for the plan to fit even so.
+constexpr double estimate_error = 0.25;
+constexpr int64_t estimate_error_bytes = 1_MiB;
+// A step that is squeezed gives each workspace this share of its room: enough for the libraries' usual
+// algorithms, and little to win back by recomputing.
+constexpr double workspace_share = 1.0 / 16;
+// The libraries have no use for a smaller workspace, so the next to try is none.
+constexpr int64_t least_workspace = 64_KiB;
+// Loops that share a launch need their memory at the same time, which matters only in an arena under this.
+constexpr int64_t small_arena = 64_MiB;
 
 int64_t largest_of(const WorkspaceLimits& limits) { return std::max({limits.gemm, limits.fft, limits.conv}); }
 
@@ -52,15 +73,13 @@ Draft squeezed(Draft draft, int64_t target, double tile_price) {
   int64_t estimate = estimate_of(draft);
   for (int round = 0; round < most_rounds && estimate > target; ++round) {
     Draft next = draft;
-    // Each tile of one region is a peak of its own, so tiles are not nested without end.
-    constexpr size_t most_growth = 20'000;
-    const bool may_tile = tile_price > 0 && (round == 0 || draft.ir.nodes.size() < most_growth);
+    const bool may_tile = tile_price > 0 && (round == 0 || draft.ir.nodes.size() < most_nodes_to_retile);
     const bool has_tiled = may_tile && tile(next, target, tile_price);
     if (!recompute(next, target) && !has_tiled) break;
     const int64_t before = std::exchange(estimate, estimate_of(next));
     if (estimate > before) break;
     draft = std::move(next);
-    if (!has_tiled && before - estimate < before / 100) break;
+    if (!has_tiled && before - estimate < share_of(before, least_gain)) break;
   }
   return draft;
 }
@@ -94,8 +113,7 @@ class Search {
   /// Keeps the draft's plan if it is the fastest that fits so far. Returns the size of its arena.
   int64_t consider(const Draft& draft) {
     PlannedStep step = finish(draft, /*packs=*/true);
-    // Loops that share a launch need their memory at the same time, which matters only if all are small.
-    if (!fits(step) && step.plan.arena < 64_MiB) step = finish(draft, /*packs=*/false);
+    if (!fits(step) && step.plan.arena < small_arena) step = finish(draft, /*packs=*/false);
     const int64_t arena = step.plan.arena;
     if (fits(step) && (!best_ || step.plan.expected_seconds < best_->plan.expected_seconds))
       best_ = std::move(step);
@@ -106,7 +124,7 @@ class Search {
     if (largest_of(draft.limits) == 0 || !fits(finish(with_workspaces_under(draft, 0), /*packs=*/true)))
       return;
     for (int64_t cap = std::min(largest_of(draft.limits), arena); !best_;) {
-      cap = cap > 64_KiB ? cap / 2 : 0;
+      cap = cap > least_workspace ? cap / 2 : 0;
       consider(with_workspaces_under(draft, cap));
     }
   }
@@ -119,10 +137,11 @@ class Search {
       if (tile_price > 0 && std::ranges::count(tried.measures, Measure::Kind::tile, &Measure::kind) == 0)
         return;
       const int64_t estimate = estimate_of(tried);
+      // Joining loops does not make up for twice the memory.
       if (estimate - room > room) return;
       const int64_t spare = room - consider(tried);
-      if (spare >= 0 ? spare <= room / 50 : estimate > target) return;
-      const int64_t next = estimate + spare - (spare < 0 ? (room >> 9 << correction) : 0);
+      if (spare >= 0 ? spare <= share_of(room, unused_room) : estimate > target) return;
+      const int64_t next = estimate + spare - (spare < 0 ? share_of(room, first_margin) << correction : 0);
       if (spare >= 0 && next <= target) return;
       target = next;
     }
@@ -158,12 +177,13 @@ class Search {
     const bool is_reordered = may_rewrite() && reorder(draft);
     // Finishing a draft is most of the work, and the mild measures are of no use when far too much is needed.
     const int64_t gain = estimate_of(original) - estimate_of(with_workspaces_under(draft, 0));
-    if (room >= 0 && plain.plan.arena - gain - room <= room / 4 + 1_MiB) {
+    if (room >= 0 &&
+        plain.plan.arena - gain - room <= share_of(room, estimate_error) + estimate_error_bytes) {
       if (is_reordered) consider(draft);
       if (!best_) shrink_workspaces(draft, plain.plan.arena);
     }
     if (!best_ && room > 0 && may_rewrite()) {
-      const Draft lean = with_workspaces_under(draft, room / 16);
+      const Draft lean = with_workspaces_under(draft, share_of(room, workspace_share));
       for (const double price : tile_prices) {
         if (!best_ || price < HUGE_VAL) squeeze_into(lean, room, price);
       }
@@ -184,21 +204,19 @@ bool adds_to_long_sum(const Node& node) {
 
 PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& need,
                          Appearances& appearances) {
+  const WorkspaceLimits limits{options.gemm_workspace, options.fft_workspace, options.conv_workspace};
   const auto search = [&](Ir start) {
-    return Search(options, need)
-        .run({.ir = std::move(start),
-              .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},
-              .appearances = &appearances});
+    return Search(options, need).run({.ir = std::move(start), .limits = limits, .appearances = &appearances});
   };
   if (!options.optimize) return search(ir);
-  Ir simple = simplify(ir);
+  Ir simple = simplify(limit_arena(ir, limits));
   const bool may_unfold =
       options.fit && simple.nodes.size() <= small_step && std::ranges::any_of(simple.nodes, adds_to_long_sum);
   PlannedStep step = search(std::move(simple));
   if (!may_unfold || need(step) <= options.budget) return step;
 
   // The gradients of a weight that is used twice can share tiles only if their addition comes after those.
-  PlannedStep unfolded = search(simplify_without_folding(ir));
+  PlannedStep unfolded = search(simplify_without_folding(limit_arena(ir, limits)));
   if (need(unfolded) >= need(step)) return step;
   const double unconstrained_seconds = step.plan.expected_seconds - step.plan.added_seconds;
   unfolded.plan.unconstrained_peak = step.plan.unconstrained_peak;
