@@ -8,6 +8,7 @@
 namespace snug::detail {
 
 Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(1, 0) {
+  uses_.reserve(2 * size());
   for (const Tensor& t : ir_.inputs) inputs_.insert(t.storage().get());
   for (const Tensor& t : ir_.outputs) outputs_.insert(t.storage().get());
   for (size_t position = 0; position < size(); ++position) {
@@ -43,7 +44,7 @@ void Editor::note_uses(size_t position, bool is_added) {
   const int sign = is_added ? 1 : -1;
   const bool is_heavy = !loop::is_loop(node(position));
   for_each_addressed(node(position), [&](const Tensor& t, bool is_output) {
-    Uses& of_storage = uses_[t.storage().get()];
+    Uses& of_storage = uses_.try_emplace(t.storage().get(), &memory_).first->second;
     Users& users = is_output ? of_storage.writers : of_storage.readers;
     note(users.positions);
     if (users.by_view) note((*users.by_view)[t]);
@@ -54,12 +55,14 @@ void Editor::note_uses(size_t position, bool is_added) {
 
 void Editor::count_life(const Storage& storage) {
   if (!is_temporary(storage)) return;
+  Uses& of_storage = uses_.at(&storage);
   std::optional<Lifetime> life;
-  if (const std::optional<size_t> last = previous_use(storage, size())) {
-    const auto first = [&](const Positions& users) { return users.empty() ? *last : *users.begin(); };
-    life = {std::min(first(readers(storage)), first(writers(storage))), *last};
+  for (const Positions* users : {&of_storage.readers.positions, &of_storage.writers.positions}) {
+    if (users->empty()) continue;
+    const auto [first, last] = life.value_or(Lifetime{size(), 0});
+    life = {std::min(first, *users->begin()), std::max(last, *users->rbegin())};
   }
-  const std::optional<Lifetime> before = std::exchange(uses_.at(&storage).life, life);
+  const std::optional<Lifetime> before = std::exchange(of_storage.life, life);
   if (before == life) return;
   if (before) live_->add(*before, -arena_bytes(storage));
   if (life) live_->add(*life, arena_bytes(storage));
@@ -140,7 +143,7 @@ void Editor::drop_unneeded_outputs(size_t position) {
 }
 
 const Editor::Uses& Editor::uses(const Storage& storage) const {
-  static const Uses none;
+  static const Uses none(std::pmr::null_memory_resource());
   const auto found = uses_.find(&storage);
   return found != uses_.end() ? found->second : none;
 }

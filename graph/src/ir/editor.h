@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -14,7 +15,7 @@ namespace snug::detail {
 /// storage.
 class Editor {
  public:
-  using Positions = std::set<size_t>;
+  using Positions = std::pmr::set<size_t>;
 
   explicit Editor(Ir ir);
   Ir finish() &&;
@@ -80,6 +81,9 @@ class Editor {
     mutable std::unique_ptr<ViewIndex<Positions>> by_view;
   };
   struct Uses {
+    explicit Uses(std::pmr::memory_resource* memory)
+        : readers{Positions(memory)}, writers{Positions(memory)} {}
+
     Users readers;
     Users writers;
     int64_t heavy_reads = 0;
@@ -98,7 +102,9 @@ class Editor {
   std::vector<size_t> heavy_ops_before_;
   std::unordered_set<const Storage*> inputs_;
   std::unordered_set<const Storage*> outputs_;
-  std::unordered_map<const Storage*, Uses> uses_;
+  /// Lays out the uses in the order of the nodes. Strewn over the heap, a large step's would miss the cache.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const Storage*, Uses> uses_{&memory_};
   /// Made when a pass first asks for it.
   std::optional<LiveBytes> live_;
   /// What was replaced during `try_edit`.
