@@ -26,14 +26,24 @@ Ir Editor::finish() && {
 }
 
 const loop::Loop* Editor::loop(size_t position) const {
-  std::optional<loop::Loop>& loop = entries_[position].loop;
-  if (!loop) loop = loop::Loop::of(node(position));
-  return loop ? &*loop : nullptr;
+  const Entry& entry = entries_[position];
+  if (entry.loop == nullptr && loop::is_loop(entry.node)) {
+    entry.loop = std::make_unique<loop::Loop>(loop::Loop::of(entry.node).value());
+    with_loops_.push_back(position);
+  }
+  return entry.loop.get();
 }
 
 const loop::Loop* Editor::elementwise(size_t position) const {
   const loop::Loop* found = loop(position);
   return found != nullptr && !found->reduces() ? found : nullptr;
+}
+
+void Editor::sweep(const std::function<void(size_t)>& visit) {
+  for (size_t position = 0; position < size(); ++position) {
+    visit(position);
+    for (; !with_loops_.empty(); with_loops_.pop_back()) entries_[with_loops_.back()].loop.reset();
+  }
 }
 
 void Editor::note_uses(size_t position, bool is_added) {

@@ -28,6 +28,10 @@ class Editor {
   /// The same, and only if it does not reduce.
   const loop::Loop* elementwise(size_t position) const;
 
+  /// Calls `visit` for each position in order. Loops that it asks for are valid only during that call, which
+  /// keeps a large step's from filling the cache.
+  void sweep(const std::function<void(size_t position)>& visit);
+
   void replace(size_t position, Node node);
   void erase(size_t position) { replace(position, {}); }
   /// If the node is a loop with some needed output, removes the others.
@@ -73,7 +77,7 @@ class Editor {
   struct Entry {
     Node node;
     /// Made when a pass first asks for it, as most nodes are left alone.
-    mutable std::optional<loop::Loop> loop;
+    mutable std::unique_ptr<const loop::Loop> loop;
   };
   struct Users {
     Positions positions;
@@ -99,6 +103,8 @@ class Editor {
 
   Ir ir_;
   std::vector<Entry> entries_;
+  /// The entries whose loops were made since `sweep` last dropped them.
+  mutable std::vector<size_t> with_loops_;
   std::vector<size_t> heavy_ops_before_;
   std::unordered_set<const Storage*> inputs_;
   std::unordered_set<const Storage*> outputs_;

@@ -40,10 +40,12 @@ class ViewIndex {
     return entry->second.second;
   }
 
-  /// Whether the value of a view that may overlap `view` passes the test.
+  /// Whether a view whose value passes the test may overlap `view`.
   template <class Test>
   bool overlaps(const Tensor& view, Test test) const {
-    return search(*this, view, [&](auto& /*entries*/, auto entry) { return test(entry->second.second); });
+    return search(*this, view, [&](auto& /*entries*/, auto entry) {
+      return test(entry->second.second) && may_overlap(entry->second.first, view);
+    });
   }
   bool overlaps(const Tensor& view) const {
     return overlaps(view, [](const T& /*value*/) { return true; });
@@ -53,7 +55,7 @@ class ViewIndex {
   std::vector<Entry> take_overlapping(const Tensor& view) {
     std::vector<Entry> taken;
     search(*this, view, [&](auto& entries, auto entry) {
-      taken.push_back(std::move(entries.extract(entry).mapped()));
+      if (may_overlap(entry->second.first, view)) taken.push_back(std::move(entries.extract(entry).mapped()));
       return false;
     });
     return taken;
@@ -66,7 +68,7 @@ class ViewIndex {
     std::multimap<std::pair<uint64_t, uint64_t>, Entry> entries;
   };
 
-  /// Stops when `visit` returns true.
+  /// Visits the entries whose footprints may meet that of `view`, until `visit` returns true.
   template <class Self, class Visit>
   static bool search(Self& self, const Tensor& view, Visit visit) {
     for (auto& [key, group] : self.groups_) {
@@ -77,7 +79,7 @@ class ViewIndex {
         if (next == group.entries.end()) next = group.entries.begin();
         const auto entry = next++;
         if ((entry->first.first + period - first) % period >= group.widest - 1 + width) break;
-        if (may_overlap(entry->second.first, view) && visit(group.entries, entry)) return true;
+        if (visit(group.entries, entry)) return true;
       }
     }
     return false;

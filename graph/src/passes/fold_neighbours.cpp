@@ -104,28 +104,28 @@ void absorb_vectors(Editor& editor, size_t position, gemm::Matvec matvec) {
 
 Ir fold_neighbours(Ir ir) {
   Editor editor(std::move(ir));
-  for (size_t position = 0; position < editor.size(); ++position) {
-    if (!editor.has_node(position) || editor.loop(position) != nullptr) continue;
+  editor.sweep([&](size_t position) {
+    if (!editor.has_node(position) || editor.loop(position) != nullptr) return;
     while (absorb_a_producer(editor, position)) {
     }
     // A node that moves later is met again there.
     while (absorb_a_consumer(editor, position, consumes) == position) {
     }
-  }
+  });
   return std::move(editor).finish();
 }
 
 Ir fold_into_matvecs(Ir ir) {
   Editor editor(std::move(ir));
-  for (size_t position = 0; position < editor.size(); ++position) {
-    if (!gemm::Matvec::of(editor.node(position))) continue;
+  editor.sweep([&](size_t position) {
+    if (!gemm::Matvec::of(editor.node(position))) return;
     while (absorb_a_consumer(editor, position, is_last_reader) == position) {
     }
     std::optional<gemm::Matvec> matvec = gemm::Matvec::of(editor.node(position));
-    if (!matvec) continue;
+    if (!matvec) return;
     matvec->is_constant = editor.writers(*matvec->matrix.storage()).empty();
     absorb_vectors(editor, position, std::move(*matvec));
-  }
+  });
   return std::move(editor).finish();
 }
 

@@ -40,9 +40,9 @@ void forward(Editor& editor, size_t position) {
 
 Ir forward_copies(Ir ir) {
   Editor editor(std::move(ir));
-  for (size_t position = 0; position < editor.size(); ++position) {
+  editor.sweep([&](size_t position) {
     if (is_needless_copy(editor, position)) editor.try_edit([&] { forward(editor, position); });
-  }
+  });
   return std::move(editor).finish();
 }
 

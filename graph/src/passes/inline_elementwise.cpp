@@ -72,10 +72,10 @@ bool inline_an_input(Editor& editor, size_t position) {
 
 Ir inline_elementwise(Ir ir) {
   Editor editor(std::move(ir));
-  for (size_t position = 0; position < editor.size(); ++position) {
+  editor.sweep([&](size_t position) {
     while (editor.loop(position) != nullptr && inline_an_input(editor, position)) {
     }
-  }
+  });
   return std::move(editor).finish();
 }
 

@@ -64,10 +64,10 @@ std::optional<size_t> merge_with_a_partner(Editor& editor, size_t position) {
 
 Ir merge_loops(Ir ir) {
   Editor editor(std::move(ir));
-  for (size_t position = 0; position < editor.size(); ++position) {
-    if (editor.loop(position) == nullptr) continue;
+  editor.sweep([&](size_t position) {
+    if (editor.loop(position) == nullptr) return;
     for (std::optional<size_t> merged = position; merged;) merged = merge_with_a_partner(editor, *merged);
-  }
+  });
   return std::move(editor).finish();
 }
 

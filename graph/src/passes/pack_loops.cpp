@@ -70,13 +70,13 @@ class Packer {
         live_(editor_.live_bytes()) {}
 
   Ir run() && {
-    for (size_t position = 0; position < editor_.size(); ++position) {
-      if (editor_.loop(position) == nullptr) continue;
+    editor_.sweep([&](size_t position) {
+      if (editor_.loop(position) == nullptr) return;
       Pack* earlier = find_pack(position);
       (earlier != nullptr ? *earlier : packs_.emplace_back(position))
           .add(editor_.node(position), *editor_.loop(position));
       if (earlier != nullptr) editor_.erase(position);
-    }
+    });
     for (const Pack& pack : packs_) editor_.replace(pack.position(), loop::pack(pack.members()));
     return std::move(editor_).finish();
   }

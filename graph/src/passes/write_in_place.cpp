@@ -45,9 +45,9 @@ void find_renames(const Editor& editor, size_t position, Renames& renames) {
 Ir write_in_place(Ir ir) {
   Editor editor(std::move(ir));
   Renames renames;
-  for (size_t position = 0; position < editor.size(); ++position) {
+  editor.sweep([&](size_t position) {
     if (editor.loop(position) != nullptr) find_renames(editor, position, renames);
-  }
+  });
   ir = std::move(editor).finish();
 
   // From the back, so that the rest of a chain of renames has been shortened to one link.

@@ -146,18 +146,18 @@ bool Executable::has_captured_layout(size_t input, const Tensor& given) const {
 }
 
 std::vector<Tensor> Executable::bindable(const std::vector<Tensor>& inputs) const {
-  // For each view, how many of the inputs that the step writes are that view.
-  ViewIndex<int64_t> written;
+  ViewIndex<std::vector<size_t>> written;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (is_written_[i]) ++written[inputs[i]];
+    if (is_written_[i]) written[inputs[i]].push_back(i);
   }
   std::vector<Tensor> bound = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     // The passes took each input to be memory of its own.
-    int64_t others = is_written_[i] ? -1 : 0;
+    const auto has_another = [i](const std::vector<size_t>& numbers) {
+      return numbers.size() > 1 || numbers[0] != i;
+    };
     const bool is_overwritten =
-        state_.written.overlaps(inputs[i]) ||
-        written.overlaps(inputs[i], [&](int64_t count) { return (others += count) > 0; });
+        state_.written.overlaps(inputs[i]) || written.overlaps(inputs[i], has_another);
     if (is_written_[i] && (is_overwritten || state_.read.overlaps(inputs[i]))) {
       throw CaptureError(
           fmt::format("replay: the step writes to input {}, which shares memory with its state or with "
