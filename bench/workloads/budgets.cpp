@@ -106,19 +106,3 @@ SNUG_WORKLOAD(llama8b_train) {
   measure_budgets("llama8b_train", [&] { return example::Llama::random(config, bf16); }, {.rate = 1e-5},
                   {1, 8192}, config.vocabulary, {76_GiB, 56_GiB}, {.runs = 3});
 }
-
-SNUG_WORKLOAD(planning) {
-  for (const int64_t times : {1, 10}) {
-    example::LlamaConfig config = example::LlamaConfig::preset("8b").value();
-    config.layers *= times;
-    const example::TrainingStep step(example::Llama::empty(config, bf16, Device::meta()));
-    const Spec ids{{1, 8192}, i64};
-    bench::Measurement measurement(fmt::format("planning llama8b_train, {} layers", config.layers));
-    const auto began = std::chrono::steady_clock::now();
-    const Plan planned = plan({.budget = 56_GiB * times}, step, ids, ids);
-    measurement.set("ms", std::round(bench::seconds_since(began) * 1000));
-    measurement.set("kernels", static_cast<double>(planned.kernels.size()));
-    if (!planned.fits()) throw Error("it does not fit");
-    measurement.print();
-  }
-}
