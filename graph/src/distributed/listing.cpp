@@ -41,7 +41,7 @@ void remove_unused(Listing& listing) {
       if (t.storage()->trace() != listing.trace) ir.outputs.push_back(t);
     }
   }
-  listing.nodes = remove_dead_code(std::move(ir)).nodes;
+  listing.nodes = run_pass(remove_dead_code, std::move(ir)).nodes;
 }
 
 }  // namespace snug::detail

@@ -7,14 +7,11 @@
 
 namespace snug::detail {
 
-Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(1, 0) {
+Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(size() + 1) {
   uses_.reserve(2 * size());
   for (const Tensor& t : ir_.inputs) inputs_.insert(t.storage().get());
   for (const Tensor& t : ir_.outputs) outputs_.insert(t.storage().get());
-  for (size_t position = 0; position < size(); ++position) {
-    replace(position, std::move(ir_.nodes[position]));
-    heavy_ops_before_.push_back(heavy_ops_before_.back() + (loop::is_loop(node(position)) ? 0 : 1));
-  }
+  for (size_t position = 0; position < size(); ++position) replace(position, std::move(ir_.nodes[position]));
   ir_.nodes.clear();
 }
 
@@ -25,9 +22,17 @@ Ir Editor::finish() && {
   return std::move(ir_);
 }
 
+Ir Editor::current() const {
+  Ir ir = ir_;
+  for (const Entry& entry : entries_) {
+    if (entry.node.op) ir.nodes.push_back(entry.node);
+  }
+  return ir;
+}
+
 const loop::Loop* Editor::loop(size_t position) const {
   const Entry& entry = entries_[position];
-  if (entry.loop == nullptr && loop::is_loop(entry.node)) {
+  if (entry.loop == nullptr && entry.node.op && !entry.is_heavy) {
     entry.loop = std::make_unique<loop::Loop>(loop::Loop::of(entry.node).value());
     with_loops_.push_back(position);
   }
@@ -40,8 +45,10 @@ const loop::Loop* Editor::elementwise(size_t position) const {
 }
 
 void Editor::sweep(const std::function<void(size_t)>& visit) {
+  for (size_t position = 0; position < size(); ++position)
+    heavy_ops_before_[position + 1] = heavy_ops_before_[position] + (entries_[position].is_heavy ? 1 : 0);
   for (size_t position = 0; position < size(); ++position) {
-    visit(position);
+    if (has_node(position)) visit(position);
     for (; !with_loops_.empty(); with_loops_.pop_back()) entries_[with_loops_.back()].loop.reset();
   }
 }
@@ -52,27 +59,31 @@ void Editor::note_uses(size_t position, bool is_added) {
     if (!is_added) positions.erase(position);
   };
   const int sign = is_added ? 1 : -1;
-  const bool is_heavy = !loop::is_loop(node(position));
   for_each_addressed(node(position), [&](const Tensor& t, bool is_output) {
     Uses& of_storage = uses_.try_emplace(t.storage().get(), &memory_).first->second;
     Users& users = is_output ? of_storage.writers : of_storage.readers;
     note(users.positions);
     if (users.by_view) note((*users.by_view)[t]);
-    if (is_heavy && !is_output) of_storage.heavy_reads += sign;
+    if (entries_[position].is_heavy && !is_output) of_storage.heavy_reads += sign;
   });
   if (live_) live_->add({position, position}, sign * workspace(position));
 }
 
-void Editor::count_life(const Storage& storage) {
-  if (!is_temporary(storage)) return;
-  Uses& of_storage = uses_.at(&storage);
+std::optional<Lifetime> Editor::lifetime(const Storage& storage) const {
+  const Uses& of_storage = uses(storage);
   std::optional<Lifetime> life;
   for (const Positions* users : {&of_storage.readers.positions, &of_storage.writers.positions}) {
     if (users->empty()) continue;
     const auto [first, last] = life.value_or(Lifetime{size(), 0});
     life = {std::min(first, *users->begin()), std::max(last, *users->rbegin())};
   }
-  const std::optional<Lifetime> before = std::exchange(of_storage.life, life);
+  return life;
+}
+
+void Editor::count_life(const Storage& storage) {
+  if (!is_temporary(storage)) return;
+  const std::optional<Lifetime> life = lifetime(storage);
+  const std::optional<Lifetime> before = std::exchange(uses_.at(&storage).life, life);
   if (before == life) return;
   if (before) live_->add(*before, -arena_bytes(storage));
   if (life) live_->add(*life, arena_bytes(storage));
@@ -89,7 +100,8 @@ Editor::Entry Editor::exchange(size_t position, Entry entry) {
 }
 
 void Editor::replace(size_t position, Node node) {
-  Entry before = exchange(position, {std::move(node)});
+  const bool is_heavy = node.op && !loop::is_loop(node);
+  Entry before = exchange(position, {std::move(node), is_heavy});
   if (undo_) undo_->emplace_back(position, std::move(before));
 }
 

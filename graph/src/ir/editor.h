@@ -11,7 +11,7 @@
 
 namespace snug::detail {
 
-/// An Ir while a pass changes it. Nodes keep their positions, and it knows at all times who touches each
+/// An Ir while passes change it. Nodes keep their positions, and it knows at all times who touches each
 /// storage.
 class Editor {
  public:
@@ -19,6 +19,8 @@ class Editor {
 
   explicit Editor(Ir ir);
   Ir finish() &&;
+  /// A copy of the Ir as it stands.
+  Ir current() const;
 
   size_t size() const { return entries_.size(); }
   bool has_node(size_t position) const { return entries_[position].node.op != nullptr; }
@@ -28,8 +30,8 @@ class Editor {
   /// The same, and only if it does not reduce.
   const loop::Loop* elementwise(size_t position) const;
 
-  /// Calls `visit` for each position in order. Loops that it asks for are valid only during that call, which
-  /// keeps a large step's from filling the cache.
+  /// Calls `visit` for the position of each node, in order. Loops that it asks for are valid only during that
+  /// call, which keeps a large step's from filling the cache.
   void sweep(const std::function<void(size_t position)>& visit);
 
   void replace(size_t position, Node node);
@@ -40,6 +42,8 @@ class Editor {
   /// and loops are then valid again. Returns whether the changes stay.
   bool try_edit(const std::function<void()>& edit);
 
+  double arena_limit() const { return ir_.arena_limit; }
+  void set_arena_limit(double bytes) { ir_.arena_limit = bytes; }
   const LiveBytes& live_bytes();
   int64_t workspace(size_t position) const;
   /// The bytes of the temporaries that would stay alive across heavy work, only for the node at `from` to
@@ -57,6 +61,8 @@ class Editor {
   const Positions& readers(const Storage& storage) const { return uses(storage).readers.positions; }
   const Positions& writers(const Storage& storage) const { return uses(storage).writers.positions; }
   bool is_read_by_loops_only(const Storage& storage) const { return uses(storage).heavy_reads == 0; }
+  /// Empty if no node touches it.
+  std::optional<Lifetime> lifetime(const Storage& storage) const;
   /// The nearest node after, or before, `position` that touches the storage.
   std::optional<size_t> next_use(const Storage& storage, size_t position) const;
   std::optional<size_t> previous_use(const Storage& storage, size_t position) const;
@@ -69,13 +75,14 @@ class Editor {
   bool is_written_between(const Tensor& t, size_t a, size_t b) const;
   /// Whether the node at `from` does not depend on those between it and `to`, nor they on it.
   bool can_move(size_t from, size_t to) const;
-  /// Whether there was, at the start, an op other than a loop between the two. Such ops do a step's heavy
-  /// work, so moving a node across one keeps its tensors alive for long.
+  /// Whether there was, when the sweep began, an op other than a loop between the two. Such ops do a step's
+  /// heavy work, so moving a node across one keeps its tensors alive for long.
   bool is_far(size_t a, size_t b) const;
 
  private:
   struct Entry {
     Node node;
+    bool is_heavy = false;
     /// Made when a pass first asks for it, as most nodes are left alone.
     mutable std::unique_ptr<const loop::Loop> loop;
   };

@@ -102,21 +102,18 @@ void absorb_vectors(Editor& editor, size_t position, gemm::Matvec matvec) {
 
 }  // namespace
 
-Ir fold_neighbours(Ir ir) {
-  Editor editor(std::move(ir));
+void fold_neighbours(Editor& editor) {
   editor.sweep([&](size_t position) {
-    if (!editor.has_node(position) || editor.loop(position) != nullptr) return;
+    if (editor.loop(position) != nullptr) return;
     while (absorb_a_producer(editor, position)) {
     }
     // A node that moves later is met again there.
     while (absorb_a_consumer(editor, position, consumes) == position) {
     }
   });
-  return std::move(editor).finish();
 }
 
-Ir fold_into_matvecs(Ir ir) {
-  Editor editor(std::move(ir));
+void fold_into_matvecs(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (!gemm::Matvec::of(editor.node(position))) return;
     while (absorb_a_consumer(editor, position, is_last_reader) == position) {
@@ -126,7 +123,6 @@ Ir fold_into_matvecs(Ir ir) {
     matvec->is_constant = editor.writers(*matvec->matrix.storage()).empty();
     absorb_vectors(editor, position, std::move(*matvec));
   });
-  return std::move(editor).finish();
 }
 
 }  // namespace snug::detail

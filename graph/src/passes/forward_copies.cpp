@@ -38,12 +38,10 @@ void forward(Editor& editor, size_t position) {
 
 }  // namespace
 
-Ir forward_copies(Ir ir) {
-  Editor editor(std::move(ir));
+void forward_copies(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (is_needless_copy(editor, position)) editor.try_edit([&] { forward(editor, position); });
   });
-  return std::move(editor).finish();
 }
 
 }  // namespace snug::detail

@@ -70,13 +70,11 @@ bool inline_an_input(Editor& editor, size_t position) {
 
 }  // namespace
 
-Ir inline_elementwise(Ir ir) {
-  Editor editor(std::move(ir));
+void inline_elementwise(Editor& editor) {
   editor.sweep([&](size_t position) {
     while (editor.loop(position) != nullptr && inline_an_input(editor, position)) {
     }
   });
-  return std::move(editor).finish();
 }
 
 }  // namespace snug::detail

@@ -62,13 +62,11 @@ std::optional<size_t> merge_with_a_partner(Editor& editor, size_t position) {
 
 }  // namespace
 
-Ir merge_loops(Ir ir) {
-  Editor editor(std::move(ir));
+void merge_loops(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (editor.loop(position) == nullptr) return;
     for (std::optional<size_t> merged = position; merged;) merged = merge_with_a_partner(editor, *merged);
   });
-  return std::move(editor).finish();
 }
 
 }  // namespace snug::detail

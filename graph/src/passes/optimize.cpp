@@ -9,10 +9,11 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  Ir (*run)(Ir);
+  void (*run)(Editor&);
 };
 
-constexpr std::array<Pass, 4> simplifying = {{{"remove_dead_code", remove_dead_code},
+constexpr std::array<Pass, 5> simplifying = {{{"limit_arena", limit_arena},
+                                              {"remove_dead_code", remove_dead_code},
                                               {"forward_copies", forward_copies},
                                               {"fold_neighbours", fold_neighbours},
                                               {"inline_elementwise", inline_elementwise}}};
@@ -22,35 +23,30 @@ constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
                                           {"write_in_place", write_in_place},
                                           {"pack_loops", pack_loops}}};
 
-Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}) {
+/// They share an editor, as making one takes longer than most passes.
+Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {},
+           void (*skipped)(Editor&) = nullptr) {
+  Editor editor(std::move(ir));
   for (const Pass& pass : passes) {
-    ir = pass.run(std::move(ir));
-    if (after_each) after_each(pass.name, ir);
+    if (pass.run != skipped) pass.run(editor);
+    if (after_each) after_each(pass.name, editor.current());
   }
-  return ir;
+  return std::move(editor).finish();
 }
 
 }  // namespace
 
-Ir limit_arena(Ir ir, const WorkspaceLimits& limits) {
+void limit_arena(Editor& editor) {
   // Half of the tenth that optimising may add to the arena. The rest is for the gaps between buffers.
   constexpr double allowed_growth = 1.05;
-  ir.workspace_limits = limits;
-  Editor editor(std::move(ir));
-  const double peak = editor.live_bytes().peak();
-  ir = std::move(editor).finish();
-  ir.arena_limit = peak * allowed_growth;
-  return ir;
+  editor.set_arena_limit(editor.live_bytes().peak() * allowed_growth);
 }
+
+Ir run_pass(void (*pass)(Editor&), Ir ir) { return run_all(std::array{Pass{{}, pass}}, std::move(ir)); }
 
 Ir simplify(Ir ir) { return run_all(simplifying, std::move(ir)); }
 
-Ir simplify_without_folding(Ir ir) {
-  for (const Pass& pass : simplifying) {
-    if (pass.run != fold_neighbours) ir = pass.run(std::move(ir));
-  }
-  return ir;
-}
+Ir simplify_without_folding(Ir ir) { return run_all(simplifying, std::move(ir), {}, fold_neighbours); }
 
 Ir join_loops(Ir ir, bool packs) {
   return run_all(std::span(joining).first(joining.size() - (packs ? 0 : 1)), std::move(ir));

@@ -63,13 +63,9 @@ class Pack {
 
 class Packer {
  public:
-  explicit Packer(Ir ir)
-      : lifetimes_(lifetimes(ir.nodes)),
-        limit_(ir.arena_limit),
-        editor_(std::move(ir)),
-        live_(editor_.live_bytes()) {}
+  explicit Packer(Editor& editor) : editor_(editor), live_(editor.live_bytes()) {}
 
-  Ir run() && {
+  void run() {
     editor_.sweep([&](size_t position) {
       if (editor_.loop(position) == nullptr) return;
       Pack* earlier = find_pack(position);
@@ -78,16 +74,17 @@ class Packer {
       if (earlier != nullptr) editor_.erase(position);
     });
     for (const Pack& pack : packs_) editor_.replace(pack.position(), loop::pack(pack.members()));
-    return std::move(editor_).finish();
   }
 
  private:
   /// The temporaries that come to life sooner if the loop at `from` runs at `to`.
-  std::set<const Storage*> born_sooner(size_t from, size_t to) const {
+  std::set<const Storage*> born_sooner(size_t from, size_t to) {
     std::set<const Storage*> born;
     for (const Tensor& t : editor_.node(from).outputs) {
       const Storage* storage = t.storage().get();
-      if (editor_.is_temporary(*storage) && lifetimes_.at(storage).first > to) born.insert(storage);
+      if (!editor_.is_temporary(*storage)) continue;
+      if (births_.try_emplace(storage, editor_.lifetime(*storage).value().first).first->second > to)
+        born.insert(storage);
     }
     return born;
   }
@@ -98,15 +95,15 @@ class Packer {
     const auto count = [&](int sign) {
       live_.add({to, to}, sign * editor_.workspace(from));
       for (const Storage* storage : born)
-        live_.add({to, lifetimes_.at(storage).first - 1}, sign * arena_bytes(*storage));
+        live_.add({to, births_.at(storage) - 1}, sign * arena_bytes(*storage));
     };
-    const double most = std::max(limit_, live_.peak());
+    const double most = std::max(editor_.arena_limit(), live_.peak());
     count(1);
     if (live_.peak() > most) {
       count(-1);
       return false;
     }
-    for (const Storage* storage : born) lifetimes_.at(storage).first = to;
+    for (const Storage* storage : born) births_.at(storage) = to;
     return true;
   }
 
@@ -129,16 +126,15 @@ class Packer {
     return nullptr;
   }
 
-  std::unordered_map<const Storage*, Lifetime> lifetimes_;
-  double limit_;
-  Editor editor_;
-  /// Unlike the editor's, it has the members that moved.
+  Editor& editor_;
+  /// Unlike the editor, these count the members that moved.
   LiveBytes live_;
+  std::unordered_map<const Storage*, size_t> births_;
   std::vector<Pack> packs_;
 };
 
 }  // namespace
 
-Ir pack_loops(Ir ir) { return Packer(std::move(ir)).run(); }
+void pack_loops(Editor& editor) { Packer(editor).run(); }
 
 }  // namespace snug::detail

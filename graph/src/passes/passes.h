@@ -10,25 +10,30 @@
 
 namespace snug::detail {
 
+class Editor;
+
 /// Sets the limit on what the other passes may keep alive: a little more than the step needs without them.
-Ir limit_arena(Ir ir, const WorkspaceLimits& limits);
+void limit_arena(Editor& editor);
 /// Drops the nodes, and the outputs of loops, that nothing reads.
-Ir remove_dead_code(Ir ir);
+void remove_dead_code(Editor& editor);
 /// Reads the source of a plain copy in place of the copy, where neither changes afterwards.
-Ir forward_copies(Ir ir);
+void forward_copies(Editor& editor);
 /// Lets ops such as matmul absorb the elementwise ops next to them.
-Ir fold_neighbours(Ir ir);
+void fold_neighbours(Editor& editor);
 /// Computes elementwise values in the loops that read them, through any views, in place of storing them.
-Ir inline_elementwise(Ir ir);
+void inline_elementwise(Editor& editor);
 /// Joins loops that share an operand, reductions included.
-Ir merge_loops(Ir ir);
+void merge_loops(Editor& editor);
 /// Lets a matrix-vector product absorb the whole loops next to it, such as a norm and a gated activation, and
 /// tells it if nothing writes its matrix.
-Ir fold_into_matvecs(Ir ir);
+void fold_into_matvecs(Editor& editor);
 /// Lets a loop write over an input that nothing needs afterwards.
-Ir write_in_place(Ir ir);
+void write_in_place(Editor& editor);
 /// Puts independent loops in one launch.
-Ir pack_loops(Ir ir);
+void pack_loops(Editor& editor);
+
+/// One pass alone.
+Ir run_pass(void (*pass)(Editor&), Ir ir);
 
 /// The passes before merge_loops, and those from it on. The planner makes a step fit in between, while each
 /// node still does one thing.

@@ -5,9 +5,9 @@
 
 namespace snug::detail {
 
-Ir remove_dead_code(Ir ir) {
-  Editor editor(std::move(ir));
+void remove_dead_code(Editor& editor) {
   for (size_t position = editor.size(); position-- > 0;) {
+    if (!editor.has_node(position)) continue;
     const Node& node = editor.node(position);
     const auto is_dead = [&](const Tensor& t) { return !editor.is_needed_after(*t.storage(), position); };
     if (!node.op->has_side_effects() && std::all_of(node.outputs.begin(), node.outputs.end(), is_dead)) {
@@ -16,7 +16,6 @@ Ir remove_dead_code(Ir ir) {
       editor.drop_unneeded_outputs(position);
     }
   }
-  return std::move(editor).finish();
 }
 
 }  // namespace snug::detail

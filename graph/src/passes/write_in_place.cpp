@@ -42,25 +42,28 @@ void find_renames(const Editor& editor, size_t position, Renames& renames) {
 
 }  // namespace
 
-Ir write_in_place(Ir ir) {
-  Editor editor(std::move(ir));
+void write_in_place(Editor& editor) {
   Renames renames;
   editor.sweep([&](size_t position) {
     if (editor.loop(position) != nullptr) find_renames(editor, position, renames);
   });
-  ir = std::move(editor).finish();
 
   // From the back, so that the rest of a chain of renames has been shortened to one link.
-  for (auto node = ir.nodes.rbegin(); node != ir.nodes.rend(); ++node) {
-    transform_operands(*node, [&](const Tensor& t) {
+  const auto is_renamed = [&](const Tensor& t) { return renames.contains(t.storage().get()); };
+  for (size_t position = editor.size(); position-- > 0;) {
+    const Node& given = editor.node(position);
+    if (std::ranges::none_of(given.inputs, is_renamed) && std::ranges::none_of(given.outputs, is_renamed))
+      continue;
+    Node node = given;
+    transform_operands(node, [&](const Tensor& t) {
       const auto renamed = renames.find(t.storage().get());
       if (renamed == renames.end()) return t;
       for (auto next = renamed; next != renames.end(); next = renames.find(renamed->second.get()))
         renamed->second = next->second;
       return with_storage(t, renamed->second);
     });
+    editor.replace(position, std::move(node));
   }
-  return ir;
 }
 
 }  // namespace snug::detail

@@ -209,14 +209,18 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
     return Search(options, need).run({.ir = std::move(start), .limits = limits, .appearances = &appearances});
   };
   if (!options.optimize) return search(ir);
-  Ir simple = simplify(limit_arena(ir, limits));
+  const auto with_limits = [&](Ir copy) {
+    copy.workspace_limits = limits;
+    return copy;
+  };
+  Ir simple = simplify(with_limits(ir));
   const bool may_unfold =
       options.fit && simple.nodes.size() <= small_step && std::ranges::any_of(simple.nodes, adds_to_long_sum);
   PlannedStep step = search(std::move(simple));
   if (!may_unfold || need(step) <= options.budget) return step;
 
   // The gradients of a weight that is used twice can share tiles only if their addition comes after those.
-  PlannedStep unfolded = search(simplify_without_folding(limit_arena(ir, limits)));
+  PlannedStep unfolded = search(simplify_without_folding(with_limits(ir)));
   if (need(unfolded) >= need(step)) return step;
   const double unconstrained_seconds = step.plan.expected_seconds - step.plan.added_seconds;
   unfolded.plan.unconstrained_peak = step.plan.unconstrained_peak;

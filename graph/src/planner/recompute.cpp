@@ -62,7 +62,7 @@ class Repeats {
       nodes.push_back(std::move(node));
     }
     draft.ir.nodes = std::move(nodes);
-    if (leaves_dead_nodes_) draft.ir = remove_dead_code(std::move(draft.ir));
+    if (leaves_dead_nodes_) draft.ir = run_pass(remove_dead_code, std::move(draft.ir));
   }
 
  private:

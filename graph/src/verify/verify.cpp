@@ -62,7 +62,7 @@ std::vector<Check> compare_runs(const Copies& got, const Copies& expected) {
 class Verifier {
  public:
   Verifier(Executable& step, const std::vector<Tensor>& inputs, const VerifyOptions& options)
-      : step_(step), inputs_(inputs), options_(options), traced_(remove_dead_code(step.traced())) {
+      : step_(step), inputs_(inputs), options_(options), traced_(run_pass(remove_dead_code, step.traced())) {
     step_.check_inputs(inputs);
     if (std::ranges::any_of(traced_.nodes, [](const Node& node) { return node.op->communicates(); }))
       throw Error(
