@@ -79,6 +79,21 @@ TEST_P(Packs, UpdateEveryTensor) {
   EXPECT_TRUE(list_matches_reference(step, tensors));
 }
 
+testing::AssertionResult keeps_apart(const std::vector<detail::Block>& blocks,
+                                     const detail::Placement& placement) {
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (placement.offsets[i] + blocks[i].bytes > placement.size)
+      return testing::AssertionFailure() << i << " is outside";
+    for (size_t j = 0; j < i; ++j) {
+      const bool together = blocks[i].first <= blocks[j].last && blocks[j].first <= blocks[i].last;
+      const bool apart = placement.offsets[i] + blocks[i].bytes <= placement.offsets[j] ||
+                         placement.offsets[j] + blocks[j].bytes <= placement.offsets[i];
+      if (together && !apart) return testing::AssertionFailure() << i << " and " << j;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 TEST(Placement, KeepsLiveBlocksApart) {
   std::mt19937 random(1);
   const auto below = [&](int64_t bound) {
@@ -91,15 +106,17 @@ TEST(Placement, KeepsLiveBlocksApart) {
   }
   const detail::Placement placement = detail::place(blocks);
   EXPECT_GE(placement.size, placement.lower_bound);
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    EXPECT_LE(placement.offsets[i] + blocks[i].bytes, placement.size);
-    for (size_t j = 0; j < i; ++j) {
-      const bool together = blocks[i].first <= blocks[j].last && blocks[j].first <= blocks[i].last;
-      const bool apart = placement.offsets[i] + blocks[i].bytes <= placement.offsets[j] ||
-                         placement.offsets[j] + blocks[j].bytes <= placement.offsets[i];
-      ASSERT_TRUE(!together || apart) << i << " and " << j;
-    }
-  }
+  EXPECT_TRUE(keeps_apart(blocks, placement));
+}
+
+TEST(Placement, PassesManyNarrowGaps) {
+  // Every other block dies early and leaves a gap, too narrow for the later ones.
+  std::vector<detail::Block> blocks;
+  for (int64_t i = 0; i < 1000; ++i) blocks.push_back({256, i % 2 == 0 ? 0 : 1, i % 2 == 0 ? 1000 : 1001});
+  for (int64_t i = 0; i < 50; ++i) blocks.push_back({512, 1001, 1001 + i % 3});
+  const detail::Placement placement = detail::place(blocks);
+  EXPECT_TRUE(keeps_apart(blocks, placement));
+  EXPECT_LE(placement.size, 1000 * 256 + 50 * 512);
 }
 
 TEST(Placement, ReachesTheLowerBoundOnAChain) {

@@ -15,6 +15,17 @@ constexpr double tolerated_gaps = 0.005;
 constexpr size_t most_tries = 18;
 // The factor by which a block that ended too high gains priority: enough to pass those of twice its size.
 constexpr double promotion = 2.5;
+// Small blocks can leave thousands of gaps that are too narrow. A search that has passed this many ranges
+// goes on from the block before, which is of a similar size and life and found no room lower down.
+constexpr int64_t long_search = 128;
+
+struct GapSearch {
+  int64_t bytes;
+  /// Where the block before it went.
+  int64_t previous;
+  int64_t offset = 0;
+  int64_t ranges_passed = 0;
+};
 
 /// Addresses, as sorted ranges that do not touch. Blocks lie close together, so there are few.
 class Ranges {
@@ -30,11 +41,15 @@ class Ranges {
     ranges_.erase(first + 1, past);
   }
 
-  /// The lowest address from `offset` on at which `bytes` are free.
-  int64_t next_gap(int64_t offset, int64_t bytes) const {
-    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
-    for (; range != ranges_.end() && range->begin - offset < bytes; ++range) offset = range->end;
-    return offset;
+  /// Moves the search up until its bytes are free here, or until it jumps.
+  void advance(GapSearch& search) const {
+    auto range = std::ranges::upper_bound(ranges_, search.offset, {}, &Range::end);
+    for (; range != ranges_.end() && range->begin - search.offset < search.bytes; ++range) {
+      search.offset = range->end;
+      if (++search.ranges_passed != long_search) continue;
+      search.offset = std::max(search.offset, search.previous);
+      return;
+    }
   }
 
  private:
@@ -55,12 +70,13 @@ class Occupancy {
     inside_.clear();
     partly_.clear();
     find_spans(block, 1, 0, static_cast<int64_t>(leaves_));
-    int64_t offset = 0;
-    for (int64_t tried = -1; tried != offset;) {
-      tried = offset;
-      for (const Span* span : inside_) offset = span->sometimes.next_gap(offset, block.bytes);
-      for (const Span* span : partly_) offset = span->always.next_gap(offset, block.bytes);
+    GapSearch search{block.bytes, previous_};
+    for (int64_t tried = -1; tried != search.offset;) {
+      tried = search.offset;
+      for (const Span* span : inside_) span->sometimes.advance(search);
+      for (const Span* span : partly_) span->always.advance(search);
     }
+    const int64_t offset = previous_ = search.offset;
     const int64_t end = checked_add(offset, block.bytes);
     for (Span* span : inside_) span->always.add(offset, end);
     for (const auto* spans : {&inside_, &partly_}) {
@@ -86,6 +102,7 @@ class Occupancy {
   }
 
   size_t leaves_;
+  int64_t previous_ = 0;
   std::vector<Span> spans_;
   std::vector<Span*> inside_;
   std::vector<Span*> partly_;
