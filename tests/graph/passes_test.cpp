@@ -109,14 +109,15 @@ TEST(Placement, KeepsLiveBlocksApart) {
   EXPECT_TRUE(keeps_apart(blocks, placement));
 }
 
-TEST(Placement, PassesManyNarrowGaps) {
-  // Every other block dies early and leaves a gap, too narrow for the later ones.
+TEST(Placement, StaysNearTheBoundAmongThousandsOfSmallBlocks) {
+  std::mt19937 random(1);
+  const auto below = [&](int64_t bound) { return static_cast<int64_t>(random() % bound); };
   std::vector<detail::Block> blocks;
-  for (int64_t i = 0; i < 1000; ++i) blocks.push_back({256, i % 2 == 0 ? 0 : 1, i % 2 == 0 ? 1000 : 1001});
-  for (int64_t i = 0; i < 50; ++i) blocks.push_back({512, 1001, 1001 + i % 3});
+  for (int64_t first = 0; first < 2000; ++first)
+    blocks.push_back({(1 + below(3)) * 256, first, first + below(1500)});
   const detail::Placement placement = detail::place(blocks);
   EXPECT_TRUE(keeps_apart(blocks, placement));
-  EXPECT_LE(placement.size, 1000 * 256 + 50 * 512);
+  EXPECT_LE(placement.size, placement.lower_bound + placement.lower_bound / 10);
 }
 
 TEST(Placement, ReachesTheLowerBoundOnAChain) {
