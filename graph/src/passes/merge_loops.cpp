@@ -11,10 +11,18 @@ using loop::Access;
 using loop::Loop;
 using Candidates = std::set<size_t, std::greater<>>;
 
+// Reading an operand once for two loops pays if it is over this part of the busiest one's traffic.
+constexpr int64_t shared_divisor = 4;
+// Of the loops that read it, this many of the nearest are tried, which keeps a fan's planning linear.
+constexpr int readers_to_try = 3;
+// A loop may move up past heavy work if what it makes, less what it frees, is within this part of its busiest
+// operand, as a row's statistics are.
+constexpr int64_t growth_divisor = 16;
+
 /// The earlier loops with which a loop shares enough traffic to gain from one kernel, nearest first.
 Candidates partners_of(const Editor& editor, size_t position) {
   const Loop& loop = *editor.loop(position);
-  const int64_t large = loop.busiest().traffic(loop.shape) / 4;
+  const int64_t large = loop.busiest().traffic(loop.shape) / shared_divisor;
   Candidates partners;
   const auto add_nearest = [&](const Editor::Positions& users, int count) {
     for (auto user = users.lower_bound(position); user != users.begin() && count-- > 0;) {
@@ -23,7 +31,7 @@ Candidates partners_of(const Editor& editor, size_t position) {
   };
   for (const Access& input : loop.inputs) {
     add_nearest(editor.writers(*input.storage), 1);
-    if (input.traffic(loop.shape) > large) add_nearest(editor.readers(*input.storage), 3);
+    if (input.traffic(loop.shape) > large) add_nearest(editor.readers(*input.storage), readers_to_try);
   }
   for (const Access& output : loop.outputs) add_nearest(editor.writers(*output.storage), 1);
   return partners;
@@ -38,7 +46,7 @@ bool is_cheap_to_hoist(const Editor& editor, size_t position, size_t partner) {
     growth += editor.is_temporary(*output.storage) ? output.traffic(loop.shape) : 0;
   for (const Access& input : loop.inputs)
     growth -= editor.is_needed_after(*input.storage, position) ? 0 : input.traffic(loop.shape);
-  return growth <= loop.busiest().traffic(loop.shape) / 16;
+  return growth <= loop.busiest().traffic(loop.shape) / growth_divisor;
 }
 
 /// Returns the position of the merged loop, if there is one.

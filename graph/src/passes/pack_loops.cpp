@@ -12,6 +12,7 @@ constexpr int64_t brief_traffic = 4_MiB;
 // A loop moves to an earlier launch only if that brings few temporary bytes to life sooner.
 constexpr int64_t few_bytes_nearby = 1_MiB;
 constexpr int64_t few_bytes_far = 64_KiB;
+// Looking further back finds little, and would make planning quadratic.
 constexpr int packs_to_try = 8;
 
 /// Loops that will run at the position of the first of them.
