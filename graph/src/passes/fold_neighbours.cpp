@@ -52,11 +52,9 @@ std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position, decltyp
     const bool consumer_moves = editor.can_move(*next, position);
     if (!consumer_moves && !editor.can_move(position, *next)) continue;
     if (std::optional<Node> joined = node.op->absorb_consumer(node, output, editor.node(*next))) {
-      const auto edit = [&] {
-        editor.erase(consumer_moves ? *next : position);
-        editor.replace(consumer_moves ? position : *next, std::move(*joined));
-      };
-      if (editor.try_edit(edit)) return consumer_moves ? position : *next;
+      editor.erase(consumer_moves ? *next : position);
+      editor.replace(consumer_moves ? position : *next, std::move(*joined));
+      return consumer_moves ? position : *next;
     }
   }
   return {};
@@ -76,11 +74,9 @@ bool absorb_a_producer(Editor& editor, size_t position) {
       continue;
     }
     if (std::optional<Node> joined = node.op->absorb_producer(node, input, editor.node(producer))) {
-      const auto edit = [&] {
-        editor.erase(producer);
-        editor.replace(position, std::move(*joined));
-      };
-      if (editor.try_edit(edit)) return true;
+      editor.erase(producer);
+      editor.replace(position, std::move(*joined));
+      return true;
     }
   }
   return false;
@@ -105,19 +101,26 @@ void absorb_vectors(Editor& editor, size_t position, gemm::Matvec matvec) {
 void fold_neighbours(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (editor.loop(position) != nullptr) return;
-    while (absorb_a_producer(editor, position)) {
-    }
-    // A node that moves later is met again there.
-    while (absorb_a_consumer(editor, position, consumes) == position) {
-    }
+    editor.try_edit([&] {
+      while (absorb_a_producer(editor, position)) {
+      }
+    });
+    // They are priced together: results that go to parts of one tensor take more memory until all do.
+    editor.try_edit([&] {
+      // A node that moves later is met again there.
+      while (absorb_a_consumer(editor, position, consumes) == position) {
+      }
+    });
   });
 }
 
 void fold_into_matvecs(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (!gemm::Matvec::of(editor.node(position))) return;
-    while (absorb_a_consumer(editor, position, is_last_reader) == position) {
-    }
+    editor.try_edit([&] {
+      while (absorb_a_consumer(editor, position, is_last_reader) == position) {
+      }
+    });
     std::optional<gemm::Matvec> matvec = gemm::Matvec::of(editor.node(position));
     if (!matvec) return;
     matvec->is_constant = editor.writers(*matvec->matrix.storage()).empty();
