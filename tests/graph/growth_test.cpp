@@ -18,11 +18,12 @@ Tensor state(const Shape& shape) { return empty(shape, f32, Device::meta()); }
 testing::AssertionResult takes_little_more_optimised(const detail::FlatStep& step,
                                                      const std::vector<StepInput>& inputs = {},
                                                      PoolOptions options = {}) {
-  const int64_t optimised = detail::plan_step(options, step, inputs).arena;
+  const Plan optimised = detail::plan_step(options, step, inputs);
   options.optimize = false;
   const int64_t plain = detail::plan_step(options, step, inputs).arena;
-  return testing::AssertionResult(10 * optimised <= 11 * plain)
-         << "an arena of " << optimised << " bytes, for " << plain;
+  return testing::AssertionResult(10 * optimised.arena <= 11 * plain)
+         << "an arena of " << optimised.arena << " bytes, with " << optimised.peak - optimised.lower_bound
+         << " in gaps, for " << plain;
 }
 
 TEST(Fusion, AddsAtMostATenthToTheArenaOfRandomPrograms) {

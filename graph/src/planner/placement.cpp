@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <random>
 
 namespace snug::detail {
 namespace {
@@ -13,6 +14,10 @@ namespace {
 constexpr double tolerated_gaps = 0.005;
 // Six rounds of the three orders. Each try costs as much as the first, and later ones seldom gain.
 constexpr size_t most_tries = 18;
+// Among few blocks, one that lies badly is a large share of the arena, and tries are cheap. So gaps over this
+// share get further tries, in shuffled orders, until this many blocks have been placed in all.
+constexpr double wide_gaps = 0.04;
+constexpr size_t most_placed_blocks = 10'000;
 // The factor by which a block that ended too high gains priority: enough to pass those of twice its size.
 constexpr double promotion = 2.5;
 // Small blocks can leave thousands of gaps that are too narrow. A search that has passed this many ranges
@@ -131,9 +136,9 @@ class Placer {
   }
 
   const Placement& best() const { return best_; }
-  bool is_tight() const {
-    return static_cast<double>(best_.size - best_.lower_bound) <=
-           static_cast<double>(best_.lower_bound) * tolerated_gaps;
+  bool has_gaps_over(double share) const {
+    return static_cast<double>(best_.size - best_.lower_bound) >
+           static_cast<double>(best_.lower_bound) * share;
   }
 
   /// Places the blocks of higher priority first. Those that end above the bound get more for the next try.
@@ -173,8 +178,19 @@ Placement place(const std::vector<Block>& blocks) {
     priorities[2].push_back(bytes * life);
   }
   Placer placer(blocks);
-  for (size_t i = 0; i < most_tries && !placer.is_tight(); ++i)
-    placer.try_order(priorities[i % priorities.size()]);
+  const auto is_worth = [&](size_t tries) {
+    if (tries < most_tries) return placer.has_gaps_over(tolerated_gaps);
+    return tries * blocks.size() < most_placed_blocks && placer.has_gaps_over(wide_gaps);
+  };
+  std::minstd_rand random(1);  // The same everywhere, so that a plan does not depend on where it is made.
+  for (size_t i = 0; is_worth(i); ++i) {
+    std::vector<double>& priority = priorities[i % priorities.size()];
+    if (i >= most_tries && i % most_tries < priorities.size()) {
+      for (size_t block = 0; block < blocks.size(); ++block)
+        priority[block] = static_cast<double>(blocks[block].bytes) * static_cast<double>(random());
+    }
+    placer.try_order(priority);
+  }
   return placer.best();
 }
 
