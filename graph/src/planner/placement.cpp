@@ -6,6 +6,7 @@
 #include <bit>
 #include <numeric>
 #include <random>
+#include <tuple>
 
 namespace snug::detail {
 namespace {
