@@ -11,10 +11,11 @@ struct Pass {
   Ir (*run)(Ir);
 };
 
-constexpr std::array<Pass, 4> simplifying = {{{"remove_dead_code", remove_dead_code},
+constexpr std::array<Pass, 5> simplifying = {{{"remove_dead_code", remove_dead_code},
                                               {"forward_copies", forward_copies},
                                               {"fold_neighbours", fold_neighbours},
-                                              {"inline_elementwise", inline_elementwise}}};
+                                              {"inline_elementwise", inline_elementwise},
+                                              {"choose_layouts", choose_layouts}}};
 constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
                                           {"fold_into_matvecs", fold_into_matvecs},
                                           {"remove_dead_code", remove_dead_code},

@@ -27,7 +27,7 @@ Shape shape_in_memory(const Tensor& t) {
 
 }  // namespace
 
-Appearances::Appearances(const Ir& traced) {
+void Appearances::add(const Ir& traced) {
   const auto note = [&](const Tensor& t, bool /*is_output*/) {
     const Storage& storage = *t.storage();
     if (known_.contains(t.storage())) return;

@@ -10,7 +10,9 @@ namespace snug::detail {
 /// recognise.
 class Appearances {
  public:
-  explicit Appearances(const Ir& traced);
+  explicit Appearances(const Ir& traced) { add(traced); }
+  /// Notes the storages that are new, such as those that a pass has made.
+  void add(const Ir& traced);
 
   const Spec& of(const std::shared_ptr<Storage>& storage) const { return known_.at(storage); }
 

@@ -185,6 +185,7 @@ bool adds_to_long_sum(const Node& node) {
 PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& need,
                          Appearances& appearances) {
   const auto search = [&](Ir start) {
+    appearances.add(start);
     return Search(options, need)
         .run({.ir = std::move(start),
               .limits = {options.gemm_workspace, options.fft_workspace, options.conv_workspace},

@@ -2,6 +2,7 @@
 // output depends on the last of them; the schedule says where it waits in between.
 
 #include <algorithm>
+#include <utility>
 
 #include "codegen/reduction_schedule.h"
 #include "codegen/writer.h"
@@ -15,48 +16,66 @@ using loop::Loop;
 using Code = Instruction::Code;
 using Keep = ReductionSchedule::Keep;
 
-constexpr int64_t largest_state_bytes = 16;
-
-/// Puts the loop's axes in the order of its largest operand, and gives its plane.
-Plane arrange(Loop& loop) {
-  loop.coalesce(loop.busiest());
-  std::vector<bool> is_row = loop.reduced;
-  is_row.flip();
-  return {loop, is_row};
-}
-
-/// Where each reduction's partial results start in the workspace, by instruction, and then the end of the
-/// last.
-std::vector<int64_t> partial_offsets(const Plane& plane, int64_t splits) {
-  std::vector<int64_t> offsets = {0};
-  for (const Instruction& instruction : plane.loop().program.code) {
-    const int64_t state_bytes =
-        instruction.args.size() > 1 ? largest_state_bytes : std::max<int64_t>(itemsize(instruction.dtype), 4);
-    const bool has_partials = instruction.code == Code::reduce && splits > 1;
-    offsets.push_back(offsets.back() +
-                      (has_partials ? round_up(splits * plane.size(Direction::rows) * state_bytes, 256) : 0));
+/// For each instruction, whether its value differs along a row.
+std::vector<bool> varying_values(const Loop& loop) {
+  std::vector<bool> varying;
+  for (const Instruction& instruction : loop.program.code) {
+    bool varies = instruction.input >= 0 && loop.varies_in_row(loop.inputs[instruction.input]);
+    for (const int arg : instruction.args) varies |= varying[arg];
+    varying.push_back(varies && instruction.code != Code::reduce);
   }
-  return offsets;
+  return varying;
 }
+
+/// Where the launches of a split schedule leave results for each other.
+struct Workspace {
+  explicit Workspace(const ScheduledReduction& scheduled) {
+    const Loop& loop = scheduled.whole().loop();
+    const std::vector<Instruction>& code = loop.program.code;
+    const ReductionSchedule& schedule = scheduled.schedule();
+    const std::vector<int> stages = loop.program.stages();
+    varies = varying_values(loop);
+    std::vector<bool> is_used_at_points(code.size(), false);
+    for (size_t id = 0; id < code.size(); ++id) {
+      if (!varies[id] && code[id].code != Code::reduce) continue;
+      for (const int arg : code[id].args) is_used_at_points[arg] = true;
+    }
+    for (size_t i = 0; i < loop.outputs.size(); ++i) {
+      if (loop.varies_in_row(loop.outputs[i])) is_used_at_points[loop.program.results[i]] = true;
+    }
+    const auto reserve = [&](bool is_needed, int64_t size) {
+      return is_needed && schedule.is_split() ? std::exchange(bytes, bytes + round_up(size, 256)) : -1;
+    };
+    for (size_t id = 0; id < code.size(); ++id) {
+      const int64_t states = schedule.splits * schedule.subrows * loop.row_count();
+      partials.push_back(reserve(code[id].code == Code::reduce, states * state_bytes(code[id])));
+      values.push_back(reserve(schedule.merges_apart() && is_used_at_points[id] && !varies[id] && stages[id] > 0,
+                               loop.row_count() * itemsize(code[id].dtype)));
+    }
+  }
+
+  /// For each instruction, where its partial results start, and its finished value for each row; or -1.
+  std::vector<int64_t> partials, values;
+  /// For each instruction, whether it differs along a whole row.
+  std::vector<bool> varies;
+  int64_t bytes = 0;
+};
 
 /// Writes one launch. A value that is the same along a row is an array over the thread's rows, computed once.
 class ReductionWriter {
  public:
-  ReductionWriter(const Plane& plane, const ReductionSchedule& schedule, bool declares_outputs = true)
+  ReductionWriter(const Plane& plane, const ReductionSchedule& schedule, const Workspace* workspace = nullptr,
+                  bool declares_outputs = true)
       : plane_(plane),
         loop_(plane.loop()),
         code_(loop_.program.code),
         schedule_(schedule),
+        workspace_(workspace),
         passes_(loop_),
         stage_(loop_.program.stages()),
+        varies_(varying_values(loop_)),
         is_in_shared_memory_(loop_.inputs.size(), false),
-        out_(plane, declares_outputs) {
-    for (const Instruction& instruction : code_) {
-      bool varies = instruction.input >= 0 && loop_.varies_in_row(loop_.inputs[instruction.input]);
-      for (const int arg : instruction.args) varies |= varies_[arg];
-      varies_.push_back(varies && instruction.code != Code::reduce);
-    }
-  }
+        out_(plane, declares_outputs) {}
 
   /// For an unsplit schedule.
   Part all_passes() {
@@ -70,17 +89,29 @@ class ReductionWriter {
     return finish(1);
   }
 
-  /// For a split one. The launch after the last reducing pass stores the rows' values, and may have no pass
-  /// to do.
-  Part one_pass(int pass) {
-    const int64_t blocks_per_row = pass <= passes_.count() ? schedule_.splits : 1;
-    write_start(blocks_per_row);
-    for (int stage = 1; stage < pass; ++stage) {
-      write_partials_merge(stage);
-      write_row_values(stage);
+  /// For a split one: the launch that merges the partial results of `stage`, and stores the rows' values.
+  Part merge(int stage) {
+    write_start(1);
+    write_merges(stage);
+    for (int id = 0; id < std::ssize(code_); ++id) {
+      if (stage_[id] == stage && workspace_->values[id] >= 0)
+        out_.line("if (owns_row) {}[r] = v{}[0];", finished_values(id), id);
     }
-    if (pass <= passes_.count()) write_pass(pass);
-    if (pass > passes_.reducing) write_row_stores();
+    if (stage == passes_.reducing) write_row_stores();
+    return finish(1);
+  }
+
+  /// And the launch for one pass over the rows.
+  Part one_pass(int pass) {
+    // Each pass starts where the one before it, or the input's producer, ended: that part is still in L2.
+    write_start(schedule_.splits, /*backwards=*/schedule_.merges_apart() && pass % 2 == 1 && knob("REV", 1));
+    if (schedule_.merges_apart()) {
+      for (int stage = 1; stage < pass; ++stage) write_row_values(stage, /*are_merged=*/true);
+    } else {
+      write_merges(pass - 1);
+    }
+    write_pass(pass);
+    if (pass > passes_.reducing && !schedule_.merges_apart()) write_row_stores();
     for (const int id : reductions(pass)) {
       write_row_merge(id);
       out_.line(
@@ -88,7 +119,7 @@ class ReductionWriter {
           "state{1}[l];",
           row_lanes().count, id);
     }
-    return finish(blocks_per_row);
+    return finish(schedule_.splits);
   }
 
  private:
@@ -99,6 +130,8 @@ class ReductionWriter {
   std::string name(int id) const {
     return varies_[id] ? fmt::format("v{}", id) : fmt::format("v{}[{}]", id, row_lane());
   }
+
+  bool is_deviance(int id) const { return code_[id].reduction == loop::Reduction::deviance; }
 
   /// Whether the input is loaded once, when the row is kept in registers.
   bool is_held(int input) const { return schedule_.holds_all || is_kept(plane_, loop_.inputs[input]); }
@@ -111,8 +144,14 @@ class ReductionWriter {
     return ids;
   }
 
-  void write_start(int64_t blocks_per_row) {
-    shared_bytes_ = largest_state_bytes * (thread_step() == 1 ? 32 : schedule_.threads());
+  std::string finished_values(int id) {
+    return fmt::format("global_pointer<{}>({})", code_[id].dtype,
+                       out_.slot({Slot::Kind::workspace, 0, workspace_->values[id]}));
+  }
+
+  void write_start(int64_t blocks_per_row, bool backwards = false) {
+    const int states = thread_step() == 1 && row_lanes().count == 1 ? 32 : schedule_.threads() * row_lanes().count;
+    shared_bytes_ = std::max<int64_t>(largest_state_bytes(loop_) * states, 512);
     if (schedule_.direction == Direction::rows) {
       out_.line("const u32 tr = threadIdx.x % {0}, tc = threadIdx.x / {0};", schedule_.row_threads);
     } else {
@@ -120,7 +159,8 @@ class ReductionWriter {
     }
     if (blocks_per_row > 1) {
       out_.line("const u32 row_blocks = {};", out_.slot({Slot::Kind::number, schedule_.row_blocks(plane_)}));
-      out_.line("const u32 row_block = block % row_blocks, split = block / row_blocks;");
+      const std::string last = backwards ? out_.slot({Slot::Kind::number, blocks_per_row - 1}) + " - " : "";
+      out_.line("const u32 row_block = block % row_blocks, split = {}block / row_blocks;", last);
       out_.line("const Index length = {};", out_.slot({Slot::Kind::number, schedule_.split_columns}));
       out_.line("const Index begin = split * length, end = at_most(begin + length, columns);");
     } else {
@@ -138,15 +178,14 @@ class ReductionWriter {
               row_lanes().count, schedule_.column_lanes());
     out_.line("const bool active = own_row < rows, owns_row = active && tc == 0;");
 
-    const std::vector<int64_t> partials = partial_offsets(plane_, schedule_.splits);
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (code_[id].code != Code::reduce) continue;
       out_.line("using R{} = {}<Wide<{}>>;", id, reduction_name(code_[id].reduction),
                 code_[code_[id].args[0]].dtype);
       out_.line("auto state{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
-      if (schedule_.splits == 1) continue;
+      if (workspace_ == nullptr) continue;
       out_.line("auto* partial{0} = global_pointer<R{0}::State>({1});", id,
-                out_.slot({Slot::Kind::workspace, 0, partials[id]}));
+                out_.slot({Slot::Kind::workspace, 0, workspace_->partials[id]}));
     }
     for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
       if (!out_.is_loaded(i) || loop_.varies_in_row(loop_.inputs[i])) continue;
@@ -157,19 +196,28 @@ class ReductionWriter {
   }
 
   void write_row_merge(int id) {
+    if (row_lanes().count > 1 && schedule_.column_threads > 1)
+      return out_.line("merge_rows<R{0}, {1}, {2}>(state{0});", id, schedule_.column_threads, thread_step());
     out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = merge_row<R{1}, {2}, {3}>(state{1}[l]);",
               row_lanes().count, id, schedule_.column_threads, thread_step());
   }
 
-  /// Finishes the reductions of a stage, and computes the rows' values that follow from them.
-  void write_row_values(int stage) {
+  /// Finishes the reductions of a stage, and computes the rows' values that follow from them. If they
+  /// `are_merged`, another launch has done that.
+  void write_row_values(int stage, bool are_merged = false) {
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (varies_[id] || stage_[id] != stage) continue;
       std::string value;
-      if (code_[id].code == Code::reduce) {
+      if (are_merged && !workspace_->varies[id]) {
+        if (workspace_->values[id] < 0) continue;
+        value = schedule_.subrows > 1
+                    ? fmt::format("{}[(r + l) / {}]", finished_values(id), schedule_.subrows)
+                    : fmt::format("load<{}>({} + r)[l]", row_lanes().count, finished_values(id));
+      } else if (code_[id].code == Code::reduce) {
         write_row_merge(id);
-        value = fmt::format("cast<{}>(state{}[l]{})", code_[id].dtype, id,
-                            code_[id].args.size() > 1 ? ".position" : "");
+        value = is_deviance(id) ? fmt::format("R{0}::result(state{0}[l])", id)
+                                : fmt::format("cast<{}>(state{}[l]{})", code_[id].dtype, id,
+                                              code_[id].args.size() > 1 ? ".position" : "");
       } else {
         value = out_.value(
             id, row_lanes(), [](int input) { return fmt::format("x{}[l]", input); },
@@ -180,16 +228,18 @@ class ReductionWriter {
     }
   }
 
-  void write_partials_merge(int stage) {
-    out_.line("_Pragma(\"unroll 4\") for (u32 s = tc; s < u32({}); s += {}) {{",
-              out_.slot({Slot::Kind::number, schedule_.splits}), schedule_.column_threads);
-    for (const int id : reductions(stage)) {
-      out_.line(
-          "UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = R{1}::merge(state{1}[l], partial{1}[s * rows + "
-          "r + l]);",
-          row_lanes().count, id);
+  /// Computes the rows' values from the partial results, up to the `last` stage. A thread has one row here.
+  void write_merges(int last) {
+    for (int stage = 1; stage <= last; ++stage) {
+      out_.line("_Pragma(\"unroll 4\") for (u32 s = tc; s < u32({}); s += {}) {{",
+                out_.slot({Slot::Kind::number, schedule_.splits * schedule_.subrows}), schedule_.column_threads);
+      for (const int id : reductions(stage)) {
+        out_.line("state{0}[0] = R{0}::merge(state{0}[0], partial{0}[(s / {1} * rows + r) * {1} + s % {1}]);", id,
+                  schedule_.subrows);
+      }
+      out_.close();
+      write_row_values(stage);
     }
-    out_.close();
   }
 
   void open_vectors() {
@@ -235,14 +285,10 @@ class ReductionWriter {
   void write_pass(int pass) {
     const std::vector<int> sums = reductions(pass);
     std::vector<int> outputs;
-    std::vector<int> roots;
-    for (const int id : sums) roots.insert(roots.end(), code_[id].args.begin(), code_[id].args.end());
     for (int i = 0; pass == passes_.storing && i < std::ssize(loop_.outputs); ++i) {
-      if (!loop_.varies_in_row(loop_.outputs[i])) continue;
-      outputs.push_back(i);
-      roots.push_back(loop_.program.results[i]);
+      if (loop_.varies_in_row(loop_.outputs[i])) outputs.push_back(i);
     }
-    const std::vector<bool> needed = loop_.program.needed_for(roots, false);
+    const std::vector<bool> needed = passes_.needed_in(pass, loop_);
     std::vector<bool> is_read(loop_.inputs.size(), false);
     for (size_t id = 0; id < code_.size(); ++id) {
       if (needed[id] && code_[id].input >= 0) is_read[code_[id].input] = true;
@@ -290,8 +336,12 @@ class ReductionWriter {
       const std::string item = args.size() > 1
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
                                    : fmt::format("widen({})", name(args[0]));
-      out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(),
-                item);
+      if (is_deviance(id)) {
+        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id,
+                  row_lane(), item, schedule_.column_lanes());
+      } else {
+        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(), item);
+      }
     }
     for (const int i : outputs) out_.line("y{}[l] = {};", i, name(loop_.program.results[i]));
     out_.close();
@@ -319,9 +369,10 @@ class ReductionWriter {
   const Loop& loop_;
   const std::vector<Instruction>& code_;
   ReductionSchedule schedule_;
+  /// Null unless the schedule is split.
+  const Workspace* workspace_;
   Passes passes_;
   std::vector<int> stage_;
-  /// For each instruction, whether its value differs along a row.
   std::vector<bool> varies_;
   std::vector<bool> is_in_shared_memory_;
   int64_t shared_bytes_ = 0;
@@ -330,22 +381,21 @@ class ReductionWriter {
 
 }  // namespace
 
-int64_t reduction_workspace(Loop loop) {
-  const Plane plane = arrange(loop);
-  return partial_offsets(plane, schedule_reduction(plane, {}).splits).back();
-}
+int64_t reduction_workspace(Loop loop) { return Workspace(ScheduledReduction(std::move(loop), {})).bytes; }
 
 std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
-  const Plane plane = arrange(loop);
-  const ReductionSchedule schedule = schedule_reduction(plane, gpu);
-  if (schedule.splits == 1) return {ReductionWriter(plane, schedule).all_passes()};
-
   const Passes passes(loop);
+  const ScheduledReduction scheduled(std::move(loop), gpu);
+  const ReductionSchedule& schedule = scheduled.schedule();
+  if (!schedule.is_split()) return {ReductionWriter(scheduled.plane(), schedule).all_passes()};
+
+  const Workspace workspace(scheduled);
+  const ReductionSchedule merging = schedule_merge(scheduled.whole(), schedule);
   std::vector<Part> parts;
-  for (int pass = 1; pass <= passes.reducing + 1; ++pass) {
-    parts.push_back(
-        ReductionWriter(plane, pass <= passes.count() ? schedule : schedule_merge(plane, schedule))
-            .one_pass(pass));
+  for (int pass = 1; pass <= passes.count(); ++pass) {
+    parts.push_back(ReductionWriter(scheduled.plane(), schedule, &workspace).one_pass(pass));
+    if (schedule.merges_after(pass, passes))
+      parts.push_back(ReductionWriter(scheduled.whole(), merging, &workspace).merge(pass));
   }
   return parts;
 }
@@ -353,7 +403,7 @@ std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
 Part shared_rows_part(Loop loop, int threads, int rows) {
   loop.reduced = {false, true};
   const Plane plane(loop, {true, false});
-  return ReductionWriter(plane, schedule_in_block(plane, threads, rows), false).all_passes();
+  return ReductionWriter(plane, schedule_in_block(plane, threads, rows), nullptr, false).all_passes();
 }
 
 }  // namespace snug::codegen

@@ -7,6 +7,7 @@ namespace snug::codegen {
 namespace {
 
 using loop::Access;
+using loop::Loop;
 using Keep = ReductionSchedule::Keep;
 
 constexpr int warp = 32;
@@ -56,8 +57,8 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
   // A second launch costs about as much as a few batches.
   if (row_blocks >= enough_blocks / 2 || batches <= 4) return;
   // With much work, several waves of blocks even out the last one.
-  const int64_t blocks = std::clamp(batches * row_blocks / 32, enough_blocks, 8 * enough_blocks);
-  schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, blocks / row_blocks), 2);
+  const int64_t blocks = std::clamp(batches * row_blocks / 32, knob("BLOCKS", enough_blocks), 8 * enough_blocks);
+  schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, std::max<int64_t>(blocks / row_blocks, 1)), knob("MINB", 2));
   // With little, as for one token's scores, each multiprocessor should have some.
   const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
   if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
@@ -109,20 +110,50 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
 }
 
 ReductionSchedule along_rows(const Plane& plane, int lanes) {
+  // Each lane has states of its own, in registers and then in shared memory.
+  lanes = power_of_two_for(128 / largest_state_bytes(plane.loop()), lanes);
+  lanes = std::min<int>(lanes, knob("LANES", 16));
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors = std::min(vectors_within(plane, lanes, 128, std::min(8 * lanes, 64)), columns);
+  schedule.vectors = std::min(vectors_within(plane, lanes, knob("BYTES", 128), std::min<int>(knob("VEC", 8) * lanes, knob("PTS", 64))), columns);
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
       std::min(ceil_div(enough_blocks * usual_threads, row_vectors), ceil_div(columns, schedule.vectors));
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
-  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : warp);
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : knob("RT", warp));
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
   split_if_few_rows(plane, schedule);
   return schedule;
+}
+
+Loop coalesced(Loop loop) {
+  loop.coalesce(loop.busiest());
+  return loop;
+}
+
+Plane plane_of(const Loop& loop) {
+  std::vector<bool> is_row = loop.reduced;
+  is_row.flip();
+  return {loop, is_row};
+}
+
+/// The loop without reducing its last axis, if walking along whole rows would use only part of each cache line.
+Loop with_subrows(Loop loop) {
+  constexpr int64_t cache_line = 128;
+  // Below these, the further launches and the subrows' partial results cost more than they save.
+  constexpr int64_t fewest_points = 1 << 19, shortest_subrow = 64;
+  const Access& lead = loop.busiest();
+  const int64_t run = loop.shape.back();
+  const auto row_axes = std::ranges::count(loop.reduced, false);
+  const bool is_interleaved = row_axes > 0 && lead.strides.back() == 1 && lead.strides[row_axes - 1] == run;
+  if (is_interleaved && run * itemsize(lead.dtype) < knob("RUN", cache_line) && loop.row_length() / run >= shortest_subrow &&
+      element_count(loop.shape) >= fewest_points) {
+    loop.reduced.back() = false;
+  }
+  return loop;
 }
 
 }  // namespace
@@ -136,6 +167,21 @@ Passes::Passes(const loop::Loop& loop) {
   }
 }
 
+std::vector<bool> Passes::needed_in(int pass, const Loop& loop) const {
+  const loop::Program& program = loop.program;
+  const std::vector<int> stages = program.stages();
+  std::vector<int> roots;
+  for (size_t id = 0; id < stages.size(); ++id) {
+    const loop::Instruction& instruction = program.code[id];
+    if (instruction.code == loop::Instruction::Code::reduce && stages[id] == pass)
+      roots.insert(roots.end(), instruction.args.begin(), instruction.args.end());
+  }
+  for (size_t i = 0; pass == storing && i < loop.outputs.size(); ++i) {
+    if (loop.varies_in_row(loop.outputs[i])) roots.push_back(program.results[i]);
+  }
+  return program.needed_for(roots, false);
+}
+
 bool is_kept(const Plane& plane, const Access& input) {
   const loop::Loop& loop = plane.loop();
   return !input.indexed && loop.varies_in_row(input) &&
@@ -143,10 +189,30 @@ bool is_kept(const Plane& plane, const Access& input) {
           (plane.size(Direction::rows) == 1 && input.storage->is_addressed()));
 }
 
-ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu) {
-  const Direction direction = contiguous_direction(plane);
-  const int lanes = plane.best_lanes(streamed_operands(plane), direction);
-  return direction == Direction::columns ? along_columns(plane, lanes, gpu) : along_rows(plane, lanes);
+int64_t state_bytes(const loop::Instruction& reduction) {
+  if (reduction.args.size() > 1) return 16;  // A value and its position.
+  const int64_t words = reduction.reduction == loop::Reduction::deviance ? 4 : 1;
+  return words * std::max<int64_t>(itemsize(reduction.dtype), 4);
+}
+
+int64_t largest_state_bytes(const Loop& loop) {
+  int64_t bytes = 1;
+  for (const loop::Instruction& instruction : loop.program.code) {
+    if (instruction.code == loop::Instruction::Code::reduce) bytes = std::max(bytes, state_bytes(instruction));
+  }
+  return bytes;
+}
+
+ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu)
+    : loop_(coalesced(std::move(loop))),
+      in_subrows_(with_subrows(loop_)),
+      whole_(plane_of(loop_)),
+      plane_(plane_of(in_subrows_)) {
+  const int64_t subrows = loop_.row_length() / in_subrows_.row_length();
+  const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
+  const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);
+  schedule_ = direction == Direction::columns ? along_columns(plane_, lanes, gpu) : along_rows(plane_, lanes);
+  schedule_.subrows = subrows;
 }
 
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
@@ -168,9 +234,11 @@ ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
 }
 
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split) {
-  ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits};
-  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows), warp / 4);
-  schedule.column_threads = power_of_two_for(split.splits, usual_threads / fewest_row_threads);
+  ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits, .subrows = split.subrows};
+  const int64_t partials = split.splits * split.subrows;
+  // Neighbouring rows share sectors, but a thread that merges many partial results waits for each in turn.
+  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows), partials > knob("MANY", 128) ? 2 : warp / 4);
+  schedule.column_threads = power_of_two_for(partials, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
   return schedule;
 }

@@ -1,8 +1,15 @@
 #pragma once
 
+#include <cstdlib>
+
 #include "codegen/plane.h"
 
 namespace snug::codegen {
+
+inline int64_t knob(const char* name, int64_t otherwise) {  // KNOB
+  const char* text = std::getenv(name);  // KNOB
+  return text ? std::atoll(text) : otherwise;  // KNOB
+}  // KNOB
 
 /// How often a reducing loop goes over each row.
 struct Passes {
@@ -15,6 +22,8 @@ struct Passes {
   int storing = 0;
 
   int count() const { return std::max(reducing, storing); }
+  /// For each instruction of the same loop, whether the pass computes or uses it.
+  std::vector<bool> needed_in(int pass, const loop::Loop& loop) const;
 };
 
 /// How the threads of a reducing kernel cover its plane, whose columns are the reduced axes.
@@ -36,7 +45,17 @@ struct ReductionSchedule {
   /// its own, and leaves its partial results in the workspace.
   int64_t splits = 1;
   int64_t split_columns = 0;
+  /// Rows whose elements lie in short runs between those of other rows, as a group's channels do when channels
+  /// are last, are also split into one subrow for each place in a run. The plane's rows are then the subrows.
+  int64_t subrows = 1;
 
+  bool is_split() const { return splits * subrows > 1; }
+  /// Whether partial results are merged by a launch of their own, and not by each block of the next pass. A
+  /// block that has many rows would read more of them than of its operands.
+  bool merges_apart() const { return direction == Direction::rows; }
+  bool merges_after(int pass, const Passes& passes) const {
+    return pass <= passes.reducing && (merges_apart() || pass == passes.count());
+  }
   int threads() const { return row_threads * column_threads; }
   int row_lanes() const { return direction == Direction::rows ? lanes : 1; }
   int column_lanes() const { return direction == Direction::columns ? lanes : 1; }
@@ -50,14 +69,34 @@ struct ReductionSchedule {
 /// Whether a row kept between passes includes this input. One that all rows share is in the cache anyway.
 bool is_kept(const Plane& plane, const loop::Access& input);
 
-/// Only `keep` and the threads of an unsplit schedule depend on `gpu`. The splits do not, so neither does the
-/// workspace.
-ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu);
+/// The size of a reduction's state, and of the loop's largest.
+int64_t state_bytes(const loop::Instruction& reduction);
+int64_t largest_state_bytes(const loop::Loop& loop);
+
+/// A reducing loop, with its axes in the order of its largest operand, and its schedule.
+class ScheduledReduction {
+ public:
+  /// Only `keep` and the threads of an unsplit schedule depend on `gpu`. The splits do not, so neither does
+  /// the workspace.
+  ScheduledReduction(loop::Loop loop, const GpuInfo& gpu);
+  ScheduledReduction(const ScheduledReduction&) = delete;
+  ScheduledReduction& operator=(const ScheduledReduction&) = delete;
+
+  const ReductionSchedule& schedule() const { return schedule_; }
+  /// The plane that the schedule covers, and that of whole rows. They differ only if there are subrows.
+  const Plane& plane() const { return plane_; }
+  const Plane& whole() const { return whole_; }
+
+ private:
+  loop::Loop loop_, in_subrows_;
+  Plane whole_, plane_;
+  ReductionSchedule schedule_;
+};
 
 /// For a block whose size and rows are given, and which has few registers to spare.
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows);
 
-/// For a last launch that only merges the partial results of `split` and stores each row's values.
+/// For a launch that only merges the partial results of `split` and stores each row's values.
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split);
 
 }  // namespace snug::codegen

@@ -78,4 +78,10 @@ double ConvOp::reference_cost(const Operands& operands) const {
   return static_cast<double>(p.result().size()) * static_cast<double>(p.terms());
 }
 
+bool ConvOp::prefers_channels_last(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  const bool uses_tensor_cores = itemsize(p.dtype()) == 2 || p.tf32;
+  return uses_tensor_cores && !is_depthwise(p.w.shape(), p.x.shape(1));
+}
+
 }  // namespace snug::conv

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "conv/problem.h"
+#include "image_op.h"
 
 namespace snug::conv {
 
 /// One pass of a convolution, on operands of one dtype, none of which is empty.
-class ConvOp final : public Op {
+class ConvOp final : public detail::ImageOp {
  public:
   explicit ConvOp(const Settings& settings) : settings_(settings) {}
 
@@ -19,6 +20,7 @@ class ConvOp final : public Op {
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  bool prefers_channels_last(const Operands& operands) const override;
 
  private:
   Settings settings_;

@@ -34,7 +34,7 @@ std::vector<T> pick(const std::vector<T>& list, const std::vector<size_t>& posit
 }  // namespace
 
 std::string_view reduction_name(Reduction reduction) {
-  constexpr std::array names = {"Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin"};
+  constexpr std::array names = {"Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin", "Deviance"};
   return names.at(static_cast<size_t>(reduction));
 }
 

@@ -15,7 +15,8 @@
 
 namespace snug::loop {
 
-enum class Reduction : uint8_t { sum, prod, max, min, argmax, argmin };
+/// `deviance` is the sum of the squared distances from the mean.
+enum class Reduction : uint8_t { sum, prod, max, min, argmax, argmin, deviance };
 std::string_view reduction_name(Reduction reduction);
 
 /// Computes one value from earlier ones, and rounds it to `dtype`.

@@ -6,7 +6,6 @@
 #include <limits>
 #include <utility>
 
-#include "core/tracer.h"
 #include "loop/builder.h"
 #include "operand_dtypes.h"
 #include "reduce/gradients.h"
@@ -29,7 +28,11 @@ struct Recipe {
   /// The result for an empty axis. Without one, that is an error.
   std::optional<Scalar> if_empty;
   std::function<Tensor(const pointwise::Point&, const AxisList& axes, int64_t count)> gradient;
+  /// Whether the gradient is also given the mean, as `b`, which saves it a pass over `x`.
+  bool saves_mean = false;
 };
+
+Value mean_of(Value x, const AxisList& /*axes*/, int64_t count) { return reduce(Reduction::sum, x) / count; }
 
 Tensor run_reduction(const Recipe& recipe, const Tensor& t, DType accumulated, const Axes& given,
                      bool keepdims) {
@@ -42,20 +45,23 @@ Tensor run_reduction(const Recipe& recipe, const Tensor& t, DType accumulated, c
                                  format_shape(axes), format_shape(t.shape())));
   }
 
-  const auto forward = [&] {
-    if (count == 0) return full(kept, recipe.if_empty.value(), recipe.dtype, t.device());
-    Tensor result = empty(kept, recipe.dtype, t.device());
+  const auto forward = [&]() -> std::vector<Tensor> {
+    if (count == 0) return {full(kept, recipe.if_empty.value(), recipe.dtype, t.device())};
+    std::vector results = {empty(kept, recipe.dtype, t.device())};
     loop::Builder loop(std::string(recipe.name), t.shape(), t.device(), axes);
-    loop.store(result, recipe.value(loop.load(t).to(compute_dtype(accumulated)), axes, count));
+    const Value x = loop.load(t).to(compute_dtype(accumulated));
+    loop.store(results[0], recipe.value(x, axes, count));
+    if (recipe.saves_mean)
+      loop.store(results.emplace_back(empty(kept, x.dtype(), t.device())), mean_of(x, axes, count));
     loop.run();
-    return result;
+    return results;
   };
-  const auto rule = [gradient = recipe.gradient, axes, count](const Backward& b) {
-    const Tensor& x = b.inputs[0];
-    return std::vector{
-        broadcast_to(gradient({.a = x, .y = b.outputs[0], .g = b.grads[0]}, axes, count), x.shape())};
+  const auto rule = [gradient = recipe.gradient, axes, count](const Backward& b) -> std::vector<Tensor> {
+    if (!b.grads[0].defined()) return {};
+    const pointwise::Point point{.a = b.inputs[0], .b = b.outputs.back(), .y = b.outputs[0], .g = b.grads[0]};
+    return {broadcast_to(gradient(point, axes, count), point.a.shape())};
   };
-  const Tensor result = detail::differentiable({t}, forward, rule);
+  const Tensor result = custom_gradient({t}, forward, rule)[0];
   return keepdims ? result : squeeze(result, axes);
 }
 
@@ -110,13 +116,10 @@ Tensor prod(const Arg& t, const Axes& axes, bool keepdims) {
 }
 
 Tensor mean(const Arg& t, const Axes& axes, bool keepdims) {
-  const auto value = [](Value x, const AxisList& /*axes*/, int64_t count) {
-    return reduce(Reduction::sum, x) / count;
-  };
   const auto gradient = [](const pointwise::Point& p, const AxisList& /*axes*/, int64_t count) {
     return p.g / count;
   };
-  return run_reduction({"mean", averaged_dtype(t), value, not_a_number, gradient}, t, axes, keepdims);
+  return run_reduction({"mean", averaged_dtype(t), mean_of, not_a_number, gradient}, t, axes, keepdims);
 }
 
 Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
@@ -128,12 +131,11 @@ Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
     return variance(x, count, freedom(count));
   };
   const auto gradient = [freedom](const pointwise::Point& p, const AxisList& along, int64_t count) {
-    const Tensor x = widened(p.a);
     // The second mean is the error of the first, which counts when that is far from 0.
-    const Tensor centred = x - mean(x, along, true);
+    const Tensor centred = widened(p.a) - p.b;
     return (centred - mean(centred, along, true)) * (widened(p.g) * (2 / freedom(count)));
   };
-  return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient}, t, axes, keepdims);
+  return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient, true}, t, axes, keepdims);
 }
 
 Tensor logsumexp(const Arg& t, const Axes& axes, bool keepdims) {

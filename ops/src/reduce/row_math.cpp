@@ -25,13 +25,6 @@ std::pair<Value, Value> sums_of(Value a, Value b) {
   return {both.to(f32), apply("imag", {both})};
 }
 
-/// Its sum cannot overflow. Terms within a factor of `length` of the smallest normal number lose bits
-/// instead.
-Value mean_of_large(Value x, int64_t length) {
-  const double scale = 1 / static_cast<double>(std::bit_ceil<uint64_t>(length));
-  return sum_of(x * scale) / (static_cast<double>(length) * scale);
-}
-
 }  // namespace
 
 Value choose(Value condition, Value if_true, Value if_false) {
@@ -59,17 +52,11 @@ Value inverse_root_mean_square(Value x, int64_t length, Value epsilon, double ep
 }
 
 Value variance(Value x, int64_t length, double freedom) {
-  const Value lowest = reduce(Reduction::min, x);
-  const Value highest = reduce(Reduction::max, x);
-  // Rounding may put the mean of equal values beside them.
-  const Value mean = apply("clip", {mean_of_large(x, length), lowest, highest});
-  const Value is_wide = apply("greater", {highest - lowest, x.constant(part_of_range(x, 0.25))});
-  const Value scale = choose(is_wide, x.constant(part_of_range(x, -0.5)), x.constant(1));
-  const Value centred = (x - mean) * scale;
-  const auto [squares, excess] = sums_of(squared(centred), centred);
-  // The distances add up to the mean's own error, which counts when the mean is far from 0.
-  const Value corrected = apply("relu", {squares - excess * (excess / length)});
-  return choose(apply("isinf", {squares}), squares, corrected) / freedom / scale / scale;
+  if (length == 1) return (x - x) / freedom;
+  // At this scale the sum overflows only if the variance does. Variances within a factor of `length` of the
+  // smallest normal number lose bits instead.
+  const double scale = std::ldexp(0.5, -static_cast<int>(std::bit_width<uint64_t>(length)) / 2);
+  return reduce(Reduction::deviance, x * scale) / (freedom * scale * scale);
 }
 
 }  // namespace snug::loop

@@ -62,6 +62,21 @@ void accumulate(Reduction reduction, const Eigen::Map<const Array<T>>& x, const 
   }
 }
 
+/// Welford's running mean and deviance of a row, about its first value and in extended precision.
+struct Moments {
+  long double first = 0, count = 0, mean = 0, deviance = 0;
+
+  double add(std::span<const double> values) {
+    if (count == 0) first = values[0];
+    for (const double value : values) {
+      const long double distance = value - first - mean;
+      mean += distance / ++count;
+      deviance += distance * (value - first - mean);
+    }
+    return static_cast<double>(deviance);
+  }
+};
+
 /// Works through the points in tiles: several whole rows, or a part of one.
 class Interpreter {
  public:
@@ -114,6 +129,13 @@ class Interpreter {
     state.values.resized<T>(rows);
     state.positions.resize(rows);
     const int64_t length = count_ / rows;
+    if (instruction.reduction == Reduction::deviance) {
+      if (is_first) state.moments.assign(rows, {});
+      const std::span<const double> x(values_[instruction.args[0]].as<double>().data(), count_);
+      for (int64_t row = 0; row < rows; ++row)
+        state.values.as<double>()[row] = state.moments[row].add(x.subspan(row * length, length));
+      return;
+    }
     for (int64_t row = 0; row < rows; ++row) {
       const Eigen::Map<const Array<T>> x(&values_[instruction.args[0]].as<T>()[row * length], length);
       const int64_t* positions =
@@ -256,6 +278,7 @@ class Interpreter {
   struct RowValues {
     Values values;
     Array<int64_t> positions;
+    std::vector<Moments> moments;
   };
 
   loop::Loop loop_;

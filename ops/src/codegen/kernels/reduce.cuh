@@ -56,6 +56,36 @@ using ArgMax = PositionOfExtreme<T, true>;
 template <class T>
 using ArgMin = PositionOfExtreme<T, false>;
 
+// The sum of squared distances from the mean, in one pass. The mean is kept as a value near it and the distance
+// from there, so that its rounding does not count however far it is from 0.
+template <class T>
+struct Deviance {
+  struct alignas(16) State {
+    T count, origin, mean, deviance;
+  };
+  static DEVICE State identity() { return {0, 0, 0, 0}; }
+
+  // Welford's update. `before` is the count so far, which the compiler knows, so that nothing is divided.
+  static DEVICE State add(State a, T x, int before) {
+    if (before == 0) return {1, x, 0, 0};
+    const T count = before + 1, distance = x - a.origin - a.mean;
+    return {count, a.origin, fma(distance, 1 / count, a.mean), fma(distance * (before / count), distance, a.deviance)};
+  }
+
+  // Chan's, in a form that gives the same bits for (b, a): the threads of a row must agree.
+  static DEVICE State merge(State a, State b) {
+    const T count = a.count + b.count, share = 1 / fmax(count, T(1));
+    const T base = a.count == b.count ? fmin(a.origin, b.origin) : a.count > b.count ? a.origin : b.origin;
+    const T to_a = a.origin - base + a.mean, to_b = b.origin - base + b.mean;
+    const T mean = to_a * (a.count * share) + to_b * (b.count * share), origin = base + mean;
+    const T between = (to_a - to_b) * (a.count * b.count * share) * (to_a - to_b);
+    return {count, origin, mean - (origin - base), a.deviance + b.deviance + between};
+  }
+
+  // NaN if any value was not finite.
+  static DEVICE T result(State a) { return a.deviance + a.mean * 0; }
+};
+
 // Gives each of a row's `Count` threads, which are `Step` apart, the merge of all their states, always in the
 // same order. The whole block must call it. It uses the start of dynamic shared memory: a state for each
 // thread, or for each warp if `Step` is 1.
@@ -79,4 +109,24 @@ DEVICE typename Reduction::State merge_row(typename Reduction::State state) {
     }
   }
   return state;
+}
+
+// The same for threads that each have `Lanes` rows, in a block of `Count * Step`. The threads share the merges
+// out instead of all repeating them. It uses shared memory for every state.
+template <class Reduction, int Count, int Step, int Lanes>
+DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states) {
+  constexpr int rows = Step * Lanes, threads = Step * Count;
+  auto* slots = dynamic_shared<typename Reduction::State>();
+  const int first_row = threadIdx.x % Step;
+  __syncthreads();
+  UNROLL for (int l = 0; l < Lanes; ++l) slots[threadIdx.x / Step * rows + l * Step + first_row] = states[l];
+  UNROLL for (int half = Count / 2 * rows; half >= rows; half /= 2) {
+    __syncthreads();
+    UNROLL for (int start = 0; start < half; start += threads) {
+      const int i = start + threadIdx.x;
+      if (i < half) slots[i] = Reduction::merge(slots[i], slots[i + half]);
+    }
+  }
+  __syncthreads();
+  UNROLL for (int l = 0; l < Lanes; ++l) states[l] = slots[l * Step + first_row];
 }

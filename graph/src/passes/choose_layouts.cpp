@@ -1,0 +1,305 @@
+// Tensor cores want the channels of an image last in memory, and networks are written with them first. So a
+// storage that such an op touches gets a twin with its channels last, and that spreads through the loops that
+// touch it, to the storages that they touch. Those nodes then use the twins. Any other node, and the caller,
+// still see the original, which is copied from its twin or to it only when one of them is out of date.
+
+#include <snug/views.h>
+
+#include <algorithm>
+#include <queue>
+#include <utility>
+
+#include "image_op.h"
+#include "ir/editor.h"
+#include "passes/passes.h"
+
+namespace snug::detail {
+namespace {
+
+using loop::Access;
+using loop::Loop;
+
+/// A storage as a contiguous array of (images, channels, positions).
+struct Images {
+  DType dtype;
+  int64_t channels;
+  int64_t positions;
+
+  static Images of(const Tensor& t) { return {t.dtype(), t.shape(1), t.shape(2) * t.shape(3)}; }
+  bool has_two_layouts() const { return channels > 1 && positions > 1; }
+  int64_t image_size() const { return channels * positions; }
+
+  /// Splits the axes along which `access`, an operand of `loop`, runs from one channel or image into the next.
+  void split_axes(Loop& loop, const Access& access) const {
+    for (const int64_t bound : {positions, image_size()}) {
+      for (size_t axis = 0; axis < loop.shape.size(); ++axis) {
+        const int64_t stride = std::abs(access.strides[axis]);
+        const int64_t inner = stride != 0 && bound % stride == 0 ? bound / stride : 0;
+        if (inner > 1 && loop.shape[axis] > inner && loop.shape[axis] % inner == 0) loop.split_axis(axis, inner);
+      }
+    }
+  }
+
+  /// The same elements if channels are last. Empty if strides cannot say that.
+  std::optional<Layout> channels_last(const Tensor& t) const {
+    Layout layout = t.layout();
+    // Its parts that move along positions alone, and along channels alone.
+    Layout position{t.shape(), Strides(t.ndim()), layout.offset % positions};
+    Layout channel{t.shape(), Strides(t.ndim()), layout.offset / positions % channels};
+    for (int64_t axis = 0; axis < t.ndim(); ++axis) {
+      int64_t& stride = layout.strides[axis];
+      if (t.shape(axis) == 1 || stride % image_size() == 0) continue;
+      if (stride % positions == 0) {
+        stride = channel.strides[axis] = stride / positions;
+      } else {
+        position.strides[axis] = std::exchange(stride, checked_mul(stride, channels));
+      }
+    }
+    const auto is_within = [](const Layout& part, int64_t size) {
+      return part.lowest() >= 0 && part.lowest() + part.span() <= size;
+    };
+    if (t.dtype() != dtype || !is_within(position, positions) || !is_within(channel, channels)) return {};
+    layout.offset += position.offset * (channels - 1) - channel.offset * (positions - 1);
+    return layout;
+  }
+
+  /// How `other` is made of images, if its channels are those of `own` in a loop whose axes were split for it.
+  std::optional<Images> line_up(const Access& own, const Access& other) const {
+    const int64_t elements = other.storage->bytes() / itemsize(other.dtype);
+    int64_t narrowest = elements, between_channels = elements, between_images = elements;
+    for (size_t axis = 0; axis < own.strides.size(); ++axis) {
+      const int64_t stride = std::abs(own.strides[axis]);
+      int64_t& least = stride >= image_size() ? between_images : stride >= positions ? between_channels : narrowest;
+      if (other.strides[axis] != 0) least = std::min(least, std::abs(other.strides[axis]));
+    }
+    if (narrowest >= between_channels || between_channels >= between_images ||
+        between_images % between_channels != 0 || elements % between_images != 0) {
+      return {};
+    }
+    return Images{other.dtype, between_images / between_channels, between_channels};
+  }
+};
+
+struct Twins {
+  Images images;
+  /// The original, and the one with its channels last.
+  std::array<std::shared_ptr<Storage>, 2> storages;
+  /// For each, whether the other has newer values.
+  std::array<bool, 2> is_stale{};
+  /// The chosen nodes that touch it.
+  std::set<size_t> users;
+};
+
+/// Null unless the node has that kind of op, with its channels first.
+const ImageOp* image_op_of(const Node& node) {
+  const auto* op = dynamic_cast<const ImageOp*>(node.op.get());
+  for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+    if (op != nullptr && !t.is_contiguous()) op = nullptr;
+  });
+  return op;
+}
+
+bool wants_channels_last(const Node& node) {
+  const ImageOp* op = image_op_of(node);
+  return op != nullptr && op->prefers_channels_last(node);
+}
+
+std::vector<Access*> strided_operands(Loop& loop) {
+  std::vector<Access*> operands;
+  for (auto* accesses : {&loop.inputs, &loop.outputs}) {
+    for (Access& access : *accesses) {
+      if (access.storage->is_addressed() && !access.indexed) operands.push_back(&access);
+    }
+  }
+  return operands;
+}
+
+class LayoutChoice {
+ public:
+  LayoutChoice(Ir ir, uint64_t trace) : editor_(std::move(ir)), trace_(trace), is_chosen_(editor_.size()) {}
+
+  Ir run() && {
+    for (size_t position = 0; position < editor_.size(); ++position) {
+      if (wants_channels_last(editor_.node(position))) choose(position, nullptr);
+    }
+    for (; !frontier_.empty(); frontier_.pop()) {
+      const Storage* storage = frontier_.front();
+      for (const size_t position : editor_.writers(*storage)) choose(position, storage);
+      for (const size_t position : editor_.readers(*storage)) choose(position, storage);
+    }
+    for (size_t position = 0; position < editor_.size(); ++position) {
+      for_each_addressed(editor_.node(position), [&](const Tensor& t, bool /*is_output*/) {
+        if (Twins* twins = twins_of(*t.storage()); twins && is_chosen_[position]) twins->users.insert(position);
+      });
+    }
+    for (size_t position = 0; position < editor_.size(); ++position) rewrite(position);
+    Ir ir = std::move(editor_).finish();
+    ir.nodes = std::move(nodes_);
+    return ir;
+  }
+
+ private:
+  Twins* twins_of(const Storage& storage) const {
+    const auto found = twins_.find(&storage);
+    return found != twins_.end() ? found->second.get() : nullptr;
+  }
+
+  bool has_values_at_start(const Storage& storage) const {
+    return !editor_.is_temporary(storage) && editor_.has_values_at_start(storage);
+  }
+  /// Loops leave such a storage as it is, since a twin would have to be copied both ways.
+  bool is_updated(const Storage& storage) const {
+    return !editor_.writers(storage).empty() && has_values_at_start(storage);
+  }
+
+  std::shared_ptr<Storage> new_storage(const Storage& like, int64_t bytes) const {
+    // Reports show a storage at the line of the latest call before it was made.
+    const SourceLine caller = SourceLine::last_call();
+    const CallSite as_the_original(like.line().file, like.line().line);
+    std::shared_ptr<Storage> storage = Storage::symbolic(like.device(), bytes, trace_);
+    const CallSite as_before(caller.file, caller.line);
+    return storage;
+  }
+
+  void add_twin(const Tensor& view, const Images& images) {
+    const Storage& storage = *view.storage();
+    const bool is_temporary = editor_.is_temporary(storage);
+    // Of the caller's storage, a view may be a very small part.
+    if (twins_.contains(&storage) || !images.has_two_layouts() || (!is_temporary && !covers_storage(view)) ||
+        storage.bytes() % (images.image_size() * itemsize(images.dtype)) != 0 || !images.channels_last(view)) {
+      return;
+    }
+    const auto twins = std::make_shared<Twins>(Twins{
+        images, {view.storage(), new_storage(storage, storage.bytes())}, {false, has_values_at_start(storage)}});
+    for (const std::shared_ptr<Storage>& either : twins->storages) twins_[either.get()] = twins;
+    if (is_temporary) frontier_.push(&storage);
+  }
+
+  /// Lets a node use twins, and gives them to its operands. A loop lines those up with its view of `from`.
+  void choose(size_t position, const Storage* from) {
+    if (is_chosen_[position]) return;
+    if (image_op_of(editor_.node(position)) != nullptr) {
+      is_chosen_[position] = true;
+      for_each_addressed(editor_.node(position),
+                         [&](const Tensor& t, bool /*is_output*/) { add_twin(t, Images::of(t)); });
+    } else if (editor_.loop(position) != nullptr) {
+      Loop loop = *editor_.loop(position);
+      const std::vector<Access*> operands = strided_operands(loop);
+      const auto own = std::ranges::find(operands, from, [](Access* access) { return access->storage.get(); });
+      if (own == operands.end()) return;
+      const Images& images = twins_of(*from)->images;
+      images.split_axes(loop, **own);
+      if (!images.channels_last((*own)->tensor(loop.shape))) return;
+      is_chosen_[position] = true;
+      for (const Access* other : operands) {
+        const std::optional<Images> lined_up = images.line_up(**own, *other);
+        if (!lined_up || is_updated(*other->storage)) continue;
+        lined_up->split_axes(loop, *other);
+        add_twin(other->tensor(loop.shape), *lined_up);
+      }
+    }
+  }
+
+  std::optional<Tensor> in_twin(const Tensor& t) const {
+    const Twins* twins = twins_of(*t.storage());
+    std::optional<Layout> layout = twins != nullptr ? twins->images.channels_last(t) : std::nullopt;
+    if (!layout) return {};
+    return Tensor(twins->storages[1], t.dtype(), std::move(*layout));
+  }
+
+  void rewrite(size_t position) {
+    const Node& node = editor_.node(position);
+    if (!is_chosen_[position]) {
+      emit(node);
+    } else if (const Loop* loop = editor_.loop(position)) {
+      emit(with_twins(*loop).to_node(node.line));
+    } else {
+      emit_image_op(node);
+    }
+    // The caller gets the original.
+    for (const Tensor& t : node.outputs) {
+      const Storage& storage = *t.storage();
+      if (!editor_.is_temporary(storage) && *editor_.writers(storage).rbegin() == position) update(storage, node.line);
+    }
+  }
+
+  Loop with_twins(Loop loop) const {
+    const size_t axes = loop.shape.size();
+    std::vector<Access*> operands = strided_operands(loop);
+    std::erase_if(operands, [&](const Access* access) {
+      const Twins* twins = twins_of(*access->storage);
+      // An elementwise loop can transpose as it goes, so a twin that only it would use is not worth a copy.
+      return twins == nullptr || is_updated(*access->storage) || (twins->users.size() == 1 && !loop.reduces());
+    });
+    for (const Access* access : operands) twins_of(*access->storage)->images.split_axes(loop, *access);
+    if (loop.shape.size() != axes) loop.plain_reference = nullptr;
+    // A loop that wrote to both an original and its twin would leave neither up to date.
+    std::set<const Storage*> kept;
+    for (const Access* access : operands) {
+      if (!in_twin(access->tensor(loop.shape))) kept.insert(access->storage.get());
+    }
+    for (Access* access : operands) {
+      if (!kept.contains(access->storage.get())) *access = Access::of(in_twin(access->tensor(loop.shape)).value());
+    }
+    return loop;
+  }
+
+  /// An operand that does not lie packed in a twin passes through a copy of its own.
+  void emit_image_op(const Node& given) {
+    Node node = given;
+    transform_operands(node, [&](const Tensor& t) {
+      if (!Images::of(t).has_two_layouts()) return t;
+      if (const auto moved = in_twin(t); moved && moveaxis(*moved, 1, -1).is_contiguous()) return *moved;
+      const Layout packed = Images::of(t).channels_last(t.with_layout(Layout::contiguous(t.shape()))).value();
+      return Tensor(new_storage(*t.storage(), t.nbytes()), t.dtype(), packed);
+    });
+    const auto copy_if_own = [&](const Tensor& own, const Tensor& t, bool is_output) {
+      if (own.storage() == t.storage() || twins_.contains(own.storage().get())) return;
+      emit(transfer_node(is_output ? t : own, is_output ? own : t, /*adds=*/false, node.line));
+    };
+    for (size_t i = 0; i < node.inputs.size(); ++i) copy_if_own(node.inputs[i], given.inputs[i], false);
+    emit(node);
+    for (size_t i = 0; i < node.outputs.size(); ++i) copy_if_own(node.outputs[i], given.outputs[i], true);
+  }
+
+  void emit(const Node& node) {
+    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) { update(*t.storage(), node.line); });
+    nodes_.push_back(node);
+    for (const Tensor& t : node.outputs) {
+      if (Twins* twins = twins_of(*t.storage())) twins->is_stale[t.storage() == twins->storages[0]] = true;
+    }
+  }
+
+  /// Copies its twin to `storage`, if that has newer values.
+  void update(const Storage& storage, SourceLine line) {
+    Twins* twins = twins_of(storage);
+    const bool is_twin = twins != nullptr && &storage == twins->storages[1].get();
+    if (twins == nullptr || !std::exchange(twins->is_stale[is_twin], false)) return;
+    const auto [dtype, channels, positions] = twins->images;
+    const int64_t count = storage.bytes() / itemsize(dtype) / channels / positions;
+    const Tensor original(twins->storages[0], dtype, Layout::contiguous({count, channels, positions}));
+    const Tensor twin = in_twin(original).value();
+    nodes_.push_back(transfer_node(is_twin ? twin : original, is_twin ? original : twin, /*adds=*/false, line));
+  }
+
+  Editor editor_;
+  uint64_t trace_;
+  std::vector<bool> is_chosen_;
+  /// By either storage.
+  std::unordered_map<const Storage*, std::shared_ptr<Twins>> twins_;
+  /// Temporaries that have twins, and whose nodes are still to be chosen.
+  std::queue<const Storage*> frontier_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace
+
+Ir choose_layouts(Ir ir) {
+  const auto first = std::ranges::find_if(ir.nodes, wants_channels_last);
+  if (first == ir.nodes.end()) return ir;
+  const uint64_t trace = first->outputs[0].storage()->trace();
+  // A copy that a convolution made to put its channels first may now change nothing.
+  return forward_copies(LayoutChoice(std::move(ir), trace).run());
+}
+
+}  // namespace snug::detail

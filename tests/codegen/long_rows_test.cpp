@@ -1,0 +1,127 @@
+// Reductions over few long rows that are split among blocks, and the writes that follow them.
+
+#include <snug/snug.h>
+
+#include <algorithm>
+
+#include "codegen/part.h"
+#include "ir/trace.h"
+#include "passes/passes.h"
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+SNUG_SUITE(LongRows, kernel_modes);
+
+Tensor normalized(const Tensor& x, const Axes& axes) {
+  const Tensor wide = x.to(f32);
+  return ((wide - mean(wide, axes, true)) * rsqrt(var(wide, axes, true) + 1e-5)).to(x.dtype());
+}
+
+std::vector<Node> fused(const detail::FlatStep& step, const std::vector<StepInput>& inputs) {
+  return detail::join_loops(detail::simplify(detail::trace(step, inputs, {})), /*packs=*/false).nodes;
+}
+
+/// Runs the one loop that `step` fuses into. The emulated mode is eager, and would not fuse it.
+Tensor run_fused(const std::function<Tensor(const Tensor&)>& step, const Tensor& x) {
+  const std::vector<Node> nodes = fused([&](auto& in) { return std::vector{step(in[0])}; }, {x});
+  EXPECT_EQ(nodes.size(), 1);
+  Node node = nodes.at(0);
+  const Tensor result = empty_like(x);
+  for (Tensor& t : node.inputs) {
+    if (t.storage()->is_addressed()) t = detail::with_storage(t, x.storage());
+  }
+  run(node.op, node.inputs, {detail::with_storage(node.outputs.at(0), result.storage())});
+  return result;
+}
+
+TEST_P(LongRows, VarianceInEverySchedule) {
+  // In registers, read in batches, split, across memory with and without a split, and in subrows.
+  const std::vector<std::pair<Shape, Axes>> cases = {
+      {{9, 3}, 1},   {{5, 1000}, 1},  {{2, 70001}, 1}, {{40, 6, 49}, {0, 2}},
+      {{7, 300}, 0}, {{3001, 24}, 0}, {{9000, 3}, 0},  {{2, 4100, 8, 8}, {1, 3}}};
+  for (const auto& [shape, axes] : cases) {
+    const auto step = [&axes = axes](const Tensor& x) { return var(x, axes); };
+    // A mean so far from 0 that its rounding is a thousandth of the spread.
+    EXPECT_TRUE(matches_reference(step, {sample(shape, f32, {9999, 10001})})) << format_shape(shape);
+  }
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, 0); }, {sample({3001, 8}, f64)}));
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, 0); }, {sample({3001, 32}, i8, {-99, 99})}));
+}
+
+TEST_P(LongRows, VarianceOfEqualHugeAndInfiniteValues) {
+  const Tensor x = full({3001, 8}, 3e38);
+  select(select(x, 1, 1), 0, 0).assign(-3e38);
+  select(select(x, 1, 2), 0, 3000).assign(INFINITY);
+  select(x, 1, 3).assign(0.1);
+  // The square of this outlier is past the range of f32, and the variance is not.
+  select(x, 1, 4).assign(0);
+  select(select(x, 1, 4), 0, 0).assign(0x1p68);
+  EXPECT_TRUE(has_values(call([](const Tensor& t) { return var(t, 0); }, x),
+                         {0, INFINITY, NAN, 0, 0x1p136 * 3000 / 3001 / 3001, 0, 0, 0}));
+}
+
+TEST_P(LongRows, SeveralPassesAcrossMemory) {
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return softmax(x, 0); }, {sample({5003, 24})}));
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return log_softmax(x, 1); }, {sample({3, 2500, 16}, bf16)}));
+}
+
+TEST_P(LongRows, SubrowsOfAnyReduction) {
+  const auto step = [](const Tensor& x) { return std::tuple(sum(x, {1, 3}), max(x, {1, 3})); };
+  EXPECT_TRUE(matches_reference(step, {sample({2, 3301, 8, 10}, i32, {-1000, 1000})}));
+}
+
+struct FusedNorm : ModeTest {};
+SNUG_RUN_IN(FusedNorm, (std::array{Mode::emulated, Mode::gpu}));
+
+TEST_P(FusedNorm, MatchesItsParts) {
+  // Batch norm with channels last and first, instance norm and group norm.
+  const std::vector<std::pair<Shape, Axes>> cases = {
+      {{3001, 24}, 0}, {{400, 3, 196}, {0, 2}}, {{3, 2500, 16}, 1}, {{2, 3301, 8, 10}, {1, 3}}};
+  for (const auto& [shape, axes] : cases) {
+    const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
+    const Tensor x = sample(shape);
+    Tensor expected;
+    on_reference([&] { expected = step(x.to(Device::cpu())); });
+    EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
+  }
+}
+
+std::vector<codegen::Part> parts_of(const Node& node) {
+  return codegen::reduction_parts(loop::Loop::of(node).value(), {});
+}
+
+TEST(BatchNorm, TakesTwoPassesEachWay) {
+  const auto forward = [](auto& in) { return std::vector{normalized(in[0], 0)}; };
+  const Spec images{{128 * 56 * 56, 64}, bf16};
+  const std::vector<Node> nodes = fused(forward, {images});
+  ASSERT_EQ(nodes.size(), 1);
+  // The sums, their merge by a few blocks, and the write.
+  const std::vector<codegen::Part> parts = parts_of(nodes[0]);
+  ASSERT_EQ(parts.size(), 3);
+  EXPECT_LE(parts[1].grid.blocks, 64);
+  EXPECT_EQ(parts[2].body.find("merge"), std::string::npos);
+
+  // The product stands for the layers after it.
+  const auto both_ways = [](auto& in) {
+    return value_and_grad([&] { return sum(matmul(normalized(in[0], 0), in[1])); }, {in[0]}).grads;
+  };
+  const Node backward = fused(both_ways, {images, Spec{{64, 64}, bf16}}).back();
+  const std::vector<int> stages = loop::Loop::of(backward).value().program.stages();
+  EXPECT_EQ(std::ranges::max(stages), 1);
+  EXPECT_EQ(parts_of(backward).size(), 3);
+}
+
+TEST(Fusion, DoesNotReadManyInputsInEachPassToSaveOne) {
+  const auto kernels = [](const Spec& spec, int64_t axis) {
+    const auto step = [&](auto& in) { return std::vector{softmax(in[0] + in[1] + in[2] + in[3], axis)}; };
+    return fused(step, {spec, spec, spec, spec}).size();
+  };
+  // Along memory a row stays in registers. Across it, each of three passes would read all four inputs.
+  EXPECT_EQ(kernels({{1 << 20, 64}}, 1), 1);
+  EXPECT_EQ(kernels({{1 << 20, 64}}, 0), 2);
+}
+
+}  // namespace
+}  // namespace snug::test

@@ -1,0 +1,208 @@
+// The pass that puts channels last around convolutions.
+
+#include <snug/snug.h>
+
+#include <random>
+
+#include "conv/problem.h"
+#include "image_op.h"
+#include "ir/trace.h"
+#include "loop/pack.h"
+#include "passes/passes.h"
+#include "support/fixtures.h"
+
+namespace snug::test {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+Tensor conv(const Tensor& x, const Tensor& weight, int64_t stride = 1) {
+  const int64_t groups = x.shape(1) / weight.shape(1);
+  return conv2d(x, weight.to(x.dtype()), {}, {.stride = stride, .padding = weight.shape(2) / 2, .groups = groups, .tf32 = true});
+}
+
+Tensor normalized(const Tensor& x, const Axes& axes) {
+  const Tensor wide = x.to(f32);
+  return ((wide - mean(wide, axes, true)) * rsqrt(var(wide, axes, true) + 1e-5)).to(x.dtype());
+}
+
+/// Ways to go from one convolution to the next that keep the shape. `w` is for another, of one channel a group.
+const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layers = {
+    [](const Tensor& x, const Tensor&) { return tanh(x); },
+    [](const Tensor& x, const Tensor&) { return silu(normalized(x, {0, 2, 3})); },
+    [](const Tensor& x, const Tensor&) { return reshape(normalized(reshape(x, {x.shape(0), 2, -1}), 2), x.shape()); },
+    [](const Tensor& x, const Tensor&) { return softmax(x, 1); },
+    [](const Tensor& x, const Tensor&) { return x * sigmoid(mean(x, {2, 3}, true)); },
+    [](const Tensor& x, const Tensor&) { return moveaxis(layer_norm(moveaxis(x, 1, 3)), 3, 1); },
+    [](const Tensor& x, const Tensor& w) { return conv(x, w); },
+    [](const Tensor& x, const Tensor&) {
+      const Tensors halves = chunk(x, 2, 1);
+      return concat({sin(halves[1]), halves[0] * 2}, 1);
+    },
+    [](const Tensor& x, const Tensor&) {
+      const Tensor few = slice(slice(x, 2, 0, {}, 2), 3, 0, {}, 2);
+      const Tensor spread = expand_dims(expand_dims(few, 3), 5);
+      return reshape(broadcast_to(spread, {x.shape(0), x.shape(1), few.shape(2), 2, few.shape(3), 2}), x.shape());
+    }};
+
+struct Layouts {
+  int channels_first_convolutions = 0;
+  /// The images that a loop reads in another order than it writes or reduces them.
+  int changes = 0;
+};
+
+Layouts layouts_in(const detail::FlatStep& step, const std::vector<StepInput>& inputs) {
+  const int64_t elements = element_count(inputs[0].spec.shape);
+  Layouts found;
+  for (const Node& packed : detail::optimize(detail::trace(step, inputs, {})).nodes) {
+    for (const Node& node : loop::unpack(packed)) {
+      const std::optional<loop::Loop> loop = loop::Loop::of(node);
+      if (!loop && dynamic_cast<const detail::ImageOp*>(node.op.get()) != nullptr) {
+        const Tensor& image = node.inputs[0].size() == elements ? node.inputs[0] : node.inputs[1];
+        found.channels_first_convolutions += conv::has_channels_last(image) ? 0 : 1;
+      }
+      if (!loop) continue;
+      for (const loop::Access& input : loop->inputs) {
+        const bool is_image = input.traffic(loop->shape) >= elements;
+        found.changes += is_image && input.fastest_axis() != loop->busiest().fastest_axis() ? 1 : 0;
+      }
+    }
+  }
+  return found;
+}
+
+const Spec images{{16, 32, 28, 28}, bf16}, weight{{32, 32, 3, 3}}, depthwise{{32, 1, 3, 3}};
+
+Tensor network(const Tensors& in, size_t layer) {
+  Tensor x = in[0];
+  for (int block = 0; block < 2; ++block) x = relu(x + conv(layers[layer](conv(x, in[1]), in[2]), in[1]));
+  return x;
+}
+
+TEST(Layouts, AChainChangesOnceAtEachEnd) {
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    const auto step = [&](auto& in) { return Tensors{network(in, layer)}; };
+    const Layouts found = layouts_in(step, {images, weight, depthwise});
+    EXPECT_EQ(found.channels_first_convolutions, 0) << layer;
+    EXPECT_EQ(found.changes, 2) << layer;
+  }
+}
+
+TEST(Layouts, SoDoesItsGradient) {
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    const auto step = [&](auto& in) {
+      Tensor y;
+      Tensors results = value_and_grad([&] { return sum((y = network(in, layer)) * in[3]); }, {in[0], in[1]}).grads;
+      results.push_back(y);
+      return results;
+    };
+    const Layouts found = layouts_in(step, {images, weight, depthwise, images});
+    EXPECT_EQ(found.channels_first_convolutions, 0) << layer;
+    EXPECT_EQ(found.changes, 4) << layer;
+  }
+}
+
+TEST(Layouts, NothingChangesWithoutTensorCores) {
+  const auto step = [](auto& in) { return Tensors{conv2d(relu(conv2d(in[0], in[1], {}, {.padding = 1})), in[1])}; };
+  const Layouts found = layouts_in(step, {Spec{images.shape, f32}, weight});
+  EXPECT_EQ(found.channels_first_convolutions, 2);
+  EXPECT_EQ(found.changes, 0);
+}
+
+/// Doubles its operand in place, and notes the strides that it was given.
+class Doubling final : public Op {
+ public:
+  explicit Doubling(Strides* seen) : seen_(seen) {}
+  std::string name() const override { return "doubling"; }
+  void reference(const Operands& host) const override {
+    *seen_ = host.outputs[0].strides();
+    auto* values = static_cast<float*>(host.outputs[0].data());
+    for (int64_t i = 0; i < host.outputs[0].size(); ++i) values[i] *= 2;
+  }
+  std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const override {
+    throw Error("it has no kernel");
+  }
+
+ private:
+  Strides* seen_;
+};
+
+SNUG_SUITE(LayoutsOnCpu, std::array{Mode::cpu_captured});
+
+TEST_P(LayoutsOnCpu, OutputsAndCustomOpsKeepTheirStrides) {
+  Strides seen;
+  const auto step = [&](const Tensor& x, const Tensor& w) {
+    const Tensor h = tanh(conv(x, w));
+    run(std::make_shared<Doubling>(&seen), {h}, {h});
+    return conv(h, w);
+  };
+  const Tensor x = sample({2, 4, 6, 6}), w = sample({4, 4, 3, 3});
+  const Tensor y = call(step, x, w);
+  EXPECT_EQ(seen, x.strides());
+  EXPECT_EQ(y.strides(), x.strides());
+  EXPECT_TRUE(close(y, step(x, w)));
+}
+
+/// Views and writes that strides with channels last can say, and some that they cannot.
+const std::vector<std::function<Tensor(const Tensor& x)>> rearrangements = {
+    [](const Tensor& x) { return reshape(x, {x.shape(0), x.shape(2), x.shape(1), -1}); },
+    [](const Tensor& x) { return flip(x, 1) + flip(x, 3); },
+    [](const Tensor& x) { return transpose(x, 2, 3) * 2; },
+    [](const Tensor& x) { return slice(concat({x, -x}, 0), 0, 1, 1 + x.shape(0)); },
+    [](const Tensor& x) { return slice(pad(x, {{1, 0}, {0, 1}}), 2, 0, x.shape(2)) + 1; },
+    [](const Tensor& x) { return reshape(slice(pad(flatten(x), {{5, 0}}), 0, 0, x.size()), x.shape()); },
+    [](const Tensor& x) { return matmul(x, transpose(x, 2, 3) * 0.2); },
+    [](const Tensor& x) { return take(x, 3 - arange(4), 1); },
+    [](const Tensor& x) { return cumsum(x, 1) * 0.5; },
+    [](const Tensor& x) {
+      Tensor y = x + 1;
+      select(y, 1, 2).assign(select(x, 3, 1));
+      slice(flatten(y), 0, 7, 30).assign(0.5);
+      return y;
+    }};
+
+TEST_P(LayoutsOnCpu, RandomNetworksKeepTheirValuesAndGradients) {
+  std::mt19937 seeds(1);
+  for (int program = 0; program < 150; ++program) {
+    const auto step = [seed = seeds()](const Tensor& input, const Tensor& w, const Tensor& taps) {
+      std::mt19937 random(seed);
+      Tensors values = {input};
+      const auto loss = [&] {
+        for (int i = 0; i < 7; ++i) {
+          const Tensor x = random() % 4 == 0 ? values[random() % values.size()] + values.back() : values.back();
+          const Tensor y = i % 3 == 1        ? conv(x, w)
+                           : random() % 2 == 0 ? layers[random() % layers.size()](x, taps)
+                                               : rearrangements[random() % rearrangements.size()](x);
+          values.push_back(slice(y, 3, 0, 4));
+        }
+        return sum(sin(values.back()));
+      };
+      Tensors results = value_and_grad(loss, {input, w}).grads;
+      results.push_back(values[random() % values.size()]);
+      w.assign(w - results[1] * 0.01);
+      results.push_back(conv(values.back(), w));
+      input.assign(results.back());
+      return results;
+    };
+    // The reference sums in double, so the order of a sum does not show.
+    EXPECT_TRUE(matches_reference(step, {sample({2, 4, 4, 4}), sample({4, 4, 3, 3}, f32, {-0.3, 0.3}), sample({4, 1, 3, 3})}))
+        << program;
+  }
+}
+
+SNUG_SUITE(LayoutsOnGpu, std::array{Mode::gpu});
+
+TEST_P(LayoutsOnGpu, ATrainingStepVerifies) {
+  for (const size_t layer : {1, 2, 6}) {
+    const Tensors in = {sample({4, 32, 28, 28}, bf16), sample(weight.shape, f32, {-0.1, 0.1}), sample(depthwise.shape)};
+    Pool pool(device());
+    const auto graph = pool.capture([&] {
+      return value_and_grad([&] { return sum(square(network(in, layer).to(f32))); }, {in[0], in[1]}).grads;
+    });
+    const Verification verification = verify(graph);
+    EXPECT_TRUE(verification.ok()) << to_string(verification);
+  }
+}
+
+}  // namespace
+}  // namespace snug::test
