@@ -2,6 +2,7 @@
 
 #include <snug/snug.h>
 
+#include <algorithm>
 #include <random>
 
 #include "conv/problem.h"
@@ -10,6 +11,7 @@
 #include "loop/pack.h"
 #include "passes/passes.h"
 #include "support/fixtures.h"
+#include "verify/reference_run.h"
 
 namespace snug::test {
 namespace {
@@ -47,7 +49,7 @@ const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layer
 
 struct Layouts {
   int channels_first_convolutions = 0;
-  /// The images that a loop reads in another order than it writes or reduces them.
+  /// The loops that have images in two layouts.
   int changes = 0;
 };
 
@@ -62,10 +64,9 @@ Layouts layouts_in(const detail::FlatStep& step, const std::vector<StepInput>& i
         found.channels_first_convolutions += conv::has_channels_last(image) ? 0 : 1;
       }
       if (!loop) continue;
-      for (const loop::Access& input : loop->inputs) {
-        const bool is_image = input.traffic(loop->shape) >= elements;
-        found.changes += is_image && input.fastest_axis() != loop->busiest().fastest_axis() ? 1 : 0;
-      }
+      found.changes += std::ranges::any_of(loop->inputs, [&](const loop::Access& input) {
+        return input.traffic(loop->shape) >= elements && input.fastest_axis() != loop->busiest().fastest_axis();
+      });
     }
   }
   return found;
@@ -161,10 +162,23 @@ const std::vector<std::function<Tensor(const Tensor& x)>> rearrangements = {
       return y;
     }};
 
-TEST_P(LayoutsOnCpu, RandomNetworksKeepTheirValuesAndGradients) {
+/// The outputs, and the inputs as they are afterwards.
+Tensors results_of(const detail::Ir& ir, const Tensors& inputs) {
+  detail::ReferenceRun memory;
+  for (size_t i = 0; i < inputs.size(); ++i) memory.set(*ir.inputs[i].storage(), inputs[i]);
+  Tensors results = ir.outputs;
+  results.insert(results.end(), ir.inputs.begin(), ir.inputs.end());
+  memory.run(ir.nodes, results);
+  for (Tensor& t : results) t = memory.get(t);
+  return results;
+}
+
+TEST(Layouts, RandomNetworksKeepTheirValuesAndGradients) {
+  const Tensors inputs = {sample({2, 4, 4, 4}), sample({4, 4, 3, 3}, f32, {-0.3, 0.3}), sample({4, 1, 3, 3})};
   std::mt19937 seeds(1);
   for (int program = 0; program < 150; ++program) {
-    const auto step = [seed = seeds()](const Tensor& input, const Tensor& w, const Tensor& taps) {
+    const auto step = [seed = seeds()](Tensors& in) {
+      const Tensor &input = in[0], &w = in[1], &taps = in[2];
       std::mt19937 random(seed);
       Tensors values = {input};
       const auto loss = [&] {
@@ -184,9 +198,15 @@ TEST_P(LayoutsOnCpu, RandomNetworksKeepTheirValuesAndGradients) {
       input.assign(results.back());
       return results;
     };
-    // The reference sums in double, so the order of a sum does not show.
-    EXPECT_TRUE(matches_reference(step, {sample({2, 4, 4, 4}), sample({4, 4, 3, 3}, f32, {-0.3, 0.3}), sample({4, 1, 3, 3})}))
-        << program;
+    Tensors expected;
+    const auto compare = [&](std::string_view pass, const detail::Ir& ir) {
+      check_ir(ir);
+      if (pass == "inline_elementwise") expected = results_of(ir, inputs);
+      if (pass != "choose_layouts") return;
+      const Tensors results = results_of(ir, inputs);
+      for (size_t i = 0; i < results.size(); ++i) EXPECT_TRUE(close(results[i], expected[i])) << program;
+    };
+    detail::optimize(detail::trace(step, {inputs.begin(), inputs.end()}, Device::cpu()), compare);
   }
 }
 

@@ -323,6 +323,8 @@ class ReductionWriter {
   void write_points(const std::vector<bool>& needed, const std::vector<int>& sums,
                     const std::vector<int>& outputs) {
     for (const int i : outputs) out_.line("Vec<{}, {}> y{};", loop_.outputs[i].dtype, schedule_.lanes, i);
+    // An update of several instructions needs a branch, and the lanes can share it.
+    if (std::ranges::any_of(sums, [&](int id) { return is_deviance(id); })) out_.line("if (own_column < end)");
     out_.unroll("l", schedule_.lanes);
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (!needed[id] || !varies_[id]) continue;
@@ -337,7 +339,7 @@ class ReductionWriter {
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
                                    : fmt::format("widen({})", name(args[0]));
       if (is_deviance(id)) {
-        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id,
+        out_.line("batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id,
                   row_lane(), item, schedule_.column_lanes());
       } else {
         out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(), item);

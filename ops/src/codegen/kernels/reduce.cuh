@@ -62,14 +62,18 @@ template <class T>
 struct Deviance {
   struct alignas(16) State {
     T count, origin, mean, deviance;
+
+    DEVICE State& operator=(const State& other) {
+      count = other.count, origin = other.origin, mean = other.mean, deviance = other.deviance;
+      return *this;
+    }
   };
   static DEVICE State identity() { return {0, 0, 0, 0}; }
 
   // Welford's update. `before` is the count so far, which the compiler knows, so that nothing is divided.
   static DEVICE State add(State a, T x, int before) {
-    if (before == 0) return {1, x, 0, 0};
-    const T count = before + 1, distance = x - a.origin - a.mean;
-    return {count, a.origin, fma(distance, 1 / count, a.mean), fma(distance * (before / count), distance, a.deviance)};
+    const T count = before + 1, origin = before == 0 ? x : a.origin, distance = x - origin - a.mean;
+    return {count, origin, fma(distance, 1 / count, a.mean), fma(distance * (before / count), distance, a.deviance)};
   }
 
   // Chan's, in a form that gives the same bits for (b, a): the threads of a row must agree.
