@@ -37,6 +37,7 @@ const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layer
     [](const Tensor& x, const Tensor&) { return x * sigmoid(mean(x, {2, 3}, true)); },
     [](const Tensor& x, const Tensor&) { return moveaxis(layer_norm(moveaxis(x, 1, 3)), 3, 1); },
     [](const Tensor& x, const Tensor& w) { return conv(x, w); },
+    [](const Tensor& x, const Tensor&) { return pad(slice(x, 2, 1, {}), {{0, 1}, {0, 0}}); },
     [](const Tensor& x, const Tensor&) {
       const Tensors halves = chunk(x, 2, 1);
       return concat({sin(halves[1]), halves[0] * 2}, 1);
@@ -154,6 +155,7 @@ const std::vector<std::function<Tensor(const Tensor& x)>> rearrangements = {
     [](const Tensor& x) { return reshape(slice(pad(flatten(x), {{5, 0}}), 0, 0, x.size()), x.shape()); },
     [](const Tensor& x) { return matmul(x, transpose(x, 2, 3) * 0.2); },
     [](const Tensor& x) { return take(x, 3 - arange(4), 1); },
+    [](const Tensor& x) { return take(take(x, 3 - arange(4), 2), 1 - arange(2), 0); },
     [](const Tensor& x) { return cumsum(x, 1) * 0.5; },
     [](const Tensor& x) {
       Tensor y = x + 1;

@@ -64,19 +64,24 @@ struct Images {
   }
 
   /// How `other` is made of images, if its channels are those of `own` in a loop whose axes were split for it.
-  std::optional<Images> line_up(const Access& own, const Access& other) const {
-    const int64_t elements = other.storage->bytes() / itemsize(other.dtype);
+  std::optional<Images> line_up(const Access& own, const Tensor& other) const {
+    const int64_t elements = other.storage()->bytes() / itemsize(other.dtype());
     int64_t narrowest = elements, between_channels = elements, between_images = elements;
-    for (size_t axis = 0; axis < own.strides.size(); ++axis) {
-      const int64_t stride = std::abs(own.strides[axis]);
-      int64_t& least = stride >= image_size() ? between_images : stride >= positions ? between_channels : narrowest;
-      if (other.strides[axis] != 0) least = std::min(least, std::abs(other.strides[axis]));
+    for (size_t axis = 0; axis < other.shape().size(); ++axis) {
+      const int64_t stride = std::abs(other.strides()[axis]);
+      if (stride == 0 || other.shape()[axis] == 1) continue;
+      // The axes that a gather indexes come after the loop's own.
+      const bool is_indexed = axis >= own.strides.size();
+      const bool is_image = is_indexed ? stride > between_channels : std::abs(own.strides[axis]) >= image_size();
+      const bool is_channel = !is_indexed && std::abs(own.strides[axis]) >= positions;
+      int64_t& least = is_image ? between_images : is_channel ? between_channels : narrowest;
+      least = std::min(least, stride);
     }
     if (narrowest >= between_channels || between_channels >= between_images ||
         between_images % between_channels != 0 || elements % between_images != 0) {
       return {};
     }
-    return Images{other.dtype, between_images / between_channels, between_channels};
+    return Images{other.dtype(), between_images / between_channels, between_channels};
   }
 };
 
@@ -104,11 +109,11 @@ bool wants_channels_last(const Node& node) {
   return op != nullptr && op->prefers_channels_last(node);
 }
 
-std::vector<Access*> strided_operands(Loop& loop) {
+std::vector<Access*> addressed_operands(Loop& loop) {
   std::vector<Access*> operands;
   for (auto* accesses : {&loop.inputs, &loop.outputs}) {
     for (Access& access : *accesses) {
-      if (access.storage->is_addressed() && !access.indexed) operands.push_back(&access);
+      if (access.storage->is_addressed()) operands.push_back(&access);
     }
   }
   return operands;
@@ -184,7 +189,7 @@ class LayoutChoice {
                          [&](const Tensor& t, bool /*is_output*/) { add_twin(t, Images::of(t)); });
     } else if (editor_.loop(position) != nullptr) {
       Loop loop = *editor_.loop(position);
-      const std::vector<Access*> operands = strided_operands(loop);
+      const std::vector<Access*> operands = addressed_operands(loop);
       const auto own = std::ranges::find(operands, from, [](Access* access) { return access->storage.get(); });
       if (own == operands.end()) return;
       const Images& images = twins_of(*from)->images;
@@ -192,8 +197,9 @@ class LayoutChoice {
       if (!images.channels_last((*own)->tensor(loop.shape))) return;
       is_chosen_[position] = true;
       for (const Access* other : operands) {
-        const std::optional<Images> lined_up = images.line_up(**own, *other);
-        if (!lined_up || is_updated(*other->storage)) continue;
+        const std::optional<Images> lined_up = images.line_up(**own, other->tensor(loop.shape));
+        // A gather may read very little of the caller's table.
+        if (!lined_up || is_updated(*other->storage) || (other->indexed && !editor_.is_temporary(*other->storage))) continue;
         lined_up->split_axes(loop, *other);
         add_twin(other->tensor(loop.shape), *lined_up);
       }
@@ -212,7 +218,7 @@ class LayoutChoice {
     if (!is_chosen_[position]) {
       emit(node);
     } else if (const Loop* loop = editor_.loop(position)) {
-      emit(with_twins(*loop).to_node(node.line));
+      emit(with_twins(*loop, node.line));
     } else {
       emit_image_op(node);
     }
@@ -223,25 +229,25 @@ class LayoutChoice {
     }
   }
 
-  Loop with_twins(Loop loop) const {
+  Node with_twins(Loop loop, SourceLine line) const {
+    // A plain elementwise loop can transpose as it goes, so a twin that only it would use is not worth a copy.
+    const bool transposes = !loop.reduces() && std::ranges::none_of(loop.inputs, [](const Access& a) { return a.indexed.has_value(); });
     const size_t axes = loop.shape.size();
-    std::vector<Access*> operands = strided_operands(loop);
-    std::erase_if(operands, [&](const Access* access) {
+    std::set<const Storage*> moved;
+    for (const Access* access : addressed_operands(loop)) {
       const Twins* twins = twins_of(*access->storage);
-      // An elementwise loop can transpose as it goes, so a twin that only it would use is not worth a copy.
-      return twins == nullptr || is_updated(*access->storage) || (twins->users.size() == 1 && !loop.reduces());
-    });
-    for (const Access* access : operands) twins_of(*access->storage)->images.split_axes(loop, *access);
+      if (twins == nullptr || is_updated(*access->storage) || (transposes && twins->users.size() == 1)) continue;
+      twins->images.split_axes(loop, *access);
+      moved.insert(access->storage.get());
+    }
     if (loop.shape.size() != axes) loop.plain_reference = nullptr;
-    // A loop that wrote to both an original and its twin would leave neither up to date.
-    std::set<const Storage*> kept;
-    for (const Access* access : operands) {
-      if (!in_twin(access->tensor(loop.shape))) kept.insert(access->storage.get());
-    }
-    for (Access* access : operands) {
-      if (!kept.contains(access->storage.get())) *access = Access::of(in_twin(access->tensor(loop.shape)).value());
-    }
-    return loop;
+    Node node = loop.to_node(line);
+    // A node that wrote to both an original and its twin would leave neither up to date.
+    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+      if (!in_twin(t)) moved.erase(t.storage().get());
+    });
+    transform_operands(node, [&](const Tensor& t) { return moved.contains(t.storage().get()) ? in_twin(t).value() : t; });
+    return node;
   }
 
   /// An operand that does not lie packed in a twin passes through a copy of its own.

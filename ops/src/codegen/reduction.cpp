@@ -33,6 +33,7 @@ struct Workspace {
     const Loop& loop = scheduled.whole().loop();
     const std::vector<Instruction>& code = loop.program.code;
     const ReductionSchedule& schedule = scheduled.schedule();
+    if (!schedule.is_split()) return;
     const std::vector<int> stages = loop.program.stages();
     varies = varying_values(loop);
     std::vector<bool> is_used_at_points(code.size(), false);
@@ -44,7 +45,7 @@ struct Workspace {
       if (loop.varies_in_row(loop.outputs[i])) is_used_at_points[loop.program.results[i]] = true;
     }
     const auto reserve = [&](bool is_needed, int64_t size) {
-      return is_needed && schedule.is_split() ? std::exchange(bytes, bytes + round_up(size, 256)) : -1;
+      return is_needed ? std::exchange(bytes, bytes + round_up(size, 256)) : -1;
     };
     for (size_t id = 0; id < code.size(); ++id) {
       const int64_t states = schedule.splits * schedule.subrows * loop.row_count();

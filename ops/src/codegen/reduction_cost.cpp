@@ -10,41 +10,37 @@ using loop::Loop;
 // About what a card copies in the time of a launch.
 constexpr int64_t launch_bytes = 6_MiB;
 
-struct Cost {
-  /// Its time, as the bytes that could be copied in it.
+/// The time that the loop takes, as the bytes that could be copied in it.
+int64_t cost_of(const Loop& loop) {
   int64_t bytes = launch_bytes;
-  bool reads_again = false;
-};
-
-Cost cost_of(const Loop& loop) {
-  Cost cost;
-  for (const loop::Access* access : operands_of(loop)) cost.bytes += access->traffic(loop.shape);
-  if (!loop.reduces()) return cost;
+  for (const loop::Access* access : operands_of(loop)) bytes += access->traffic(loop.shape);
+  if (!loop.reduces()) return bytes;
 
   const Passes passes(loop);
   const ScheduledReduction scheduled(loop, {});
   const ReductionSchedule& schedule = scheduled.schedule();
-  if (schedule.keep != ReductionSchedule::Keep::nowhere) return cost;
+  if (schedule.keep != ReductionSchedule::Keep::nowhere) return bytes;
   std::vector<bool> was_read(loop.inputs.size(), false);
   for (int pass = 1; pass <= passes.count(); ++pass) {
-    if (schedule.is_split()) cost.bytes += launch_bytes * (int{pass > 1} + int{schedule.merges_after(pass, passes)});
+    if (schedule.is_split() && pass > 1) bytes += launch_bytes;
+    if (schedule.is_split() && schedule.merges_after(pass, passes)) bytes += launch_bytes;
     const std::vector<bool> needed = passes.needed_in(pass, loop);
     for (size_t id = 0; id < needed.size(); ++id) {
       const int input = loop.program.code[id].input;
       if (!needed[id] || input < 0 || !loop.varies_in_row(loop.inputs[input])) continue;
-      if (was_read[input]) cost = {cost.bytes + loop.inputs[input].traffic(loop.shape), true};
+      if (was_read[input]) bytes += loop.inputs[input].traffic(loop.shape);
       was_read[input] = true;
     }
   }
-  return cost;
+  return bytes;
 }
 
 }  // namespace
 
 bool beats_its_parts(const Loop& fused, const Loop& first, const Loop& second) {
-  if (!fused.reduces()) return true;
-  const Cost cost = cost_of(fused);
-  return !cost.reads_again || cost.bytes <= cost_of(first).bytes + cost_of(second).bytes;
+  // With one pass it only saves traffic, and the cache serves the later passes of a small loop.
+  if (!fused.reduces() || fused.busiest().traffic(fused.shape) <= launch_bytes || Passes(fused).count() == 1) return true;
+  return cost_of(fused) <= cost_of(first) + cost_of(second);
 }
 
 }  // namespace snug::codegen

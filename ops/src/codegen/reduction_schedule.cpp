@@ -141,7 +141,7 @@ Plane plane_of(const Loop& loop) {
 }
 
 /// The loop without reducing its last axis, if walking along whole rows would use only part of each cache line.
-Loop with_subrows(Loop loop) {
+std::optional<Loop> with_subrows(const Loop& loop) {
   constexpr int64_t cache_line = 128;
   // Below these, the further launches and the subrows' partial results cost more than they save.
   constexpr int64_t fewest_points = 1 << 19, shortest_subrow = 64;
@@ -149,11 +149,13 @@ Loop with_subrows(Loop loop) {
   const int64_t run = loop.shape.back();
   const auto row_axes = std::ranges::count(loop.reduced, false);
   const bool is_interleaved = row_axes > 0 && lead.strides.back() == 1 && lead.strides[row_axes - 1] == run;
-  if (is_interleaved && run * itemsize(lead.dtype) < knob("RUN", cache_line) && loop.row_length() / run >= shortest_subrow &&
-      element_count(loop.shape) >= fewest_points) {
-    loop.reduced.back() = false;
+  if (!is_interleaved || run * itemsize(lead.dtype) >= knob("RUN", cache_line) || loop.row_length() / run < shortest_subrow ||
+      element_count(loop.shape) < fewest_points) {
+    return {};
   }
-  return loop;
+  Loop divided = loop;
+  divided.reduced.back() = false;
+  return divided;
 }
 
 }  // namespace
@@ -207,8 +209,8 @@ ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu)
     : loop_(coalesced(std::move(loop))),
       in_subrows_(with_subrows(loop_)),
       whole_(plane_of(loop_)),
-      plane_(plane_of(in_subrows_)) {
-  const int64_t subrows = loop_.row_length() / in_subrows_.row_length();
+      plane_(plane_of(in_subrows_ ? *in_subrows_ : loop_)) {
+  const int64_t subrows = in_subrows_ ? loop_.shape.back() : 1;
   const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
   const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);
   schedule_ = direction == Direction::columns ? along_columns(plane_, lanes, gpu) : along_rows(plane_, lanes);

@@ -88,7 +88,8 @@ class ScheduledReduction {
   const Plane& whole() const { return whole_; }
 
  private:
-  loop::Loop loop_, in_subrows_;
+  loop::Loop loop_;
+  std::optional<loop::Loop> in_subrows_;
   Plane whole_, plane_;
   ReductionSchedule schedule_;
 };

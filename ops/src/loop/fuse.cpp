@@ -82,14 +82,16 @@ bool streams_well(const Loop& loop) {
          (!loop.reduces() || std::all_of(loop.inputs.begin(), loop.inputs.end(), agrees));
 }
 
-std::optional<Loop> if_worthwhile(Loop loop, const Loop& first, const Loop& second) {
+std::optional<Loop> if_runnable(Loop loop) {
   loop.prune();
   loop = coalesced(std::move(loop));
-  if (is_small_enough(loop) && is_safe(loop) && streams_well(loop) &&
-      codegen::beats_its_parts(loop, first, second)) {
-    return loop;
-  }
+  if (is_small_enough(loop) && is_safe(loop) && streams_well(loop)) return loop;
   return {};
+}
+
+std::optional<Loop> if_faster(std::optional<Loop> fused, const Loop& first, const Loop& second) {
+  if (fused && !codegen::beats_its_parts(*fused, first, second)) fused.reset();
+  return fused;
 }
 
 Access& operand(Loop& loop, size_t index) {
@@ -119,7 +121,7 @@ std::optional<Loop> merge_along(const Loop& first, const Access& own, Loop secon
 
   const Loop mapped = map->apply(first, second.shape);
   if (mapped.reduces() && second.reduces() && mapped.reduced != second.reduced) return {};
-  return if_worthwhile(splice(mapped, second), first, second);
+  return if_faster(if_runnable(splice(mapped, second)), first, second);
 }
 
 }  // namespace
@@ -154,7 +156,7 @@ std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop&
   if (joined.outputs.size() == target.outputs.size()) return {};  // The consumer overwrites the value.
   joined.outputs.erase(joined.outputs.begin());
   joined.program.results.erase(joined.program.results.begin());
-  return if_worthwhile(std::move(joined), source, target);
+  return if_faster(if_runnable(std::move(joined)), source, target);
 }
 
 std::optional<Loop> merge(const Loop& first, const Loop& second) {
