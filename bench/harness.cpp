@@ -86,16 +86,17 @@ void Measurement::of_step(const std::function<void()>& step, const std::function
   reset_peak_memory();
 
   set("ms", rounded(median_ms(step, timing), 10'000));
-  if (floor_ms_ > 0) set("share_of_bandwidth", rounded(floor_ms_ / fields_["ms"], 1000));
+  if (floor_ms_ > 0) set("share_of_bandwidth", rounded(floor_ms_ / (fields_["ms"] - allowance_ms_), 1000));
   set("peak_MiB", to_mib(std::max(peak_before_check, memory_stats().peak)));
   set("reserved_MiB", to_mib(memory_stats().reserved));
   print();
 }
 
-void Measurement::set_traffic(int64_t bytes, double bandwidth) {
+void Measurement::set_traffic(int64_t bytes, double bandwidth, double allowance_ms) {
   if (only_plans()) return;
   set("copy_GB_per_s", std::round(bandwidth / 1e9));
   floor_ms_ = 1e3 * static_cast<double>(bytes) / bandwidth;
+  allowance_ms_ = allowance_ms;
 }
 
 void Measurement::print() const {

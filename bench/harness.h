@@ -50,8 +50,8 @@ class Measurement {
   /// Adds a field to the line.
   void set(const std::string& field, double value) { fields_[field] = value; }
   /// Has the line say what share of `bandwidth`, in bytes a second, it takes to move `bytes` in the step's
-  /// time.
-  void set_traffic(int64_t bytes, double bandwidth);
+  /// time less `allowance_ms`.
+  void set_traffic(int64_t bytes, double bandwidth, double allowance_ms = 0);
   /// Prints the fields so far, for a workload that is not timed.
   void print() const;
 
@@ -69,6 +69,7 @@ class Measurement {
   /// The driver's count beyond snug's own before the capture: the context, and the modules loaded so far.
   int64_t driver_before_ = 0;
   double floor_ms_ = 0;
+  double allowance_ms_ = 0;
 };
 
 /// Throws snug::Error with the report unless it is ok.

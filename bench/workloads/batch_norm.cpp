@@ -66,8 +66,9 @@ void measure(int64_t channels, int64_t side, bool channels_last, double bandwidt
   bench::Measurement measurement(
       fmt::format("batch_norm_{}_{}x{}x{}", channels_last ? "nhwc" : "nchw", channels, side, side));
   const auto graph = measurement.capture({}, step);
-  measurement.set_traffic(passes * x.nbytes(), bandwidth);
-  measurement.of_graph(graph, {}, {.inner = 10});
+  measurement.set_traffic(passes * x.nbytes(), bandwidth, allowance_ms);
+  const auto check = [&] { bench::require(verify(graph, {}, {.largest_whole = 0x1p24})); };
+  measurement.of_step([&] { graph(); }, check, {.inner = 10});
 }
 
 }  // namespace
