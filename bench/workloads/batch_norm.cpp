@@ -8,9 +8,18 @@ using namespace snug;
 namespace {
 
 /// The channels and the side of each image that ResNet-50 normalises.
-constexpr std::array<std::pair<int64_t, int64_t>, 12> resnet50_images = {
-    {{64, 112}, {64, 56}, {256, 56}, {128, 56}, {128, 28}, {512, 28},
-     {256, 28}, {256, 14}, {1024, 14}, {512, 14}, {512, 7}, {2048, 7}}};
+constexpr std::array<std::pair<int64_t, int64_t>, 12> resnet50_images = {{{64, 112},
+                                                                          {64, 56},
+                                                                          {256, 56},
+                                                                          {128, 56},
+                                                                          {128, 28},
+                                                                          {512, 28},
+                                                                          {256, 28},
+                                                                          {256, 14},
+                                                                          {1024, 14},
+                                                                          {512, 14},
+                                                                          {512, 7},
+                                                                          {2048, 7}}};
 constexpr int64_t batch = 128;
 
 // Forward, x is read twice and y written. Backward, x and y's gradient are read twice, and x's written.
@@ -18,8 +27,8 @@ constexpr int64_t passes = 3 + 5;
 // What is allowed besides, for launches.
 constexpr double allowance_ms = 0.005;
 
-/// Stands for the layers after the norm, which read its result before they give its gradient. It does no work,
-/// but keeps the forward pass from being fused with the backward one.
+/// Stands for the layers after the norm, which read its result before they give its gradient. It does no
+/// work, but keeps the forward pass from being fused with the backward one.
 class LaterLayers final : public Op {
  public:
   std::string name() const override { return "later_layers"; }
@@ -56,7 +65,8 @@ void measure(int64_t channels, int64_t side, bool channels_last, double bandwidt
     const auto loss = [&] {
       const Tensor wide = x.to(f32);
       y = ((wide - mean(wide, axes, true)) * (rsqrt(var(wide, axes, true) + 1e-5) * weight) + bias).to(bf16);
-      return custom_gradient({y}, [] { return std::vector{zeros({})}; }, later_layers)[0];
+      return custom_gradient(
+          {y}, [] { return std::vector{zeros({})}; }, later_layers)[0];
     };
     std::vector<Tensor> results = value_and_grad(loss, {x, weight, bias}).grads;
     results.push_back(y);

@@ -47,7 +47,8 @@ TEST_P(LongRows, VarianceInEverySchedule) {
     EXPECT_TRUE(matches_reference(step, {sample(shape, f32, {9999, 10001})})) << format_shape(shape);
   }
   EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, 0); }, {sample({3001, 8}, f64)}));
-  EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, 0); }, {sample({3001, 32}, i8, {-99, 99})}));
+  EXPECT_TRUE(
+      matches_reference([](const Tensor& x) { return var(x, 0); }, {sample({3001, 32}, i8, {-99, 99})}));
 }
 
 TEST_P(LongRows, VarianceOfEqualHugeAndInfiniteValues) {
@@ -64,7 +65,8 @@ TEST_P(LongRows, VarianceOfEqualHugeAndInfiniteValues) {
 
 TEST_P(LongRows, SeveralPassesAcrossMemory) {
   EXPECT_TRUE(matches_reference([](const Tensor& x) { return softmax(x, 0); }, {sample({5003, 24})}));
-  EXPECT_TRUE(matches_reference([](const Tensor& x) { return log_softmax(x, 1); }, {sample({3, 2500, 16}, bf16)}));
+  EXPECT_TRUE(
+      matches_reference([](const Tensor& x) { return log_softmax(x, 1); }, {sample({3, 2500, 16}, bf16)}));
 }
 
 TEST_P(LongRows, SubrowsOfAnyReduction) {
@@ -81,7 +83,7 @@ TEST_P(FusedNorm, MatchesItsParts) {
       {{3001, 24}, 0}, {{400, 3, 196}, {0, 2}}, {{3, 2500, 16}, 1}, {{2, 3301, 8, 10}, {1, 3}}};
   for (const auto& [shape, axes] : cases) {
     const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
-    const Tensor x = sample(shape);
+    const Tensor x = sample(shape).to(device());
     Tensor expected;
     on_reference([&] { expected = step(x.to(Device::cpu())); });
     EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
@@ -100,7 +102,7 @@ TEST(BatchNorm, TakesTwoPassesEachWay) {
   // The sums, their merge by a few blocks, and the write.
   const std::vector<codegen::Part> parts = parts_of(nodes[0]);
   ASSERT_EQ(parts.size(), 3);
-  EXPECT_LE(parts[1].grid.blocks, 64);
+  EXPECT_LT(parts[1].grid.blocks, parts[0].grid.blocks / 4);
   EXPECT_EQ(parts[2].body.find("merge"), std::string::npos);
 
   // The product stands for the layers after it.

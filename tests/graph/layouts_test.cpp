@@ -20,7 +20,8 @@ using Tensors = std::vector<Tensor>;
 
 Tensor conv(const Tensor& x, const Tensor& weight, int64_t stride = 1) {
   const int64_t groups = x.shape(1) / weight.shape(1);
-  return conv2d(x, weight.to(x.dtype()), {}, {.stride = stride, .padding = weight.shape(2) / 2, .groups = groups, .tf32 = true});
+  return conv2d(x, weight.to(x.dtype()), {},
+                {.stride = stride, .padding = weight.shape(2) / 2, .groups = groups, .tf32 = true});
 }
 
 Tensor normalized(const Tensor& x, const Axes& axes) {
@@ -28,16 +29,25 @@ Tensor normalized(const Tensor& x, const Axes& axes) {
   return ((wide - mean(wide, axes, true)) * rsqrt(var(wide, axes, true) + 1e-5)).to(x.dtype());
 }
 
-/// Ways to go from one convolution to the next that keep the shape. `w` is for another, of one channel a group.
+/// Ways to go from one convolution to the next that keep the shape. `w` is for another, of one channel a
+/// group.
 const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layers = {
     [](const Tensor& x, const Tensor&) { return tanh(x); },
-    [](const Tensor& x, const Tensor&) { return silu(normalized(x, {0, 2, 3})); },
-    [](const Tensor& x, const Tensor&) { return reshape(normalized(reshape(x, {x.shape(0), 2, -1}), 2), x.shape()); },
+    [](const Tensor& x, const Tensor&) {
+      return silu(normalized(x, {0, 2, 3}));
+    },
+    [](const Tensor& x, const Tensor&) {
+      return reshape(normalized(reshape(x, {x.shape(0), 2, -1}), 2), x.shape());
+    },
     [](const Tensor& x, const Tensor&) { return softmax(x, 1); },
-    [](const Tensor& x, const Tensor&) { return x * sigmoid(mean(x, {2, 3}, true)); },
+    [](const Tensor& x, const Tensor&) {
+      return x * sigmoid(mean(x, {2, 3}, true));
+    },
     [](const Tensor& x, const Tensor&) { return moveaxis(layer_norm(moveaxis(x, 1, 3)), 3, 1); },
     [](const Tensor& x, const Tensor& w) { return conv(x, w); },
-    [](const Tensor& x, const Tensor&) { return pad(slice(x, 2, 1, {}), {{0, 1}, {0, 0}}); },
+    [](const Tensor& x, const Tensor&) {
+      return pad(slice(x, 2, 1, {}), {{0, 1}, {0, 0}});
+    },
     [](const Tensor& x, const Tensor&) {
       const Tensors halves = chunk(x, 2, 1);
       return concat({sin(halves[1]), halves[0] * 2}, 1);
@@ -45,7 +55,8 @@ const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layer
     [](const Tensor& x, const Tensor&) {
       const Tensor few = slice(slice(x, 2, 0, {}, 2), 3, 0, {}, 2);
       const Tensor spread = expand_dims(expand_dims(few, 3), 5);
-      return reshape(broadcast_to(spread, {x.shape(0), x.shape(1), few.shape(2), 2, few.shape(3), 2}), x.shape());
+      return reshape(broadcast_to(spread, {x.shape(0), x.shape(1), few.shape(2), 2, few.shape(3), 2}),
+                     x.shape());
     }};
 
 struct Layouts {
@@ -66,7 +77,8 @@ Layouts layouts_in(const detail::FlatStep& step, const std::vector<StepInput>& i
       }
       if (!loop) continue;
       found.changes += std::ranges::any_of(loop->inputs, [&](const loop::Access& input) {
-        return input.traffic(loop->shape) >= elements && input.fastest_axis() != loop->busiest().fastest_axis();
+        return input.traffic(loop->shape) >= elements &&
+               input.fastest_axis() != loop->busiest().fastest_axis();
       });
     }
   }
@@ -94,7 +106,8 @@ TEST(Layouts, SoDoesItsGradient) {
   for (size_t layer = 0; layer < layers.size(); ++layer) {
     const auto step = [&](auto& in) {
       Tensor y;
-      Tensors results = value_and_grad([&] { return sum((y = network(in, layer)) * in[3]); }, {in[0], in[1]}).grads;
+      Tensors results =
+          value_and_grad([&] { return sum((y = network(in, layer)) * in[3]); }, {in[0], in[1]}).grads;
       results.push_back(y);
       return results;
     };
@@ -105,7 +118,9 @@ TEST(Layouts, SoDoesItsGradient) {
 }
 
 TEST(Layouts, NothingChangesWithoutTensorCores) {
-  const auto step = [](auto& in) { return Tensors{conv2d(relu(conv2d(in[0], in[1], {}, {.padding = 1})), in[1])}; };
+  const auto step = [](auto& in) {
+    return Tensors{conv2d(relu(conv2d(in[0], in[1], {}, {.padding = 1})), in[1])};
+  };
   const Layouts found = layouts_in(step, {Spec{images.shape, f32}, weight});
   EXPECT_EQ(found.channels_first_convolutions, 2);
   EXPECT_EQ(found.changes, 0);
@@ -147,12 +162,20 @@ TEST_P(LayoutsOnCpu, OutputsAndCustomOpsKeepTheirStrides) {
 
 /// Views and writes that strides with channels last can say, and some that they cannot.
 const std::vector<std::function<Tensor(const Tensor& x)>> rearrangements = {
-    [](const Tensor& x) { return reshape(x, {x.shape(0), x.shape(2), x.shape(1), -1}); },
+    [](const Tensor& x) {
+      return reshape(x, {x.shape(0), x.shape(2), x.shape(1), -1});
+    },
     [](const Tensor& x) { return flip(x, 1) + flip(x, 3); },
     [](const Tensor& x) { return transpose(x, 2, 3) * 2; },
-    [](const Tensor& x) { return slice(concat({x, -x}, 0), 0, 1, 1 + x.shape(0)); },
-    [](const Tensor& x) { return slice(pad(x, {{1, 0}, {0, 1}}), 2, 0, x.shape(2)) + 1; },
-    [](const Tensor& x) { return reshape(slice(pad(flatten(x), {{5, 0}}), 0, 0, x.size()), x.shape()); },
+    [](const Tensor& x) {
+      return slice(concat({x, -x}, 0), 0, 1, 1 + x.shape(0));
+    },
+    [](const Tensor& x) {
+      return slice(pad(x, {{1, 0}, {0, 1}}), 2, 0, x.shape(2)) + 1;
+    },
+    [](const Tensor& x) {
+      return reshape(slice(pad(flatten(x), {{5, 0}}), 0, 0, x.size()), x.shape());
+    },
     [](const Tensor& x) { return matmul(x, transpose(x, 2, 3) * 0.2); },
     [](const Tensor& x) { return take(x, 3 - arange(4), 1); },
     [](const Tensor& x) { return take(take(x, 3 - arange(4), 2), 1 - arange(2), 0); },
@@ -185,8 +208,9 @@ TEST(Layouts, RandomNetworksKeepTheirValuesAndGradients) {
       Tensors values = {input};
       const auto loss = [&] {
         for (int i = 0; i < 7; ++i) {
-          const Tensor x = random() % 4 == 0 ? values[random() % values.size()] + values.back() : values.back();
-          const Tensor y = i % 3 == 1        ? conv(x, w)
+          const Tensor x =
+              random() % 4 == 0 ? values[random() % values.size()] + values.back() : values.back();
+          const Tensor y = i % 3 == 1          ? conv(x, w)
                            : random() % 2 == 0 ? layers[random() % layers.size()](x, taps)
                                                : rearrangements[random() % rearrangements.size()](x);
           values.push_back(slice(y, 3, 0, 4));
@@ -216,7 +240,9 @@ SNUG_SUITE(LayoutsOnGpu, std::array{Mode::gpu});
 
 TEST_P(LayoutsOnGpu, ATrainingStepVerifies) {
   for (const size_t layer : {1, 2, 6}) {
-    const Tensors in = {sample({4, 32, 28, 28}, bf16), sample(weight.shape, f32, {-0.1, 0.1}), sample(depthwise.shape)};
+    const Tensors in = mirror(
+        {sample({4, 32, 28, 28}, bf16), sample(weight.shape, f32, {-0.1, 0.1}), sample(depthwise.shape)},
+        device());
     Pool pool(device());
     const auto graph = pool.capture([&] {
       return value_and_grad([&] { return sum(square(network(in, layer).to(f32))); }, {in[0], in[1]}).grads;

@@ -29,13 +29,15 @@ struct Images {
   bool has_two_layouts() const { return channels > 1 && positions > 1; }
   int64_t image_size() const { return channels * positions; }
 
-  /// Splits the axes along which `access`, an operand of `loop`, runs from one channel or image into the next.
+  /// Splits the axes along which `access`, an operand of `loop`, runs from one channel or image into the
+  /// next.
   void split_axes(Loop& loop, const Access& access) const {
     for (const int64_t bound : {positions, image_size()}) {
       for (size_t axis = 0; axis < loop.shape.size(); ++axis) {
         const int64_t stride = std::abs(access.strides[axis]);
         const int64_t inner = stride != 0 && bound % stride == 0 ? bound / stride : 0;
-        if (inner > 1 && loop.shape[axis] > inner && loop.shape[axis] % inner == 0) loop.split_axis(axis, inner);
+        if (inner > 1 && loop.shape[axis] > inner && loop.shape[axis] % inner == 0)
+          loop.split_axis(axis, inner);
       }
     }
   }
@@ -63,7 +65,8 @@ struct Images {
     return layout;
   }
 
-  /// How `other` is made of images, if its channels are those of `own` in a loop whose axes were split for it.
+  /// How `other` is made of images, if its channels are those of `own` in a loop whose axes were split for
+  /// it.
   std::optional<Images> line_up(const Access& own, const Tensor& other) const {
     const int64_t elements = other.storage()->bytes() / itemsize(other.dtype());
     int64_t narrowest = elements, between_channels = elements, between_images = elements;
@@ -72,7 +75,8 @@ struct Images {
       if (stride == 0 || other.shape()[axis] == 1) continue;
       // The axes that a gather indexes come after the loop's own.
       const bool is_indexed = axis >= own.strides.size();
-      const bool is_image = is_indexed ? stride > between_channels : std::abs(own.strides[axis]) >= image_size();
+      const bool is_image =
+          is_indexed ? stride > between_channels : std::abs(own.strides[axis]) >= image_size();
       const bool is_channel = !is_indexed && std::abs(own.strides[axis]) >= positions;
       int64_t& least = is_image ? between_images : is_channel ? between_channels : narrowest;
       least = std::min(least, stride);
@@ -134,7 +138,8 @@ class LayoutChoice {
     }
     for (size_t position = 0; position < editor_.size(); ++position) {
       for_each_addressed(editor_.node(position), [&](const Tensor& t, bool /*is_output*/) {
-        if (Twins* twins = twins_of(*t.storage()); twins && is_chosen_[position]) twins->users.insert(position);
+        if (Twins* twins = twins_of(*t.storage()); twins && is_chosen_[position])
+          twins->users.insert(position);
       });
     }
     for (size_t position = 0; position < editor_.size(); ++position) rewrite(position);
@@ -171,11 +176,13 @@ class LayoutChoice {
     const bool is_temporary = editor_.is_temporary(storage);
     // Of the caller's storage, a view may be a very small part.
     if (twins_.contains(&storage) || !images.has_two_layouts() || (!is_temporary && !covers_storage(view)) ||
-        storage.bytes() % (images.image_size() * itemsize(images.dtype)) != 0 || !images.channels_last(view)) {
+        storage.bytes() % (images.image_size() * itemsize(images.dtype)) != 0 ||
+        !images.channels_last(view)) {
       return;
     }
-    const auto twins = std::make_shared<Twins>(Twins{
-        images, {view.storage(), new_storage(storage, storage.bytes())}, {false, has_values_at_start(storage)}});
+    const auto twins = std::make_shared<Twins>(Twins{images,
+                                                     {view.storage(), new_storage(storage, storage.bytes())},
+                                                     {false, has_values_at_start(storage)}});
     for (const std::shared_ptr<Storage>& either : twins->storages) twins_[either.get()] = twins;
     if (is_temporary) frontier_.push(&storage);
   }
@@ -190,7 +197,8 @@ class LayoutChoice {
     } else if (editor_.loop(position) != nullptr) {
       Loop loop = *editor_.loop(position);
       const std::vector<Access*> operands = addressed_operands(loop);
-      const auto own = std::ranges::find(operands, from, [](Access* access) { return access->storage.get(); });
+      const auto own =
+          std::ranges::find(operands, from, [](Access* access) { return access->storage.get(); });
       if (own == operands.end()) return;
       const Images& images = twins_of(*from)->images;
       images.split_axes(loop, **own);
@@ -199,7 +207,9 @@ class LayoutChoice {
       for (const Access* other : operands) {
         const std::optional<Images> lined_up = images.line_up(**own, other->tensor(loop.shape));
         // A gather may read very little of the caller's table.
-        if (!lined_up || is_updated(*other->storage) || (other->indexed && !editor_.is_temporary(*other->storage))) continue;
+        if (!lined_up || is_updated(*other->storage) ||
+            (other->indexed && !editor_.is_temporary(*other->storage)))
+          continue;
         lined_up->split_axes(loop, *other);
         add_twin(other->tensor(loop.shape), *lined_up);
       }
@@ -225,18 +235,23 @@ class LayoutChoice {
     // The caller gets the original.
     for (const Tensor& t : node.outputs) {
       const Storage& storage = *t.storage();
-      if (!editor_.is_temporary(storage) && *editor_.writers(storage).rbegin() == position) update(storage, node.line);
+      if (!editor_.is_temporary(storage) && *editor_.writers(storage).rbegin() == position)
+        update(storage, node.line);
     }
   }
 
   Node with_twins(Loop loop, SourceLine line) const {
-    // A plain elementwise loop can transpose as it goes, so a twin that only it would use is not worth a copy.
-    const bool transposes = !loop.reduces() && std::ranges::none_of(loop.inputs, [](const Access& a) { return a.indexed.has_value(); });
+    // A plain elementwise loop can transpose as it goes, so a twin that only it would use is not worth a
+    // copy.
+    const bool transposes = !loop.reduces() && std::ranges::none_of(loop.inputs, [](const Access& a) {
+      return a.indexed.has_value();
+    });
     const size_t axes = loop.shape.size();
     std::set<const Storage*> moved;
     for (const Access* access : addressed_operands(loop)) {
       const Twins* twins = twins_of(*access->storage);
-      if (twins == nullptr || is_updated(*access->storage) || (transposes && twins->users.size() == 1)) continue;
+      if (twins == nullptr || is_updated(*access->storage) || (transposes && twins->users.size() == 1))
+        continue;
       twins->images.split_axes(loop, *access);
       moved.insert(access->storage.get());
     }
@@ -246,7 +261,8 @@ class LayoutChoice {
     for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
       if (!in_twin(t)) moved.erase(t.storage().get());
     });
-    transform_operands(node, [&](const Tensor& t) { return moved.contains(t.storage().get()) ? in_twin(t).value() : t; });
+    transform_operands(
+        node, [&](const Tensor& t) { return moved.contains(t.storage().get()) ? in_twin(t).value() : t; });
     return node;
   }
 
@@ -285,7 +301,8 @@ class LayoutChoice {
     const int64_t count = storage.bytes() / itemsize(dtype) / channels / positions;
     const Tensor original(twins->storages[0], dtype, Layout::contiguous({count, channels, positions}));
     const Tensor twin = in_twin(original).value();
-    nodes_.push_back(transfer_node(is_twin ? twin : original, is_twin ? original : twin, /*adds=*/false, line));
+    nodes_.push_back(
+        transfer_node(is_twin ? twin : original, is_twin ? original : twin, /*adds=*/false, line));
   }
 
   Editor editor_;

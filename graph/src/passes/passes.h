@@ -18,8 +18,8 @@ Ir forward_copies(Ir ir);
 Ir fold_neighbours(Ir ir);
 /// Computes elementwise values in the loops that read them, through any views, in place of storing them.
 Ir inline_elementwise(Ir ir);
-/// Puts the channels of temporaries last, around the convolutions that are faster so. It may change the order of
-/// a sum.
+/// Puts the channels of temporaries last, around the convolutions that are faster so. It may change the order
+/// of a sum.
 Ir choose_layouts(Ir ir);
 /// Joins loops that share an operand, reductions included.
 Ir merge_loops(Ir ir);

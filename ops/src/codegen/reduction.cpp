@@ -50,8 +50,9 @@ struct Workspace {
     for (size_t id = 0; id < code.size(); ++id) {
       const int64_t states = schedule.splits * schedule.subrows * loop.row_count();
       partials.push_back(reserve(code[id].code == Code::reduce, states * state_bytes(code[id])));
-      values.push_back(reserve(schedule.merges_apart() && is_used_at_points[id] && !varies[id] && stages[id] > 0,
-                               loop.row_count() * itemsize(code[id].dtype)));
+      values.push_back(
+          reserve(schedule.merges_apart() && is_used_at_points[id] && !varies[id] && stages[id] > 0,
+                  loop.row_count() * itemsize(code[id].dtype)));
     }
   }
 
@@ -151,8 +152,12 @@ class ReductionWriter {
   }
 
   void write_start(int64_t blocks_per_row, bool backwards = false) {
-    const int states = thread_step() == 1 && row_lanes().count == 1 ? 32 : schedule_.threads() * row_lanes().count;
-    shared_bytes_ = std::max<int64_t>(largest_state_bytes(loop_) * states, 512);
+    const int states = thread_step() == 1 && row_lanes().count == 1 &&
+                               !(knob("TREE", 0) && schedule_.direction == Direction::rows)
+                           ? 32
+                           : schedule_.threads() * row_lanes().count;
+    for (const Instruction& instruction : code_)
+      shared_bytes_ = std::max(shared_bytes_, state_bytes(instruction) * states);
     if (schedule_.direction == Direction::rows) {
       out_.line("const u32 tr = threadIdx.x % {0}, tc = threadIdx.x / {0};", schedule_.row_threads);
     } else {
@@ -197,7 +202,8 @@ class ReductionWriter {
   }
 
   void write_row_merge(int id) {
-    if (row_lanes().count > 1 && schedule_.column_threads > 1)
+    if (row_lanes().count * (knob("TREE", 0) && schedule_.direction == Direction::rows ? 2 : 1) > 1 &&
+        schedule_.column_threads > 1)
       return out_.line("merge_rows<R{0}, {1}, {2}>(state{0});", id, schedule_.column_threads, thread_step());
     out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = merge_row<R{1}, {2}, {3}>(state{1}[l]);",
               row_lanes().count, id, schedule_.column_threads, thread_step());
@@ -233,10 +239,11 @@ class ReductionWriter {
   void write_merges(int last) {
     for (int stage = 1; stage <= last; ++stage) {
       out_.line("_Pragma(\"unroll 4\") for (u32 s = tc; s < u32({}); s += {}) {{",
-                out_.slot({Slot::Kind::number, schedule_.splits * schedule_.subrows}), schedule_.column_threads);
+                out_.slot({Slot::Kind::number, schedule_.splits * schedule_.subrows}),
+                schedule_.column_threads);
       for (const int id : reductions(stage)) {
-        out_.line("state{0}[0] = R{0}::merge(state{0}[0], partial{0}[(s / {1} * rows + r) * {1} + s % {1}]);", id,
-                  schedule_.subrows);
+        out_.line("state{0}[0] = R{0}::merge(state{0}[0], partial{0}[(s / {1} * rows + r) * {1} + s % {1}]);",
+                  id, schedule_.subrows);
       }
       out_.close();
       write_row_values(stage);
@@ -324,8 +331,10 @@ class ReductionWriter {
   void write_points(const std::vector<bool>& needed, const std::vector<int>& sums,
                     const std::vector<int>& outputs) {
     for (const int i : outputs) out_.line("Vec<{}, {}> y{};", loop_.outputs[i].dtype, schedule_.lanes, i);
-    // An update of several instructions needs a branch, and the lanes can share it.
-    if (std::ranges::any_of(sums, [&](int id) { return is_deviance(id); })) out_.line("if (own_column < end)");
+    // Updates of many instructions need a branch, and the lanes can share it.
+    const bool are_many = sums.size() > 1 && schedule_.direction == Direction::rows;
+    if (are_many || std::ranges::any_of(sums, [&](int id) { return is_deviance(id); }))
+      out_.line("if (own_column < end)");
     out_.unroll("l", schedule_.lanes);
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (!needed[id] || !varies_[id]) continue;
@@ -340,10 +349,11 @@ class ReductionWriter {
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
                                    : fmt::format("widen({})", name(args[0]));
       if (is_deviance(id)) {
-        out_.line("batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id,
-                  row_lane(), item, schedule_.column_lanes());
+        out_.line("batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id, row_lane(), item,
+                  schedule_.column_lanes());
       } else {
-        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(), item);
+        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(),
+                  item);
       }
     }
     for (const int i : outputs) out_.line("y{}[l] = {};", i, name(loop_.program.results[i]));
@@ -378,7 +388,8 @@ class ReductionWriter {
   std::vector<int> stage_;
   std::vector<bool> varies_;
   std::vector<bool> is_in_shared_memory_;
-  int64_t shared_bytes_ = 0;
+  /// At least a value and its position for each warp.
+  int64_t shared_bytes_ = 512;
   Writer out_;
 };
 

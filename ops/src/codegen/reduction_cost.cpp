@@ -39,7 +39,8 @@ int64_t cost_of(const Loop& loop) {
 
 bool beats_its_parts(const Loop& fused, const Loop& first, const Loop& second) {
   // With one pass it only saves traffic, and the cache serves the later passes of a small loop.
-  if (!fused.reduces() || fused.busiest().traffic(fused.shape) <= launch_bytes || Passes(fused).count() == 1) return true;
+  if (!fused.reduces() || fused.busiest().traffic(fused.shape) <= launch_bytes || Passes(fused).count() == 1)
+    return true;
   return cost_of(fused) <= cost_of(first) + cost_of(second);
 }
 

@@ -49,16 +49,18 @@ int64_t vectors_within(const Plane& plane, int lanes, int64_t bytes, int64_t poi
   return std::max<int64_t>(std::min(bytes / (kept_bytes(plane) * lanes), points / lanes), 1);
 }
 
-void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
+/// Aims at `fewest_blocks`, each with at least `fewest_batches` of vectors.
+void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule, int64_t fewest_blocks = enough_blocks,
+                       int64_t fewest_batches = 2) {
   const int64_t columns = plane.size(Direction::columns);
   const int64_t batch = schedule.column_step() * schedule.vectors;
   const int64_t batches = ceil_div(columns, batch);
   const int64_t row_blocks = schedule.row_blocks(plane);
   // A second launch costs about as much as a few batches.
-  if (row_blocks >= enough_blocks / 2 || batches <= 4) return;
+  if (row_blocks >= fewest_blocks / 2 || batches <= 2 * fewest_batches) return;
   // With much work, several waves of blocks even out the last one.
-  const int64_t blocks = std::clamp(batches * row_blocks / 32, knob("BLOCKS", enough_blocks), 8 * enough_blocks);
-  schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, std::max<int64_t>(blocks / row_blocks, 1)), knob("MINB", 2));
+  const int64_t blocks = std::clamp(batches * row_blocks / 32, fewest_blocks, 8 * enough_blocks);
+  schedule.split_columns = batch * std::max(ceil_div(batches, blocks / row_blocks), fewest_batches);
   // With little, as for one token's scores, each multiprocessor should have some.
   const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
   if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
@@ -97,7 +99,10 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
 
   schedule.column_threads = usual_threads;
   schedule.vectors = vectors_within(plane, lanes, 64, int64_t{8} * lanes);
-  split_if_few_rows(plane, schedule);
+  // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
+  const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
+  const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
+  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? knob("FB", 2 * enough_blocks) : enough_blocks);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -109,23 +114,32 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   return schedule;
 }
 
-ReductionSchedule along_rows(const Plane& plane, int lanes) {
-  // Each lane has states of its own, in registers and then in shared memory.
-  lanes = power_of_two_for(128 / largest_state_bytes(plane.loop()), lanes);
-  lanes = std::min<int>(lanes, knob("LANES", 16));
+ReductionSchedule along_rows(const Plane& plane, int widest) {
+  // Each lane has its own states, in registers. Where those are large, as for a norm's statistics, fewer
+  // lanes leave room for more threads, and fewer and narrower blocks leave less to merge.
+  const int64_t states = state_bytes(plane.loop());
+  const bool is_heavy = states >= 16;
+  const int lanes = power_of_two_for(std::max<int64_t>(64 / states, knob("LANES", 4)), widest);
+  const int64_t blocks = is_heavy ? knob("BLOCKS", enough_blocks / 2) : enough_blocks;
+
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors = std::min(vectors_within(plane, lanes, knob("BYTES", 128), std::min<int>(knob("VEC", 8) * lanes, knob("PTS", 64))), columns);
+  schedule.vectors = std::min(vectors_within(plane, lanes, knob("BYTES", 128),
+                                             std::min<int>((is_heavy ? knob("VEC", 16) : 8) * lanes, 64)),
+                              columns);
+  const int64_t fewest_vectors = is_heavy ? knob("MINV", 16) : schedule.vectors;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
-      std::min(ceil_div(enough_blocks * usual_threads, row_vectors), ceil_div(columns, schedule.vectors));
+      std::min(ceil_div(blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
-  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : knob("RT", warp));
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small   ? warp / 4
+                                                               : is_heavy ? knob("RT", warp / 2)
+                                                                          : warp);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
-  split_if_few_rows(plane, schedule);
+  split_if_few_rows(plane, schedule, blocks, is_heavy ? ceil_div(fewest_vectors, schedule.vectors) : 2);
   return schedule;
 }
 
@@ -140,7 +154,8 @@ Plane plane_of(const Loop& loop) {
   return {loop, is_row};
 }
 
-/// The loop without reducing its last axis, if walking along whole rows would use only part of each cache line.
+/// The loop without reducing its last axis, if walking along whole rows would use only part of each cache
+/// line.
 std::optional<Loop> with_subrows(const Loop& loop) {
   constexpr int64_t cache_line = 128;
   // Below these, the further launches and the subrows' partial results cost more than they save.
@@ -149,8 +164,8 @@ std::optional<Loop> with_subrows(const Loop& loop) {
   const int64_t run = loop.shape.back();
   const auto row_axes = std::ranges::count(loop.reduced, false);
   const bool is_interleaved = row_axes > 0 && lead.strides.back() == 1 && lead.strides[row_axes - 1] == run;
-  if (!is_interleaved || run * itemsize(lead.dtype) >= knob("RUN", cache_line) || loop.row_length() / run < shortest_subrow ||
-      element_count(loop.shape) < fewest_points) {
+  if (!is_interleaved || run * itemsize(lead.dtype) >= knob("RUN", cache_line) ||
+      loop.row_length() / run < shortest_subrow || element_count(loop.shape) < fewest_points) {
     return {};
   }
   Loop divided = loop;
@@ -192,17 +207,16 @@ bool is_kept(const Plane& plane, const Access& input) {
 }
 
 int64_t state_bytes(const loop::Instruction& reduction) {
+  if (reduction.code != loop::Instruction::Code::reduce) return 0;
   if (reduction.args.size() > 1) return 16;  // A value and its position.
   const int64_t words = reduction.reduction == loop::Reduction::deviance ? 4 : 1;
   return words * std::max<int64_t>(itemsize(reduction.dtype), 4);
 }
 
-int64_t largest_state_bytes(const Loop& loop) {
-  int64_t bytes = 1;
-  for (const loop::Instruction& instruction : loop.program.code) {
-    if (instruction.code == loop::Instruction::Code::reduce) bytes = std::max(bytes, state_bytes(instruction));
-  }
-  return bytes;
+int64_t state_bytes(const Loop& loop) {
+  int64_t bytes = 0;
+  for (const loop::Instruction& instruction : loop.program.code) bytes += state_bytes(instruction);
+  return std::max<int64_t>(bytes, 1);
 }
 
 ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu)
@@ -238,9 +252,11 @@ ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split) {
   ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits, .subrows = split.subrows};
   const int64_t partials = split.splits * split.subrows;
-  // Neighbouring rows share sectors, but a thread that merges many partial results waits for each in turn.
-  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows), partials > knob("MANY", 128) ? 2 : warp / 4);
-  schedule.column_threads = power_of_two_for(partials, usual_threads / fewest_row_threads);
+  // A thread waits for each of its partial results in turn, so it has only one if a wave of blocks allows
+  // that. Otherwise neighbouring rows share sectors.
+  const int64_t spread = knob("WAVE", enough_blocks / 4) * usual_threads / plane.size(Direction::rows);
+  schedule.column_threads =
+      power_of_two_for(std::min(partials, std::max<int64_t>(spread, warp)), knob("MCT", usual_threads));
   schedule.row_threads = usual_threads / schedule.column_threads;
   return schedule;
 }

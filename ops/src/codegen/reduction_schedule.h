@@ -7,8 +7,8 @@
 namespace snug::codegen {
 
 inline int64_t knob(const char* name, int64_t otherwise) {  // KNOB
-  const char* text = std::getenv(name);  // KNOB
-  return text ? std::atoll(text) : otherwise;  // KNOB
+  const char* text = std::getenv(name);                     // KNOB
+  return text ? std::atoll(text) : otherwise;               // KNOB
 }  // KNOB
 
 /// How often a reducing loop goes over each row.
@@ -45,8 +45,9 @@ struct ReductionSchedule {
   /// its own, and leaves its partial results in the workspace.
   int64_t splits = 1;
   int64_t split_columns = 0;
-  /// Rows whose elements lie in short runs between those of other rows, as a group's channels do when channels
-  /// are last, are also split into one subrow for each place in a run. The plane's rows are then the subrows.
+  /// Rows whose elements lie in short runs between those of other rows, as a group's channels do when
+  /// channels are last, are also split into one subrow for each place in a run. The plane's rows are then the
+  /// subrows.
   int64_t subrows = 1;
 
   bool is_split() const { return splits * subrows > 1; }
@@ -69,9 +70,9 @@ struct ReductionSchedule {
 /// Whether a row kept between passes includes this input. One that all rows share is in the cache anyway.
 bool is_kept(const Plane& plane, const loop::Access& input);
 
-/// The size of a reduction's state, and of the loop's largest.
+/// The size of a reduction's state, and of all the loop's.
 int64_t state_bytes(const loop::Instruction& reduction);
-int64_t largest_state_bytes(const loop::Loop& loop);
+int64_t state_bytes(const loop::Loop& loop);
 
 /// A reducing loop, with its axes in the order of its largest operand, and its schedule.
 class ScheduledReduction {

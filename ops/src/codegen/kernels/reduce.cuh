@@ -56,8 +56,8 @@ using ArgMax = PositionOfExtreme<T, true>;
 template <class T>
 using ArgMin = PositionOfExtreme<T, false>;
 
-// The sum of squared distances from the mean, in one pass. The mean is kept as a value near it and the distance
-// from there, so that its rounding does not count however far it is from 0.
+// The sum of squared distances from the mean, in one pass. The mean is kept as a value near it and the
+// distance from there, so that its rounding does not count however far it is from 0.
 template <class T>
 struct Deviance {
   struct alignas(16) State {
@@ -73,12 +73,19 @@ struct Deviance {
   // Welford's update. `before` is the count so far, which the compiler knows, so that nothing is divided.
   static DEVICE State add(State a, T x, int before) {
     const T count = before + 1, origin = before == 0 ? x : a.origin, distance = x - origin - a.mean;
-    return {count, origin, fma(distance, 1 / count, a.mean), fma(distance * (before / count), distance, a.deviance)};
+    return {count, origin, fma(distance, 1 / count, a.mean),
+            fma(distance * (before / count), distance, a.deviance)};
+  }
+
+  // Without the branch of a division, which would keep a thread's rows from overlapping.
+  static DEVICE T reciprocal(T count) {
+    const T rough = rsqrt(count) * rsqrt(count);
+    return fma(fma(-count, rough, T(1)), rough, rough);
   }
 
   // Chan's, in a form that gives the same bits for (b, a): the threads of a row must agree.
   static DEVICE State merge(State a, State b) {
-    const T count = a.count + b.count, share = 1 / fmax(count, T(1));
+    const T count = a.count + b.count, share = reciprocal(fmax(count, T(1)));
     const T base = a.count == b.count ? fmin(a.origin, b.origin) : a.count > b.count ? a.origin : b.origin;
     const T to_a = a.origin - base + a.mean, to_b = b.origin - base + b.mean;
     const T mean = to_a * (a.count * share) + to_b * (b.count * share), origin = base + mean;
@@ -115,8 +122,8 @@ DEVICE typename Reduction::State merge_row(typename Reduction::State state) {
   return state;
 }
 
-// The same for threads that each have `Lanes` rows, in a block of `Count * Step`. The threads share the merges
-// out instead of all repeating them. It uses shared memory for every state.
+// The same for threads that each have `Lanes` rows, in a block of `Count * Step`. The threads share the
+// merges out instead of all repeating them. It uses shared memory for every state.
 template <class Reduction, int Count, int Step, int Lanes>
 DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states) {
   constexpr int rows = Step * Lanes, threads = Step * Count;
