@@ -7,6 +7,7 @@
 #include "codegen/part.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
+#include "support/emulator.h"
 #include "support/fixtures.h"
 
 namespace snug::test {
@@ -88,6 +89,20 @@ TEST_P(FusedNorm, MatchesItsParts) {
     on_reference([&] { expected = step(x.to(Device::cpu())); });
     EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
   }
+}
+
+TEST(GeneratedSource, EveryStateOfALongRowCompiles) {
+  SNUG_NEEDS_NVRTC();
+  const auto meta = [](const Shape& shape, DType dtype) { return empty(shape, dtype, Device::meta()); };
+  const auto work = [&] {
+    var(meta({9000, 64}, bf16), 0);
+    var(meta({9000, 64}, f64), 0);
+    var(meta({9000, 64}, f64), 1);
+    var(meta({4, 90000}, f32), 1);
+    argmax(meta({9000, 64}, i8), 0);
+    log_softmax(meta({9000, 64}, f16), 0);
+  };
+  EXPECT_GE(compile_kernels(work), 6 * 4);
 }
 
 std::vector<codegen::Part> parts_of(const Node& node) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <random>
 
-#include "conv/problem.h"
 #include "image_op.h"
 #include "ir/trace.h"
 #include "loop/pack.h"
@@ -72,8 +71,8 @@ Layouts layouts_in(const detail::FlatStep& step, const std::vector<StepInput>& i
     for (const Node& node : loop::unpack(packed)) {
       const std::optional<loop::Loop> loop = loop::Loop::of(node);
       if (!loop && dynamic_cast<const detail::ImageOp*>(node.op.get()) != nullptr) {
-        const Tensor& image = node.inputs[0].size() == elements ? node.inputs[0] : node.inputs[1];
-        found.channels_first_convolutions += conv::has_channels_last(image) ? 0 : 1;
+        found.channels_first_convolutions += std::ranges::any_of(
+            node.inputs, [](const Tensor& t) { return !moveaxis(t, 1, 3).is_contiguous(); });
       }
       if (!loop) continue;
       found.changes += std::ranges::any_of(loop->inputs, [&](const loop::Access& input) {
@@ -117,6 +116,33 @@ TEST(Layouts, SoDoesItsGradient) {
   }
 }
 
+TEST(Layouts, AClassifierChangesOnlyItsImages) {
+  const auto step = [](Tensors& in) {
+    const Tensors weights(in.begin() + 2, in.end());
+    const auto unit = [&](const Tensor& x, size_t i, int64_t stride) {
+      return normalized(conv(x, weights[i], stride), {0, 2, 3});
+    };
+    const auto loss = [&] {
+      const Tensor padded = pad(relu(unit(in[0], 0, 2)), {{1, 0}, {1, 0}});
+      const auto tap = [&](int64_t i) {
+        return slice(slice(padded, 2, i / 3, i / 3 + 31, 2), 3, i % 3, i % 3 + 31, 2);
+      };
+      Tensor x = tap(0);
+      for (int64_t i = 1; i < 9; ++i) x = maximum(x, tap(i));
+      x = relu(unit(relu(unit(x, 1, 2)), 2, 1) + unit(x, 3, 2));
+      return cross_entropy(matmul(mean(x, {2, 3}), weights[4].to(bf16)), in[1]);
+    };
+    const Tensors grads = value_and_grad(loss, weights).grads;
+    for (size_t i = 0; i < weights.size(); ++i) weights[i].assign(weights[i] - grads[i] * 0.1);
+    return Tensors{};
+  };
+  const Layouts found =
+      layouts_in(step, {Spec{{64, 3, 64, 64}, bf16}, Spec{{64}, i64}, Spec{{64, 3, 7, 7}},
+                        Spec{{64, 64, 3, 3}}, Spec{{256, 64, 1, 1}}, Spec{{256, 64, 1, 1}}, Spec{{256, 10}}});
+  EXPECT_EQ(found.channels_first_convolutions, 0);
+  EXPECT_EQ(found.changes, 1);
+}
+
 TEST(Layouts, NothingChangesWithoutTensorCores) {
   const auto step = [](auto& in) {
     return Tensors{conv2d(relu(conv2d(in[0], in[1], {}, {.padding = 1})), in[1])};
@@ -158,6 +184,16 @@ TEST_P(LayoutsOnCpu, OutputsAndCustomOpsKeepTheirStrides) {
   EXPECT_EQ(seen, x.strides());
   EXPECT_EQ(y.strides(), x.strides());
   EXPECT_TRUE(close(y, step(x, w)));
+}
+
+TEST_P(LayoutsOnCpu, ATrainingStepStillFitsABudget) {
+  const Tensors in = {sample({16, 8, 12, 12}), sample({8, 8, 3, 3}, f32, {-0.1, 0.1}), sample({8, 1, 3, 3})};
+  const auto step = [&] { return value_and_grad([&] { return sum(network(in, 0)); }, {in[1]}).grads[0]; };
+  const Plan free = plan(PoolOptions{.conv_workspace = 0}, step);
+  Pool pool(device(), {.budget = free.peak - free.arena / 2});
+  const auto graph = pool.capture(step);
+  EXPECT_FALSE(graph.plan().measures.empty());
+  EXPECT_TRUE(close(graph(), step()));
 }
 
 /// Views and writes that strides with channels last can say, and some that they cannot.
