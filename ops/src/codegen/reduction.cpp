@@ -106,7 +106,7 @@ class ReductionWriter {
   /// And the launch for one pass over the rows.
   Part one_pass(int pass) {
     // Each pass starts where the one before it, or the input's producer, ended: that part is still in L2.
-    write_start(schedule_.splits, /*backwards=*/schedule_.merges_apart() && pass % 2 == 1 && knob("REV", 1));
+    write_start(schedule_.splits, /*backwards=*/schedule_.merges_apart() && pass % 2 == 1);
     if (schedule_.merges_apart()) {
       for (int stage = 1; stage < pass; ++stage) write_row_values(stage, /*are_merged=*/true);
     } else {
@@ -152,10 +152,8 @@ class ReductionWriter {
   }
 
   void write_start(int64_t blocks_per_row, bool backwards = false) {
-    const int states = thread_step() == 1 && row_lanes().count == 1 &&
-                               !(knob("TREE", 0) && schedule_.direction == Direction::rows)
-                           ? 32
-                           : schedule_.threads() * row_lanes().count;
+    const bool merges_by_warps = thread_step() == 1 && row_lanes().count == 1;
+    const int states = merges_by_warps ? 32 : schedule_.threads() * row_lanes().count;
     for (const Instruction& instruction : code_)
       shared_bytes_ = std::max(shared_bytes_, state_bytes(instruction) * states);
     if (schedule_.direction == Direction::rows) {
@@ -202,8 +200,7 @@ class ReductionWriter {
   }
 
   void write_row_merge(int id) {
-    if (row_lanes().count * (knob("TREE", 0) && schedule_.direction == Direction::rows ? 2 : 1) > 1 &&
-        schedule_.column_threads > 1)
+    if (row_lanes().count > 1 && schedule_.column_threads > 1)
       return out_.line("merge_rows<R{0}, {1}, {2}>(state{0});", id, schedule_.column_threads, thread_step());
     out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = merge_row<R{1}, {2}, {3}>(state{1}[l]);",
               row_lanes().count, id, schedule_.column_threads, thread_step());

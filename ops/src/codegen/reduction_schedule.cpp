@@ -102,7 +102,7 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
   const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
   const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
-  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? knob("FB", 2 * enough_blocks) : enough_blocks);
+  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? 2 * enough_blocks : enough_blocks);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -114,32 +114,40 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   return schedule;
 }
 
-ReductionSchedule along_rows(const Plane& plane, int widest) {
-  // Each lane has its own states, in registers. Where those are large, as for a norm's statistics, fewer
-  // lanes leave room for more threads, and fewer and narrower blocks leave less to merge.
-  const int64_t states = state_bytes(plane.loop());
-  const bool is_heavy = states >= 16;
-  const int lanes = power_of_two_for(std::max<int64_t>(64 / states, knob("LANES", 4)), widest);
-  const int64_t blocks = is_heavy ? knob("BLOCKS", enough_blocks / 2) : enough_blocks;
+/// What a schedule across memory aims at.
+struct Tuning {
+  int64_t blocks;
+  int row_threads;
+  /// The most that a thread loads at once.
+  int vectors;
+};
+constexpr Tuning for_small_states{enough_blocks, warp, 8};
+// Large ones, such as a norm's statistics, are slow to merge, and fewer and narrower blocks leave fewer.
+constexpr Tuning for_large_states{enough_blocks / 2, warp / 2, 16};
 
+ReductionSchedule along_rows(const Plane& plane, int widest) {
+  const int64_t states = state_bytes(plane.loop());
+  const bool are_large = states >= 16;
+  const Tuning& tuning = are_large ? for_large_states : for_small_states;
+  // Each lane has its own states in registers, so fewer lanes leave room for more threads.
+  const int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors = std::min(vectors_within(plane, lanes, knob("BYTES", 128),
-                                             std::min<int>((is_heavy ? knob("VEC", 16) : 8) * lanes, 64)),
-                              columns);
-  const int64_t fewest_vectors = is_heavy ? knob("MINV", 16) : schedule.vectors;
+  schedule.vectors =
+      std::min(vectors_within(plane, lanes, 128, std::min(tuning.vectors * lanes, 64)), columns);
+  // What a thread should load to make up for merging its states.
+  const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
-      std::min(ceil_div(blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
+      std::min(ceil_div(tuning.blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
-  const int fewest_row_threads = power_of_two_for(row_vectors, is_small   ? warp / 4
-                                                               : is_heavy ? knob("RT", warp / 2)
-                                                                          : warp);
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : tuning.row_threads);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
-  split_if_few_rows(plane, schedule, blocks, is_heavy ? ceil_div(fewest_vectors, schedule.vectors) : 2);
+  split_if_few_rows(plane, schedule, tuning.blocks,
+                    are_large ? ceil_div(fewest_vectors, schedule.vectors) : 2);
   return schedule;
 }
 
@@ -164,7 +172,7 @@ std::optional<Loop> with_subrows(const Loop& loop) {
   const int64_t run = loop.shape.back();
   const auto row_axes = std::ranges::count(loop.reduced, false);
   const bool is_interleaved = row_axes > 0 && lead.strides.back() == 1 && lead.strides[row_axes - 1] == run;
-  if (!is_interleaved || run * itemsize(lead.dtype) >= knob("RUN", cache_line) ||
+  if (!is_interleaved || run * itemsize(lead.dtype) >= cache_line ||
       loop.row_length() / run < shortest_subrow || element_count(loop.shape) < fewest_points) {
     return {};
   }
@@ -254,9 +262,9 @@ ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& sp
   const int64_t partials = split.splits * split.subrows;
   // A thread waits for each of its partial results in turn, so it has only one if a wave of blocks allows
   // that. Otherwise neighbouring rows share sectors.
-  const int64_t spread = knob("WAVE", enough_blocks / 4) * usual_threads / plane.size(Direction::rows);
+  const int64_t spread = enough_blocks / 4 * usual_threads / plane.size(Direction::rows);
   schedule.column_threads =
-      power_of_two_for(std::min(partials, std::max<int64_t>(spread, warp)), knob("MCT", usual_threads));
+      power_of_two_for(std::min(partials, std::max<int64_t>(spread, warp)), usual_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
   return schedule;
 }

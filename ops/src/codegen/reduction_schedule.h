@@ -1,15 +1,8 @@
 #pragma once
 
-#include <cstdlib>
-
 #include "codegen/plane.h"
 
 namespace snug::codegen {
-
-inline int64_t knob(const char* name, int64_t otherwise) {  // KNOB
-  const char* text = std::getenv(name);                     // KNOB
-  return text ? std::atoll(text) : otherwise;               // KNOB
-}  // KNOB
 
 /// How often a reducing loop goes over each row.
 struct Passes {
