@@ -29,7 +29,7 @@ Tensor run_fused(const std::function<Tensor(const Tensor&)>& step, const Tensor&
   const std::vector<Node> nodes = fused([&](auto& in) { return std::vector{step(in[0])}; }, {x});
   EXPECT_EQ(nodes.size(), 1);
   Node node = nodes.at(0);
-  const Tensor result = empty_like(x);
+  Tensor result = empty_like(x);
   for (Tensor& t : node.inputs) {
     if (t.storage()->is_addressed()) t = detail::with_storage(t, x.storage());
   }
