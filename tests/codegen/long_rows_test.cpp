@@ -75,6 +75,20 @@ TEST_P(LongRows, SubrowsOfAnyReduction) {
   EXPECT_TRUE(matches_reference(step, {sample({2, 3301, 8, 10}, i32, {-1000, 1000})}));
 }
 
+Tensor with_running_mean(const Tensor& x, const Tensor& running) {
+  const Axes axes = {0, 2};
+  running.assign(running * 0.9 + mean(x, axes, true) * 0.1);
+  return normalized(x, axes);
+}
+
+TEST_P(LongRows, RunningStatisticsBesideTheWrite) {
+  for (const Shape& shape : {Shape{3001, 24, 1}, Shape{400, 3, 196}, Shape{8, 5, 20}}) {
+    EXPECT_TRUE(matches_reference(with_running_mean,
+                                  {sample(shape, f32, {0, 2}), sample({1, shape[1], 1}, f32, {1, 2})}))
+        << format_shape(shape);
+  }
+}
+
 struct FusedNorm : ModeTest {};
 SNUG_RUN_IN(FusedNorm, (std::array{Mode::emulated, Mode::gpu}));
 
@@ -128,6 +142,18 @@ TEST(BatchNorm, TakesTwoPassesEachWay) {
   const std::vector<int> stages = loop::Loop::of(backward).value().program.stages();
   EXPECT_EQ(std::ranges::max(stages), 1);
   EXPECT_EQ(parts_of(backward).size(), 3);
+}
+
+TEST(BatchNorm, UpdatesItsRunningStatisticsInTheSameLoop) {
+  const std::vector<StepInput> inputs = {Spec{{128, 256, 196}}, Spec{{1, 256, 1}}};
+  EXPECT_EQ(fused([](auto& in) { return std::vector{with_running_mean(in[0], in[1])}; }, inputs).size(), 1);
+  // Here some blocks would still need the old value when another has stored the new one.
+  const auto uses_the_old_value = [](auto& in) {
+    const Tensor y = in[0] - mean(in[0], {0, 2}, true) - in[1];
+    in[1].assign(mean(in[0], {0, 2}, true));
+    return std::vector{y};
+  };
+  EXPECT_GT(fused(uses_the_old_value, inputs).size(), 1);
 }
 
 TEST(Fusion, DoesNotReadManyInputsInEachPassToSaveOne) {

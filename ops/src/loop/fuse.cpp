@@ -89,6 +89,21 @@ std::optional<Loop> if_runnable(Loop loop) {
   return {};
 }
 
+/// Whether the input counts for more than the outputs that have one value a row.
+bool is_needed_at_points(const Loop& loop, const Access& input) {
+  const Program& program = loop.program;
+  std::vector<int> roots;
+  for (size_t i = 0; i < loop.outputs.size(); ++i) {
+    if (loop.varies_in_row(loop.outputs[i])) roots.push_back(program.results[i]);
+  }
+  const std::vector<bool> needed = program.needed_for(roots);
+  for (size_t id = 0; id < needed.size(); ++id) {
+    if (needed[id] && program.code[id].input >= 0 && loop.inputs[program.code[id].input] == input)
+      return true;
+  }
+  return false;
+}
+
 std::optional<Loop> if_faster(std::optional<Loop> fused, const Loop& first, const Loop& second) {
   if (fused && !codegen::beats_its_parts(*fused, first, second)) fused.reset();
   return fused;
@@ -127,13 +142,11 @@ std::optional<Loop> merge_along(const Loop& first, const Access& own, Loop secon
 }  // namespace
 
 bool is_safe(const Loop& loop) {
-  const auto varies = [&](const Access& access) { return loop.varies_in_row(access); };
-  const bool has_full_output = std::any_of(loop.outputs.begin(), loop.outputs.end(), varies);
   for (const Access& written : loop.outputs) {
     const auto clashes = [&](const Access& other) {
       if (&other == &written || other.storage != written.storage) return false;
       // One thread writes a row's value, while other blocks may still need it for the row's points.
-      if (other == written) return has_full_output && !varies(written);
+      if (other == written) return !loop.varies_in_row(written) && is_needed_at_points(loop, written);
       return may_overlap(other.tensor(loop.shape), written.tensor(loop.shape));
     };
     if (std::any_of(loop.inputs.begin(), loop.inputs.end(), clashes) ||
