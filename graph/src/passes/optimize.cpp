@@ -34,6 +34,12 @@ Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}
   return std::move(editor).finish();
 }
 
+Ir simplified(Ir ir, const AfterPass& after_each = {}, void (*skipped)(Editor&) = nullptr) {
+  ir = choose_layouts(run_all(simplifying, std::move(ir), after_each, skipped));
+  if (after_each) after_each("choose_layouts", ir);
+  return ir;
+}
+
 }  // namespace
 
 void limit_arena(Editor& editor) {
@@ -44,16 +50,16 @@ void limit_arena(Editor& editor) {
 
 Ir run_pass(void (*pass)(Editor&), Ir ir) { return run_all(std::array{Pass{{}, pass}}, std::move(ir)); }
 
-Ir simplify(Ir ir) { return run_all(simplifying, std::move(ir)); }
+Ir simplify(Ir ir) { return simplified(std::move(ir)); }
 
-Ir simplify_without_folding(Ir ir) { return run_all(simplifying, std::move(ir), {}, fold_neighbours); }
+Ir simplify_without_folding(Ir ir) { return simplified(std::move(ir), {}, fold_neighbours); }
 
 Ir join_loops(Ir ir, bool packs) {
   return run_all(std::span(joining).first(joining.size() - (packs ? 0 : 1)), std::move(ir));
 }
 
 Ir optimize(Ir ir, const AfterPass& after_each) {
-  return run_all(joining, run_all(simplifying, std::move(ir), after_each), after_each);
+  return run_all(joining, simplified(std::move(ir), after_each), after_each);
 }
 
 }  // namespace snug::detail

@@ -22,6 +22,9 @@ void forward_copies(Editor& editor);
 void fold_neighbours(Editor& editor);
 /// Computes elementwise values in the loops that read them, through any views, in place of storing them.
 void inline_elementwise(Editor& editor);
+/// Puts the channels of temporaries last, around the convolutions that are faster so. It may change the order
+/// of a sum.
+Ir choose_layouts(Ir ir);
 /// Joins loops that share an operand, reductions included.
 void merge_loops(Editor& editor);
 /// Lets a matrix-vector product absorb the whole loops next to it, such as a norm and a gated activation, and

@@ -206,6 +206,7 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
                          Appearances& appearances) {
   const WorkspaceLimits limits{options.gemm_workspace, options.fft_workspace, options.conv_workspace};
   const auto search = [&](Ir start) {
+    appearances.add(start);
     return Search(options, need).run({.ir = std::move(start), .limits = limits, .appearances = &appearances});
   };
   if (!options.optimize) return search(ir);

@@ -7,6 +7,7 @@ namespace snug::codegen {
 namespace {
 
 using loop::Access;
+using loop::Loop;
 using Keep = ReductionSchedule::Keep;
 
 constexpr int warp = 32;
@@ -48,16 +49,18 @@ int64_t vectors_within(const Plane& plane, int lanes, int64_t bytes, int64_t poi
   return std::max<int64_t>(std::min(bytes / (kept_bytes(plane) * lanes), points / lanes), 1);
 }
 
-void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule) {
+/// Aims at `fewest_blocks`, each with at least `fewest_batches` of vectors.
+void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule, int64_t fewest_blocks = enough_blocks,
+                       int64_t fewest_batches = 2) {
   const int64_t columns = plane.size(Direction::columns);
   const int64_t batch = schedule.column_step() * schedule.vectors;
   const int64_t batches = ceil_div(columns, batch);
   const int64_t row_blocks = schedule.row_blocks(plane);
   // A second launch costs about as much as a few batches.
-  if (row_blocks >= enough_blocks / 2 || batches <= 4) return;
+  if (row_blocks >= fewest_blocks / 2 || batches <= 2 * fewest_batches) return;
   // With much work, several waves of blocks even out the last one.
-  const int64_t blocks = std::clamp(batches * row_blocks / 32, enough_blocks, 8 * enough_blocks);
-  schedule.split_columns = batch * std::max<int64_t>(ceil_div(batches, blocks / row_blocks), 2);
+  const int64_t blocks = std::clamp(batches * row_blocks / 32, fewest_blocks, 8 * enough_blocks);
+  schedule.split_columns = batch * std::max(ceil_div(batches, blocks / row_blocks), fewest_batches);
   // With little, as for one token's scores, each multiprocessor should have some.
   const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
   if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
@@ -100,7 +103,10 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
 
   schedule.column_threads = usual_threads;
   schedule.vectors = vectors_within(plane, lanes, 64, int64_t{8} * lanes);
-  split_if_few_rows(plane, schedule);
+  // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
+  const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
+  const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
+  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? 2 * enough_blocks : enough_blocks);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -112,21 +118,71 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   return schedule;
 }
 
-ReductionSchedule along_rows(const Plane& plane, int lanes) {
+/// What a schedule across memory aims at.
+struct Tuning {
+  int64_t blocks;
+  int row_threads;
+  /// The most that a thread loads at once.
+  int vectors;
+};
+constexpr Tuning for_small_states{enough_blocks, warp, 8};
+// Large ones, such as a norm's statistics, are slow to merge, and fewer and narrower blocks leave fewer.
+constexpr Tuning for_large_states{enough_blocks / 2, warp / 2, 16};
+
+ReductionSchedule along_rows(const Plane& plane, int widest) {
+  const int64_t states = state_bytes(plane.loop());
+  const bool are_large = states >= 16;
+  const Tuning& tuning = are_large ? for_large_states : for_small_states;
+  // Each lane has its own states in registers, so fewer lanes leave room for more threads.
+  const int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors = std::min(vectors_within(plane, lanes, 128, std::min(8 * lanes, 64)), columns);
+  schedule.vectors =
+      std::min(vectors_within(plane, lanes, 128, std::min(tuning.vectors * lanes, 64)), columns);
+  // What a thread should load to make up for merging its states.
+  const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
-      std::min(ceil_div(enough_blocks * usual_threads, row_vectors), ceil_div(columns, schedule.vectors));
+      std::min(ceil_div(tuning.blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
-  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : warp);
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : tuning.row_threads);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
-  split_if_few_rows(plane, schedule);
+  split_if_few_rows(plane, schedule, tuning.blocks,
+                    are_large ? ceil_div(fewest_vectors, schedule.vectors) : 2);
   return schedule;
+}
+
+Loop coalesced(Loop loop) {
+  loop.coalesce(loop.busiest());
+  return loop;
+}
+
+Plane plane_of(const Loop& loop) {
+  std::vector<bool> is_row = loop.reduced;
+  is_row.flip();
+  return {loop, is_row};
+}
+
+/// The loop without reducing its last axis, if walking along whole rows would use only part of each cache
+/// line.
+std::optional<Loop> with_subrows(const Loop& loop) {
+  constexpr int64_t cache_line = 128;
+  // Below these, the further launches and the subrows' partial results cost more than they save.
+  constexpr int64_t fewest_points = 1 << 19, shortest_subrow = 64;
+  const Access& lead = loop.busiest();
+  const int64_t run = loop.shape.back();
+  const auto row_axes = std::ranges::count(loop.reduced, false);
+  const bool is_interleaved = row_axes > 0 && lead.strides.back() == 1 && lead.strides[row_axes - 1] == run;
+  if (!is_interleaved || run * itemsize(lead.dtype) >= cache_line ||
+      loop.row_length() / run < shortest_subrow || element_count(loop.shape) < fewest_points) {
+    return {};
+  }
+  Loop divided = loop;
+  divided.reduced.back() = false;
+  return divided;
 }
 
 }  // namespace
@@ -140,6 +196,21 @@ Passes::Passes(const loop::Loop& loop) {
   }
 }
 
+std::vector<bool> Passes::needed_in(int pass, const Loop& loop) const {
+  const loop::Program& program = loop.program;
+  const std::vector<int> stages = program.stages();
+  std::vector<int> roots;
+  for (size_t id = 0; id < stages.size(); ++id) {
+    const loop::Instruction& instruction = program.code[id];
+    if (instruction.code == loop::Instruction::Code::reduce && stages[id] == pass)
+      roots.insert(roots.end(), instruction.args.begin(), instruction.args.end());
+  }
+  for (size_t i = 0; pass == storing && i < loop.outputs.size(); ++i) {
+    if (loop.varies_in_row(loop.outputs[i])) roots.push_back(program.results[i]);
+  }
+  return program.needed_for(roots, false);
+}
+
 bool is_kept(const Plane& plane, const Access& input) {
   const loop::Loop& loop = plane.loop();
   return !input.indexed && loop.varies_in_row(input) &&
@@ -147,10 +218,29 @@ bool is_kept(const Plane& plane, const Access& input) {
           (plane.size(Direction::rows) == 1 && input.storage->is_addressed()));
 }
 
-ReductionSchedule schedule_reduction(const Plane& plane, const GpuInfo& gpu) {
-  const Direction direction = contiguous_direction(plane);
-  const int lanes = plane.best_lanes(streamed_operands(plane), direction);
-  return direction == Direction::columns ? along_columns(plane, lanes, gpu) : along_rows(plane, lanes);
+int64_t state_bytes(const loop::Instruction& reduction) {
+  if (reduction.code != loop::Instruction::Code::reduce) return 0;
+  if (reduction.args.size() > 1) return 16;  // A value and its position.
+  const int64_t words = reduction.reduction == loop::Reduction::deviance ? 4 : 1;
+  return words * std::max<int64_t>(itemsize(reduction.dtype), 4);
+}
+
+int64_t state_bytes(const Loop& loop) {
+  int64_t bytes = 0;
+  for (const loop::Instruction& instruction : loop.program.code) bytes += state_bytes(instruction);
+  return std::max<int64_t>(bytes, 1);
+}
+
+ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu)
+    : loop_(coalesced(std::move(loop))),
+      in_subrows_(with_subrows(loop_)),
+      whole_(plane_of(loop_)),
+      plane_(plane_of(in_subrows_ ? *in_subrows_ : loop_)) {
+  const int64_t subrows = in_subrows_ ? loop_.shape.back() : 1;
+  const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
+  const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);
+  schedule_ = direction == Direction::columns ? along_columns(plane_, lanes, gpu) : along_rows(plane_, lanes);
+  schedule_.subrows = subrows;
 }
 
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
@@ -172,9 +262,13 @@ ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
 }
 
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split) {
-  ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits};
-  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows), warp / 4);
-  schedule.column_threads = power_of_two_for(split.splits, usual_threads / fewest_row_threads);
+  ReductionSchedule schedule{.direction = Direction::rows, .splits = split.splits, .subrows = split.subrows};
+  const int64_t partials = split.splits * split.subrows;
+  // A thread waits for each of its partial results in turn, so it has only one if a wave of blocks allows
+  // that. Otherwise neighbouring rows share sectors.
+  const int64_t spread = enough_blocks / 4 * usual_threads / plane.size(Direction::rows);
+  schedule.column_threads =
+      power_of_two_for(std::min(partials, std::max<int64_t>(spread, warp)), usual_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
   return schedule;
 }

@@ -63,6 +63,47 @@ using ArgMax = PositionOfExtreme<T, true>;
 template <class T>
 using ArgMin = PositionOfExtreme<T, false>;
 
+// The sum of squared distances from the mean, in one pass. The mean is kept as a value near it and the
+// distance from there, so that its rounding does not count however far it is from 0.
+template <class T>
+struct Deviance {
+  struct alignas(16) State {
+    T count, origin, mean, deviance;
+
+    DEVICE State& operator=(const State& other) {
+      count = other.count, origin = other.origin, mean = other.mean, deviance = other.deviance;
+      return *this;
+    }
+  };
+  static DEVICE State identity() { return {0, 0, 0, 0}; }
+
+  // Welford's update. `before` is the count so far, which the compiler knows, so that nothing is divided.
+  static DEVICE State add(State a, T x, int before) {
+    const T count = before + 1, origin = before == 0 ? x : a.origin, distance = x - origin - a.mean;
+    return {count, origin, fma(distance, 1 / count, a.mean),
+            fma(distance * (before / count), distance, a.deviance)};
+  }
+
+  // Without the branch of a division, which would keep a thread's rows from overlapping.
+  static DEVICE T reciprocal(T count) {
+    const T rough = rsqrt(count) * rsqrt(count);
+    return fma(fma(-count, rough, T(1)), rough, rough);
+  }
+
+  // Chan's, in a form that gives the same bits for (b, a): the threads of a row must agree.
+  static DEVICE State merge(State a, State b) {
+    const T count = a.count + b.count, share = reciprocal(fmax(count, T(1)));
+    const T base = a.count == b.count ? fmin(a.origin, b.origin) : a.count > b.count ? a.origin : b.origin;
+    const T to_a = a.origin - base + a.mean, to_b = b.origin - base + b.mean;
+    const T mean = to_a * (a.count * share) + to_b * (b.count * share), origin = base + mean;
+    const T between = (to_a - to_b) * (a.count * b.count * share) * (to_a - to_b);
+    return {count, origin, mean - (origin - base), a.deviance + b.deviance + between};
+  }
+
+  // NaN if any value was not finite.
+  static DEVICE T result(State a) { return a.deviance + a.mean * 0; }
+};
+
 // Gives each of a row's `Count` threads, which are `Step` apart, the merge of all their states, always in the
 // same order. The whole block must call it. It uses the start of dynamic shared memory: a state for each
 // thread, or for each warp if `Step` is 1.
@@ -86,4 +127,24 @@ DEVICE typename Reduction::State merge_row(typename Reduction::State state) {
     }
   }
   return state;
+}
+
+// The same for threads that each have `Lanes` rows, in a block of `Count * Step`. The threads share the
+// merges out instead of all repeating them. It uses shared memory for every state.
+template <class Reduction, int Count, int Step, int Lanes>
+DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states) {
+  constexpr int rows = Step * Lanes, threads = Step * Count;
+  auto* slots = dynamic_shared<typename Reduction::State>();
+  const int first_row = threadIdx.x % Step;
+  __syncthreads();
+  UNROLL for (int l = 0; l < Lanes; ++l) slots[threadIdx.x / Step * rows + l * Step + first_row] = states[l];
+  UNROLL for (int half = Count / 2 * rows; half >= rows; half /= 2) {
+    __syncthreads();
+    UNROLL for (int start = 0; start < half; start += threads) {
+      const int i = start + threadIdx.x;
+      if (i < half) slots[i] = Reduction::merge(slots[i], slots[i + half]);
+    }
+  }
+  __syncthreads();
+  UNROLL for (int l = 0; l < Lanes; ++l) states[l] = slots[l * Step + first_row];
 }
