@@ -348,6 +348,30 @@ std::vector<Case> structural_cases() { return {
   Case{"pad", [](X x) { return pad(x[0], {{1, 0}, {0, 2}}, 9); }, numbers, {{{2, 5, 14}, wide}},
        {{{1, 2}}, {9, 9, 9, 9, 1, 2, 9, 9}, {{1, 2}}}, of_a_function}
     .large(repeating({{n, 5, 14}}), among(0, {{n}}).as([](X x) { return pad(x[0], {{1, 2}}, 9); })),
+  Case{"pad_edge", [](X x) { return nn::pad(x[0], {{2, 0}, {1, 3}}, nn::PadMode::edge); }, floats, {{{2, 5, 14}, wide}},
+       {{{1, 2}}, {1, 1, 2, 2, 2, 2, 1, 1, 2, 2, 2, 2, 1, 1, 2, 2, 2, 2}, {{1, 2}}}, of_a_function}
+    .large(repeating({{n, 5, 14}}), among(0, {{n}}).as([](X x) { return nn::pad(x[0], {{1, 2}}, nn::PadMode::edge); })),
+  Case{"pad_reflect", [](X x) { return nn::pad(x[0], {{1, 0}, {2, 1}}, nn::PadMode::reflect); }, inexact, {{{2, 5, 14}, wide}},
+       on_2x3({6, 2, 4, 2, 6, 2, 3, 5, 1, 5, 3, 5, 6, 2, 4, 2, 6, 2}), of_a_function}
+    .large(repeating({{n, 5, 14}}), among(0, {{n}}).as([](X x) { return nn::pad(x[0], {{1, 2}}, nn::PadMode::reflect); })),
+  Case{"pad_wrap", [](X x) { return nn::pad(x[0], {{0, 1}, {3, 1}}, nn::PadMode::wrap); }, floats, {{{2, 5, 14}, wide}},
+       on_2x3({1, 5, 3, 1, 5, 3, 1, 4, 2, 6, 4, 2, 6, 4, 1, 5, 3, 1, 5, 3, 1}), of_a_function}
+    .large(repeating({{n, 5, 14}}), among(0, {{n}}).as([](X x) { return nn::pad(x[0], {{1, 2}}, nn::PadMode::wrap); })),
+  Case{"roll", [](X x) { return nn::roll(x[0], -17, -1); }, every, {{{5, 14}, wide}}, on_2x3({3, 1, 5, 6, 4, 2}), of_a_function}
+    .large(repeating({{n, 14}}), repeating({{n}})),
+  Case{"repeat", [](X x) { return nn::repeat(x[0], 2, -1); }, floats, {{{5, 14}, wide}},
+       on_2x3({1, 1, 5, 5, 3, 3, 4, 4, 2, 2, 6, 6}), of_a_function}
+    .large(repeating({{n, 14}}), repeating({{n}}).as([](X x) { return slice(nn::repeat(x[0], 2, 0), 0, 1, {}, 2); })),
+  Case{"tile", [](X x) { return nn::tile(x[0], {2, 1, 2}); }, floats, {{{5, 14}, wide}},
+       {{{1, 2}}, {1, 2, 1, 2, 1, 2, 1, 2}}, of_a_function}
+    .large(repeating({{1, n, 14}}), repeating({{n}})),
+  Case{"upsample_nearest", [](X x) { return nn::upsample_nearest(x[0], {4, 5}); }, floats, {{{3, 2, 3}, wide}},
+       on_2x3({1, 1, 5, 5, 3, 1, 1, 5, 5, 3, 4, 4, 2, 2, 6, 4, 4, 2, 2, 6}), of_a_function}
+    .large(repeating({{n, 2, 3}}),
+           repeating({{n}}).as([](X x) { return slice(nn::upsample_nearest(x[0], {2 * x[0].size()}), 0, 1, {}, 2); })),
+  Case{"sliding_windows", [](X x) { return clone(nn::sliding_windows(x[0], -1, 3, 5, 2)); }, floats, {{{5, 14}, wide}},
+       {{{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}}, {1, 3, 5, 6, 8, 10}}, of_a_function}
+    .large(repeating({{n, 14}}), among(0, {{n}}).as([](X x) { return sum(nn::sliding_windows(x[0], 0, 3), -1); })),
   Case{"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function}
     .large(repeating({{n, 8, 16}}), among(1, {{n, 1}}).as([](X x) { return tril(x[0], -2); })),
   Case{"triu", [](X x) { return triu(x[0], 1); }, {f32, f64}, {{{12, 7}}}, on_2x3({0, 5, 3, 0, 0, 6}), of_a_function}

@@ -59,6 +59,24 @@ TEST(Arguments, OfTheWrongShapeAreShapeErrors) {
   EXPECT_THROW(pad(t, {{-1, 0}}), ShapeError);
   EXPECT_THROW(pad(t, {{0, 0}, {0, 0}, {0, 0}}), ShapeError);
   EXPECT_THROW(pad(t, {{INT64_MAX, 1}}), ShapeError);
+  EXPECT_TRUE(throws<ShapeError>(
+      [&] {
+        nn::pad(t, {{0, 3}}, nn::PadMode::reflect);
+      },
+      {"pad", "(0, 3)", "reflect"}));
+  EXPECT_TRUE(throws<ShapeError>(
+      [&] {
+        nn::pad(t, {{4, 0}}, nn::PadMode::wrap);
+      },
+      {"pad", "(2, 3)", "wrap"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::pad(ones({0}), {{1, 0}}, nn::PadMode::edge); }, {"no elements"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::roll(t, 1, 2); }, {"roll"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::repeat(t, -1, 0); }, {"repeat", "count"}));
+  EXPECT_THROW(nn::tile(t, {INT64_MAX}), ShapeError);
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::upsample_nearest(t, {2, 2, 2}); }, {"3 sizes", "(2, 3)"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::sliding_windows(t, 1, 2, 1, 3); }, {"longer", "(2, 3)"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::sliding_windows(t, 1, 2, 0); }, {"step"}));
+  EXPECT_THROW(nn::sliding_windows(t, 1, 2).assign(0), ShapeError);
   EXPECT_THROW(take_along_axis(t, zeros({2}, i64)), ShapeError);
   EXPECT_THROW(tril(ones({3})), ShapeError);
   EXPECT_THROW(zeros({-1}), ShapeError);

@@ -38,4 +38,5 @@
 #include <snug/tensor.h>
 #include <snug/verify.h>
 #include <snug/views.h>
+#include <snug/windows.h>
 #include <snug/world.h>

@@ -23,7 +23,8 @@ bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
   for (const Access& input : producer.inputs) read += input.traffic(producer.shape);
 
   const int cost = producer.program.cost();
-  const bool is_broadcast = use.traffic(consumer.shape) < element_count(consumer.shape) * itemsize(use.dtype);
+  const bool is_broadcast =
+      use.traffic(consumer.shape) <= element_count(consumer.shape) * itemsize(use.dtype) / 2;
   if (is_broadcast && cost > cheap_to_broadcast) return false;
 
   const Editor::Positions& readers = editor.readers(*use.storage);

@@ -16,7 +16,10 @@ namespace snug::codegen {
 std::string offset_expression(const Shape& shape, const Strides& strides, std::string_view index,
                               bool wide = true);
 
-/// The value of a `cast` or an `apply`, given the names of the values that it uses.
+/// The map's boundary rule, on a `position` that is shifted and divided already.
+std::string boundary_expression(const loop::IndexMap& map, std::string_view position);
+
+/// The value of an instruction that neither reads nor reduces, given the names of the values that it uses.
 std::string value_expression(const loop::Program& program, int id,
                              const std::function<std::string(int)>& value);
 

@@ -88,6 +88,11 @@ std::string kernel_name(const Loop& loop) {
   return name;
 }
 
+std::vector<Part> parts_of(const Loop& loop, const GpuInfo& gpu) {
+  if (std::optional<Part> stencil = stencil_part(loop)) return {std::move(*stencil)};
+  return loop.reduces() ? reduction_parts(loop, gpu) : elementwise_parts(loop);
+}
+
 /// The parts of all the loops, with slots that count through all their operands. Each wave needs the one
 /// before.
 std::vector<std::vector<Part>> waves_of(const std::vector<Loop>& loops, const GpuInfo& gpu) {
@@ -98,7 +103,7 @@ std::vector<std::vector<Part>> waves_of(const std::vector<Loop>& loops, const Gp
   for (const Loop& loop : loops) {
     const bool reduces = loop.reduces();
     size_t wave = 0;
-    for (Part& part : reduces ? reduction_parts(loop, gpu) : elementwise_parts(loop)) {
+    for (Part& part : parts_of(loop, gpu)) {
       for (Slot& slot : part.slots) {
         if (slot.kind == Slot::Kind::input || slot.kind == Slot::Kind::immediate) slot.value += first_input;
         if (slot.kind == Slot::Kind::output) slot.value += first_output;

@@ -52,6 +52,9 @@ std::vector<Part> elementwise_parts(loop::Loop loop);
 /// order.
 std::optional<Part> transposing_part(const loop::Loop& loop);
 
+/// For a stencil, unless it is small, gathers by data, or has long rows.
+std::optional<Part> stencil_part(loop::Loop loop);
+
 /// For a loop that reduces: parts that must run one after the other.
 std::vector<Part> reduction_parts(loop::Loop loop, const GpuInfo& gpu);
 int64_t reduction_workspace(loop::Loop loop);

@@ -21,8 +21,9 @@ Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_
     } else {
       line("const {0}* in{1} = global_pointer<{0}>({2});", input.dtype, i, slot({Slot::Kind::input, i}));
     }
-    if (input.indexed) line("const i64 bound{} = {};", i, slot({Slot::Kind::number, input.indexed->size}));
-    gathers |= input.indexed.has_value();
+    if (!input.indexed || input.is_mapped()) continue;
+    line("const i64 bound{} = {};", i, slot({Slot::Kind::number, input.indexed->sizes.back()}));
+    gathers = true;
   }
   for (int i = 0; declares_outputs && i < std::ssize(loop_.outputs); ++i) {
     line("{0}* out{1} = global_pointer<{0}>({2});", loop_.outputs[i].dtype, i, slot({Slot::Kind::output, i}));
@@ -30,17 +31,17 @@ Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_
   if (gathers) line("IndexFault* fault = global_pointer<IndexFault>({});", slot({Slot::Kind::fault}));
 }
 
-void Writer::append(std::string_view text) {
+void Lines::append(std::string_view text) {
   if (text.starts_with('}')) --depth_;
   part_.body.append(2 * depth_, ' ').append(text).append("\n");
   if (text.ends_with('{')) ++depth_;
 }
 
-void Writer::unroll(std::string_view counter, int64_t count) {
+void Lines::unroll(std::string_view counter, int64_t count) {
   line("UNROLL for (int {0} = 0; {0} < {1}; ++{0}) {{", counter, count);
 }
 
-std::string Writer::slot(Slot slot) {
+std::string Lines::slot(Slot slot) {
   part_.slots.push_back(slot);
   return fmt::format("slot({})", part_.slots.size() - 1);
 }
@@ -82,10 +83,16 @@ std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names&
 
   const Access& access = loop_.inputs[instruction.input];
   if (access.indexed) {
-    return fmt::format(
-        "gather(in{0} + ({1}), checked_index<{5}>({2}, bound{0}, {3}, active ? fault : nullptr), {4})",
-        instruction.input, lane_offset(access, lanes), values(instruction.args[0]),
-        detail::index_fault_id(loop_.name()), access.indexed->stride, instruction.wraps);
+    const Strides& strides = access.indexed->strides;
+    std::string offset = lane_offset(access, lanes);
+    for (size_t i = 0; i + 1 < strides.size(); ++i)
+      offset += fmt::format(" + {} * {}", values(instruction.args[i]), strides[i]);
+    std::string last = values(instruction.args.back());
+    if (!access.is_mapped()) {
+      last = fmt::format("checked_index<{}>({}, bound{}, {}, active ? fault : nullptr)", instruction.wraps,
+                         last, instruction.input, detail::index_fault_id(loop_.name()));
+    }
+    return fmt::format("gather(in{} + ({}), {}, {})", instruction.input, offset, last, strides.back());
   }
   if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
   if (access.storage->kind() == Storage::Kind::counting)
@@ -107,7 +114,7 @@ void Writer::compute_and_store(Lanes lanes, const Names& loaded) {
   for (int i = 0; i < outputs; ++i) store(i, lanes);
 }
 
-Part Writer::finish(const jit::Grid& grid) {
+Part Lines::finish(const jit::Grid& grid) {
   part_.grid = grid;
   return std::move(part_);
 }

@@ -16,16 +16,9 @@ struct Lanes {
   int count;
 };
 
-/// Writes the body of a part. In it, input `i` is at `in<i>` and its values are in `x<i>`; output `i` is at
-/// `out<i>` and its values are in `y<i>`; and instruction `i` is `v<i>`.
-class Writer {
+/// The statements and the parameters of a part, as they are written.
+class Lines {
  public:
-  using Names = std::function<std::string(int)>;
-
-  /// Declares `Index`, `rows`, `columns` and the operands. The sizes are parameters, so that a kernel serves
-  /// any size of the outermost axis. Without `declares_outputs`, the code around the body does that.
-  explicit Writer(const Plane& plane, bool declares_outputs = true);
-
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
     append(fmt::format(format, std::forward<Arguments>(arguments)...));
@@ -36,6 +29,25 @@ class Writer {
 
   /// An expression for a new parameter.
   std::string slot(Slot slot);
+
+  Part finish(const jit::Grid& grid);
+
+ private:
+  void append(std::string_view text);
+
+  Part part_;
+  size_t depth_ = 1;
+};
+
+/// Writes the body of a part. In it, input `i` is at `in<i>` and its values are in `x<i>`; output `i` is at
+/// `out<i>` and its values are in `y<i>`; and instruction `i` is `v<i>`.
+class Writer : public Lines {
+ public:
+  using Names = std::function<std::string(int)>;
+
+  /// Declares `Index`, `rows`, `columns` and the operands. The sizes are parameters, so that a kernel serves
+  /// any size of the outermost axis. Without `declares_outputs`, the code around the body does that.
+  explicit Writer(const Plane& plane, bool declares_outputs = true);
 
   /// Whether the input's values come from memory, by `load`.
   bool is_loaded(int input) const;
@@ -50,16 +62,11 @@ class Writer {
   /// Computes and stores every output of an elementwise loop.
   void compute_and_store(Lanes lanes, const Names& loaded);
 
-  Part finish(const jit::Grid& grid);
-
  private:
-  void append(std::string_view text);
   std::string lane_offset(const loop::Access& access, Lanes lanes) const;
 
   const Plane& plane_;
   const loop::Loop& loop_;
-  Part part_;
-  size_t depth_ = 1;
 };
 
 }  // namespace snug::codegen

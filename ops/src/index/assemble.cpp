@@ -55,40 +55,6 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis, CallSite /*site*/
   return concat(expanded, axis);
 }
 
-Tensor pad(const Arg& t, const std::vector<std::pair<int64_t, int64_t>>& widths, Scalar value) {
-  const int64_t first_axis = t.ndim() - std::ssize(widths);
-  if (first_axis < 0)
-    throw ShapeError(fmt::format("pad: {} widths for the shape {}", widths.size(), format_shape(t.shape())));
-  Shape shape = t.shape();
-  std::vector<Shape> sizes;
-  for (const auto& [before, after] : widths) {
-    if (before < 0 || after < 0)
-      throw ShapeError(fmt::format("pad: the widths ({}, {}) are negative", before, after));
-    int64_t& size = shape[first_axis + sizes.size()];
-    sizes.push_back({before, size, after});
-    size = checked_add(size, checked_add(before, after));
-  }
-
-  const auto forward = [&] {
-    Tensor result = empty(shape, t.dtype(), t.device());
-    Tensor inside = result;
-    for (int64_t axis = first_axis; axis < t.ndim(); ++axis) {
-      const std::vector<Tensor> parts = split(inside, sizes[axis - first_axis], axis);
-      parts[0].assign(value);
-      parts[2].assign(value);
-      inside = parts[1];
-    }
-    inside.assign(t);
-    return result;
-  };
-  return detail::differentiable({t}, forward, [sizes, first_axis](const Backward& b) {
-    Tensor inside = b.grads[0];
-    for (int64_t axis = first_axis; axis < inside.ndim(); ++axis)
-      inside = split(inside, sizes[axis - first_axis], axis)[1];
-    return std::vector{inside};
-  });
-}
-
 Tensor tril(const Arg& t, int64_t diagonal) {
   return where(diagonal_numbers(t, "tril") <= diagonal, t, false);
 }

@@ -72,17 +72,21 @@ Value Builder::position(const std::vector<int64_t>& axes) {
 }
 
 Value Builder::gather(const Tensor& table, Value index, bool wraps) {
-  Access access = Access::of_table(table);
+  Access access = Access::of_table(table, table.shape().size() - 1);
   const Shape others(table.shape().begin(), table.shape().end() - 1);
   if (broadcast_shapes(loop_.shape, others, loop_.names[0]) != loop_.shape) {
     throw ShapeError(fmt::format("{}: cannot broadcast {} to {}", loop_.names[0], format_shape(others),
                                  format_shape(loop_.shape)));
   }
   access.strides.insert(access.strides.begin(), loop_.shape.size() - others.size(), 0);
+  return gather(access, {index.to(i64).id}, wraps);
+}
+
+Value Builder::gather(const Access& table, std::vector<int> indices, bool wraps) {
   return add({.code = Code::gather,
-              .dtype = table.dtype(),
-              .args = {index.to(i64).id},
-              .input = loop_.add_input(access),
+              .dtype = table.dtype,
+              .args = std::move(indices),
+              .input = loop_.add_input(table),
               .wraps = wraps});
 }
 

@@ -53,6 +53,8 @@ class Builder {
   Value position(const std::vector<int64_t>& axes);
   /// The element of `table` at `index` of its last axis. Its other axes are broadcast to the loop's shape.
   Value gather(const Tensor& table, Value index, bool wraps = true);
+  /// The element of an indexed operand at the values of these instructions.
+  Value gather(const Access& table, std::vector<int> indices, bool wraps = true);
   /// Casts to the dtype of `t`, which has the loop's shape, or that with 1 on the reduced axes. It may
   /// overlap an input only by being the same view.
   void store(const Tensor& t, Value value);

@@ -3,6 +3,8 @@
 #include <snug/views.h>
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "loop/axis_map.h"
 
@@ -22,12 +24,18 @@ Loop coalesced(Loop loop) {
   return loop;
 }
 
+std::vector<std::string> joined_names(const Loop& first, const Loop& second) {
+  std::vector<std::string> names = first.names;
+  for (const std::string& name : second.names) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
 /// Two loops of one shape as one. Where `second` loads what `first` stores, it gets the value instead.
 Loop splice(const Loop& first, const Loop& second) {
   Loop joined = first;
-  for (const std::string& name : second.names) {
-    if (std::count(joined.names.begin(), joined.names.end(), name) == 0) joined.names.push_back(name);
-  }
+  joined.names = joined_names(first, second);
   if (second.reduces()) joined.reduced = second.reduced;
 
   const auto stored_by_first = [&](const Access& access) {
@@ -60,11 +68,33 @@ Loop splice(const Loop& first, const Loop& second) {
 }
 
 bool is_small_enough(const Loop& loop) {
-  const auto tensors = std::count_if(loop.inputs.begin(), loop.inputs.end(),
-                                     [](const Access& a) { return a.storage->is_addressed(); });
+  const bool is_stencil = loop.is_stencil();
+  ptrdiff_t tensors = 0;
+  size_t rank = loop.shape.size() + 1;
+  for (const Access& input : loop.inputs) {
+    // A stencil's views of one storage share their registers.
+    const bool is_first = &*std::ranges::find(loop.inputs, input.storage, &Access::storage) == &input;
+    if (input.storage->is_addressed() && (is_first || !is_stencil)) ++tensors;
+    if (input.indexed) rank = std::max(rank, loop.shape.size() + input.indexed->sizes.size());
+  }
   return loop.program.code.size() <= most_instructions &&
          loop.inputs.size() + loop.outputs.size() <= most_operands &&
-         tensors + std::ssize(loop.outputs) <= most_tensors && std::ssize(loop.shape) < max_rank;
+         tensors + std::ssize(loop.outputs) <= most_tensors && rank <= max_rank;
+}
+
+/// What the instruction reads away from the boundaries of its index maps, as strides over the loop's axes.
+Access straightened(const Loop& loop, const Instruction& read) {
+  if (read.input < 0) return straightened(loop, loop.program.code[read.args[0]]);
+  Access access = loop.inputs[read.input];
+  if (!access.is_mapped()) return access;
+  const Strides strides = std::exchange(access.indexed, {})->strides;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    const Instruction& index = loop.program.code[read.args[i]];
+    const Strides steps = straightened(loop, index).strides;
+    for (size_t axis = 0; axis < steps.size(); ++axis)
+      access.strides[axis] += ceil_div(std::abs(steps[axis]), index.map.divisor) * strides[i];
+  }
+  return access;
 }
 
 /// Whether a kernel can walk all the large operands in order. An elementwise kernel transposes inputs in
@@ -77,8 +107,18 @@ bool streams_well(const Loop& loop) {
     if (!common) common = access.fastest_axis();
     return common == access.fastest_axis();
   };
-  return std::all_of(loop.outputs.begin(), loop.outputs.end(), agrees) &&
-         (!loop.reduces() || std::all_of(loop.inputs.begin(), loop.inputs.end(), agrees));
+  if (!std::ranges::all_of(loop.outputs, agrees)) return false;
+  if (loop.reduces() && loop.is_stencil()) return true;
+  if (loop.reduces() && !std::ranges::all_of(loop.inputs, agrees)) return false;
+  // Schedules go by the plain operands, and with no large one along the last axis.
+  return std::ranges::all_of(loop.program.code, [&](const Instruction& read) {
+    if (read.input < 0 || !loop.inputs[read.input].is_mapped() ||
+        loop.inputs[read.input].traffic(loop.shape) < large)
+      return true;
+    const Access access = straightened(loop, read);
+    return std::abs(access.strides[common.value_or(loop.shape.size() - 1)]) <=
+           std::abs(access.strides[access.fastest_axis().value_or(0)]);
+  });
 }
 
 std::optional<Loop> if_runnable(Loop loop) {
@@ -118,6 +158,67 @@ std::optional<Loop> merge_along(const Loop& first, const Access& own, Loop secon
   return if_runnable(splice(mapped, second));
 }
 
+/// `inline_input` for an input that is read through index maps: the producer's inputs are read through them.
+std::optional<Loop> inline_through_maps(Loop consumer, size_t input, const Loop& producer) {
+  // The table, as the operand of a loop that has its indexed axes too. Those must stay whole.
+  const Access table = consumer.inputs[input];
+  const Shape& sizes = table.indexed->sizes;
+  const auto with_table_axes = [&](Shape shape) {
+    shape.insert(shape.end(), sizes.begin(), sizes.end());
+    return shape;
+  };
+  Loop wide = consumer;
+  wide.shape = with_table_axes(wide.shape);
+  wide.reduced.resize(wide.shape.size());
+  for (auto* accesses : {&wide.inputs, &wide.outputs}) {
+    for (Access& access : *accesses) access.strides.resize(wide.shape.size());
+  }
+  wide.inputs[input] = Access::of(table.tensor(consumer.shape));
+  const auto map = AxisMap::find(wide, wide.inputs[input], producer.shape, producer.outputs[0]);
+  if (!map || !std::equal(sizes.rbegin(), sizes.rend(), wide.shape.rbegin())) return {};
+  const Loop source = map->apply(producer, wide.shape);
+
+  const size_t rank = wide.shape.size() - sizes.size();
+  std::vector<size_t> own_axes(rank);
+  std::iota(own_axes.begin(), own_axes.end(), 0);
+  Loop joined = wide;
+  joined.select_axes(own_axes);
+  joined.program = {};
+  joined.plain_reference = nullptr;
+  joined.names = joined_names(producer, consumer);
+  const auto read_at = [&](Instruction read, const std::vector<int>& indices) {
+    Access access = source.inputs[read.input];
+    Access::Indexed axes = access.indexed.value_or(Access::Indexed{.is_mapped = true});
+    for (size_t i = sizes.size(); i-- > 0; access.strides.pop_back()) {
+      if (access.strides.back() == 0) continue;
+      axes.sizes.insert(axes.sizes.begin(), sizes[i]);
+      axes.strides.insert(axes.strides.begin(), access.strides.back());
+      read.args.insert(read.args.begin(), indices[i]);
+      read.code = Instruction::Code::gather;
+      access.indexed = axes;
+    }
+    read.input = joined.add_input(access);
+    return read;
+  };
+  const auto append = [&](const Program& program, const auto& add) {
+    std::vector<int> new_id;
+    for (Instruction instruction : program.code) {
+      for (int& arg : instruction.args) arg = new_id[arg];
+      new_id.push_back(add(instruction));
+    }
+    std::vector<int> results = program.results;
+    for (int& result : results) result = new_id[result];
+    return results;
+  };
+  joined.program.results = append(consumer.program, [&](const Instruction& outer) {
+    if (outer.input != static_cast<int>(input)) return joined.program.add(outer);
+    return append(source.program, [&](const Instruction& inner) {
+      return joined.program.add(inner.input < 0 ? inner : read_at(inner, outer.args));
+    })[0];
+  });
+  return if_runnable(std::move(joined));
+}
+
 }  // namespace
 
 bool is_safe(const Loop& loop) {
@@ -142,6 +243,7 @@ std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop&
   if (producer.reduces() || producer.outputs.size() != 1) return {};
   const Loop source = coalesced(producer);
   Loop target = coalesced(consumer);
+  if (target.inputs[input].is_mapped()) return inline_through_maps(target, input, source);
   const std::optional<AxisMap> map =
       AxisMap::find(target, target.inputs[input], source.shape, source.outputs[0]);
   if (!map) return {};

@@ -1,5 +1,7 @@
 #include "loop/loop.h"
 
+#include <snug/views.h>
+
 #include <algorithm>
 #include <tuple>
 #include <utility>
@@ -40,6 +42,11 @@ std::string_view reduction_name(Reduction reduction) {
 
 int Program::add(Instruction instruction) { return add_unique(code, std::move(instruction)); }
 
+bool Program::is_checked(const Instruction& instruction) const {
+  return instruction.code == Instruction::Code::gather &&
+         code[instruction.args.back()].code != Instruction::Code::index;
+}
+
 int Program::cost() const {
   int total = 0;
   for (const Instruction& instruction : code) total += instruction.op != nullptr ? instruction.op->cost : 0;
@@ -74,22 +81,26 @@ Access Access::of(const Tensor& t) {
   return access;
 }
 
-Access Access::of_table(const Tensor& t) {
+Access Access::of_table(const Tensor& t, size_t rank, bool is_mapped) {
   Access access = of(t);
-  access.indexed = {t.shape().back(), access.strides.back()};
-  access.strides.pop_back();
+  if (access.strides.size() == rank) return access;
+  const auto extra = [&](const Shape& all) {
+    return Shape(all.begin() + static_cast<ptrdiff_t>(rank), all.end());
+  };
+  access.indexed = {extra(t.shape()), extra(access.strides), is_mapped};
+  access.strides.resize(rank);
   return access;
 }
 
 Tensor Access::tensor(const Shape& shape) const {
   Layout layout{shape, strides, offset};
   if (indexed) {
-    // The count of the loop's points times the extra axis could overflow.
+    // The count of the loop's points times the extra axes could overflow.
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (strides[axis] == 0) layout.shape[axis] = 1;
     }
-    layout.shape.push_back(indexed->size);
-    layout.strides.push_back(indexed->stride);
+    layout.shape.insert(layout.shape.end(), indexed->sizes.begin(), indexed->sizes.end());
+    layout.strides.insert(layout.strides.end(), indexed->strides.begin(), indexed->strides.end());
   }
   return {storage, dtype, std::move(layout)};
 }
@@ -105,6 +116,7 @@ std::optional<size_t> Access::fastest_axis() const {
 
 int64_t Access::traffic(const Shape& shape) const {
   if (!storage->is_addressed()) return 0;
+  if (is_mapped()) return checked_mul(std::min(tensor(shape).size(), element_count(shape)), itemsize(dtype));
   int64_t bytes = itemsize(dtype);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (strides[axis] != 0 || indexed) bytes = checked_mul(bytes, shape[axis]);
@@ -154,6 +166,21 @@ bool Loop::is_copy() const {
   };
   return inputs.size() == 1 && outputs.size() == 1 && inputs[0].storage->is_addressed() &&
          program.code.size() <= 2 && std::all_of(program.code.begin(), program.code.end(), moves_data);
+}
+
+bool Loop::is_stencil() const {
+  const auto has_windows = [&](const Access& input) {
+    return !input.indexed && detail::unbroadcast(input.tensor(shape)).layout().overlaps_itself();
+  };
+  const auto has_neighbours = [&](const Access& input) {
+    const auto is_shifted = [&](const Access& other) {
+      return &other != &input && other.storage == input.storage && other.strides == input.strides &&
+             input.storage->is_addressed() && may_overlap(other.tensor(shape), input.tensor(shape));
+    };
+    return std::ranges::count_if(inputs, is_shifted) >= 2;
+  };
+  if (reduces()) return std::ranges::any_of(inputs, has_windows);
+  return std::ranges::any_of(inputs, &Access::is_mapped) || std::ranges::any_of(inputs, has_neighbours);
 }
 
 int Loop::add_input(const Access& access) { return add_unique(inputs, access); }

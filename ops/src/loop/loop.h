@@ -18,11 +18,30 @@ namespace snug::loop {
 enum class Reduction : uint8_t { sum, prod, max, min, argmax, argmin };
 std::string_view reduction_name(Reduction reduction);
 
+/// What a coordinate beyond the ends of an axis stands for.
+enum class Boundary : uint8_t { edge, reflect, wrap };
+
+/// Takes the coordinate `c` to the position `(c + shift) / divisor` on an axis of `size` elements. A
+/// coordinate is an operand, a view of a counting tensor, so it is affine in the loop's axes and follows them
+/// through fusion and tiling as any operand does.
+struct IndexMap {
+  int64_t size = 0;
+  int64_t shift = 0;
+  /// If it is not 1, `c + shift` is not negative.
+  int64_t divisor = 1;
+  /// A position is at most `size` before the start. Under `reflect` it is less than `size` from either end.
+  Boundary boundary = Boundary::edge;
+
+  friend bool operator==(const IndexMap&, const IndexMap&) = default;
+};
+
 /// Computes one value from earlier ones, and rounds it to `dtype`.
 struct Instruction {
   enum class Code : uint8_t {
     load,    ///< From `input`.
-    gather,  ///< From `input`, at the i64 index `args[0]` of its extra axis.
+    gather,  ///< From `input`, at the i64 indices `args` of its extra axes. All but the last are an `index`.
+    index,   ///< The position to which `map` takes the coordinate `args[0]`, with its boundary rule applied.
+    inside,  ///< `args[1]` if that position is on the axis without the rule, and otherwise `args[2]`.
     cast,
     apply,   ///< `op` on the `args`.
     reduce,  ///< `args[0]` over the reduced axes. For argmax and argmin, `args[1]` is the position.
@@ -36,6 +55,7 @@ struct Instruction {
   Reduction reduction = Reduction::sum;
   /// Whether a gather's negative index counts from the end, instead of being out of range.
   bool wraps = true;
+  IndexMap map;
 
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };
@@ -47,6 +67,8 @@ struct Program {
 
   /// Appends the instruction unless an equal one is there, and returns its number.
   int add(Instruction instruction);
+  /// Whether the instruction is a gather whose last index is data, and so may be out of range.
+  bool is_checked(const Instruction& instruction) const;
   /// The sum of its ops' costs.
   int cost() const;
   /// For each instruction, the most reductions on a path to it, itself included: the passes over a row that
@@ -63,20 +85,23 @@ struct Access {
   DType dtype;
   Strides strides;
   int64_t offset = 0;
-  /// The extra axis of an input that is gathered from.
+  /// The extra axes of an input that is gathered from.
   struct Indexed {
-    int64_t size;
-    int64_t stride;
+    Shape sizes;
+    Strides strides;
+    /// Whether all its indices come from index maps.
+    bool is_mapped = false;
     friend bool operator==(const Indexed&, const Indexed&) = default;
   };
   std::optional<Indexed> indexed;
 
   /// `t` has the loop's shape.
   static Access of(const Tensor& t);
-  /// `t` has one more axis, which is the indexed one.
-  static Access of_table(const Tensor& t);
-  /// The inverse, for a loop of `shape`. If `indexed`, that is one more axis and no other is broadcast.
+  /// The axes of `t` from `rank` on, if there are any, are the indexed ones.
+  static Access of_table(const Tensor& t, size_t rank, bool is_mapped = false);
+  /// The inverse, for a loop of `shape`. If `indexed`, those are further axes and no other is broadcast.
   Tensor tensor(const Shape& shape) const;
+  bool is_mapped() const { return indexed && indexed->is_mapped; }
   /// The axis of its narrowest stride other than 0, if it has one.
   std::optional<size_t> fastest_axis() const;
   /// The bytes that it moves in a loop of `shape`, counting a repeated element once.
@@ -114,6 +139,9 @@ struct Loop {
   int64_t row_count() const { return element_count(shape) / row_length(); }
   /// Whether it only copies its one input to its one output, with or without a cast.
   bool is_copy() const;
+  /// Whether it reads through index maps, or its points share inputs with their neighbours: through three or
+  /// more overlapping views, or through windows that it reduces.
+  bool is_stencil() const;
 
   /// Adds the input unless an equal one is there, and returns its number.
   int add_input(const Access& access);

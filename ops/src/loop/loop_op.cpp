@@ -1,5 +1,6 @@
 #include "loop/loop_op.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "codegen/launch.h"
@@ -7,11 +8,28 @@
 
 namespace snug::loop {
 
+LoopOp::LoopOp(const Loop& loop)
+    : unbound_{.names = loop.names,
+               .reduced = loop.reduced,
+               .program = loop.program,
+               .plain_reference = loop.plain_reference} {
+  if (!loop.is_stencil()) return;
+  for (const auto* accesses : {&loop.inputs, &loop.outputs}) {
+    for (const Access& access : *accesses) {
+      const auto first = std::ranges::find(*accesses, access.storage, &Access::storage);
+      placement_.insert(placement_.end(),
+                        {first - accesses->begin(), access.offset - first->offset, access.offset % 16,
+                         access.storage->bytes() % 16, access.storage->alignment() % 16});
+    }
+  }
+}
+
 Loop LoopOp::bind(const Operands& operands) const {
   Loop loop = unbound_;
   loop.shape = operands.outputs.front().shape();
-  for (const Tensor& t : operands.inputs) {
-    loop.inputs.push_back(t.shape().size() > loop.shape.size() ? Access::of_table(t) : Access::of(t));
+  for (const Tensor& t : operands.inputs) loop.inputs.push_back(Access::of_table(t, loop.shape.size(), true));
+  for (const Instruction& instruction : loop.program.code) {
+    if (loop.program.is_checked(instruction)) loop.inputs[instruction.input].indexed->is_mapped = false;
   }
   for (const Tensor& t : operands.outputs) loop.outputs.push_back(Access::of(t));
   return loop;
@@ -43,13 +61,16 @@ std::string LoopOp::cache_key() const {
     append(instruction.reduction);
     append(instruction.input);
     append(instruction.wraps);
+    for (const int64_t number : {instruction.map.size, instruction.map.shift, instruction.map.divisor})
+      append(number);
+    append(instruction.map.boundary);
     append(reinterpret_cast<uintptr_t>(instruction.op));
     for (const int arg : instruction.args) append(arg);
-    if (instruction.code == Instruction::Code::gather)
-      key += name();  // The kernel reports a bad index under it.
+    if (unbound_.program.is_checked(instruction)) key += name();  // The kernel reports a bad index under it.
   }
   for (const int result : unbound_.program.results) append(result);
   for (const bool is_reduced : unbound_.reduced) append(is_reduced);
+  for (const int64_t number : placement_) append(number);
   return key;
 }
 

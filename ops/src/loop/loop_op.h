@@ -7,11 +7,7 @@ namespace snug::loop {
 /// A loop as an Op: its program, without the shape and the operands, which belong to the node.
 class LoopOp final : public Op {
  public:
-  explicit LoopOp(const Loop& loop)
-      : unbound_{.names = loop.names,
-                 .reduced = loop.reduced,
-                 .program = loop.program,
-                 .plain_reference = loop.plain_reference} {}
+  explicit LoopOp(const Loop& loop);
 
   Loop bind(const Operands& operands) const;
 
@@ -31,6 +27,8 @@ class LoopOp final : public Op {
   std::vector<ParallelAxis> axes_that(const Operands& operands, bool are_reduced) const;
 
   Loop unbound_;
+  /// What a stencil's kernel depends on, beyond the operands' strides and alignments.
+  std::vector<int64_t> placement_;
 };
 
 }  // namespace snug::loop

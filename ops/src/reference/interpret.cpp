@@ -62,6 +62,13 @@ void accumulate(Reduction reduction, const Eigen::Map<const Array<T>>& x, const 
   }
 }
 
+/// Applies the map's boundary rule.
+int64_t locate(const loop::IndexMap& map, int64_t position) {
+  if (map.boundary == loop::Boundary::wrap) return (position % map.size + map.size) % map.size;
+  const int64_t nearest = std::clamp<int64_t>(position, 0, map.size - 1);
+  return map.boundary == loop::Boundary::reflect ? 2 * nearest - position : nearest;
+}
+
 /// Works through the points in tiles: several whole rows, or a part of one.
 class Interpreter {
  public:
@@ -150,7 +157,9 @@ class Interpreter {
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (!needed[id]) continue;
       const Instruction& instruction = code_[id];
-      const DType from = instruction.input >= 0 ? instruction.dtype : code_[instruction.args[0]].dtype;
+      const DType from = instruction.input >= 0 || instruction.code == Code::inside
+                             ? instruction.dtype
+                             : code_[instruction.args[0]].dtype;
       with_wide_type(from, [&]<class T>(T) { compute<T>(id); });
     }
   }
@@ -161,9 +170,18 @@ class Interpreter {
     const Instruction& instruction = code_[id];
     switch (instruction.code) {
       case Code::load: return load(loop_.inputs[instruction.input], values_[id].resized<T>(count_).data());
-      case Code::gather:
-        return gather(loop_.inputs[instruction.input], values_[instruction.args[0]].as<int64_t>(),
-                      instruction.wraps, values_[id].resized<T>(count_).data());
+      case Code::gather: return gather(instruction, values_[id].resized<T>(count_).data());
+      case Code::index:
+        values_[id].as<int64_t>() =
+            mapped(instruction).unaryExpr([&](int64_t at) { return locate(instruction.map, at); });
+        return;
+      case Code::inside: {
+        const Array<int64_t> at = mapped(instruction);
+        values_[id].as<T>() =
+            (at >= 0 && at < instruction.map.size)
+                .select(values_[instruction.args[1]].as<T>(), values_[instruction.args[2]].as<T>());
+        return;
+      }
       case Code::cast: return set(id, values_[instruction.args[0]].as<T>());
       case Code::apply: {
         std::array<const T*, 3> operands{};
@@ -184,6 +202,10 @@ class Interpreter {
     }
   }
 
+  Array<int64_t> mapped(const Instruction& instruction) {
+    return (values_[instruction.args[0]].as<int64_t>() + instruction.map.shift) / instruction.map.divisor;
+  }
+
   template <class T>
   void load(const Access& input, T* to) {
     for_each_run(input, [&](int64_t at, int64_t offset, int64_t stride, int64_t count) {
@@ -196,14 +218,19 @@ class Interpreter {
   }
 
   template <class T>
-  void gather(const Access& table, const Array<int64_t>& indices, bool wraps, T* to) {
-    const Access::Indexed axis = table.indexed.value();
+  void gather(const Instruction& instruction, T* to) {
+    const Access& table = loop_.inputs[instruction.input];
+    const Access::Indexed axes = table.indexed.value();
     for_each_run(table, [&](int64_t at, int64_t offset, int64_t stride, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
-        const int64_t index = indices[at + i];
-        if (index < (wraps ? -axis.size : 0) || index >= axis.size)
-          detail::throw_index_error(loop_.name(), index, axis.size);
-        const int64_t element = offset + i * stride + (index < 0 ? index + axis.size : index) * axis.stride;
+        int64_t element = offset + i * stride;
+        for (size_t axis = 0; axis < axes.sizes.size(); ++axis) {
+          const int64_t index = values_[instruction.args[axis]].as<int64_t>()[at + i];
+          const int64_t size = axes.sizes[axis];
+          if (index < (instruction.wraps ? -size : 0) || index >= size)
+            detail::throw_index_error(loop_.name(), index, size);
+          element += (index < 0 ? index + size : index) * axes.strides[axis];
+        }
         if (table.storage->kind() != Storage::Kind::counting) {
           load_elements(address(table, element), table.dtype, 1, 1, to + at + i);
         } else if constexpr (std::is_integral_v<T>) {

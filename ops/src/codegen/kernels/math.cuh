@@ -159,3 +159,38 @@ template <class T>
 DEVICE T at_most(T value, NonDeduced<T> limit) {
   return value < limit ? value : limit;
 }
+
+// The unsigned integer of the same size.
+template <class T>
+using BitsOf = Conditional<sizeof(T) == 8, u64, Word<sizeof(T)>>;
+
+// Of two values, at least one of which has no bits set, the other.
+template <class T>
+DEVICE T either(T a, T b) {
+  return bit_cast<T>(BitsOf<T>(bit_cast<BitsOf<T>>(a) | bit_cast<BitsOf<T>>(b)));
+}
+
+// The boundary rules of an index map, for a position `p` on an axis of `size`. `T` is i32 or i64.
+
+// It selects among bits, as `gather` does.
+template <class T, class Element>
+DEVICE Element if_inside(T p, NonDeduced<T> size, Element value, Element fill) {
+  using Bits = BitsOf<Element>;
+  const Bits inside = bit_cast<Bits>(value), outside = bit_cast<Bits>(fill);
+  return bit_cast<Element>(Bits(wrap(p) < wrap(size) ? inside : outside));
+}
+
+template <class T>
+DEVICE T clamp_index(T p, NonDeduced<T> size) {
+  return at_most(p < 0 ? 0 : p, size - 1);
+}
+
+template <class T>
+DEVICE T reflect_index(T p, NonDeduced<T> size) {
+  return at_most(magnitude(p), 2 * (size - 1) - p);
+}
+
+template <class T>
+DEVICE T wrap_index(T p, NonDeduced<T> size) {
+  return wrap(p + size) % wrap(size);
+}

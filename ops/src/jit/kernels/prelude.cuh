@@ -106,14 +106,15 @@ DEVICE Vec<T, N> load(const T* from) {
   return bit_cast<Vec<T, N>>(words);
 }
 
-// `load`, or zeros, for at least 16 bytes. By words, as NVRTC 13 may never finish a choice between structs.
+// `load`, or zeros. By words, as NVRTC 13 may never finish a choice between structs.
 template <int N, class T>
 DEVICE Vec<T, N> load_if(bool condition, const T* from) {
-  constexpr int count = N * sizeof(T) / 4;
-  Vec<u32, count> words;
+  using W = Word<N * sizeof(T) < 4 ? N * sizeof(T) : 4>;
+  constexpr int count = N * sizeof(T) / sizeof(W);
+  Vec<W, count> words;
   UNROLL for (int i = 0; i < count; ++i) words[i] = 0;
   if (condition) {
-    const auto loaded = load<count>(reinterpret_cast<const u32*>(from));
+    const auto loaded = load<count>(reinterpret_cast<const W*>(from));
     UNROLL for (int i = 0; i < count; ++i) words[i] = loaded[i];
   }
   return bit_cast<Vec<T, N>>(words);
