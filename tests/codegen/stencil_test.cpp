@@ -2,6 +2,8 @@
 
 #include <snug/snug.h>
 
+#include <algorithm>
+#include <map>
 #include <random>
 
 #include "codegen/part.h"
@@ -183,6 +185,32 @@ TEST_P(Stencil, PaddedTensorIsItsOwn) {
   EXPECT_TRUE(agrees(step, {70, 64}));
 }
 
+SNUG_SUITE(StencilInABudget, each_device);
+
+TEST_P(StencilInABudget, RunsInTilesAlongAMappedAxis) {
+  const auto step = [](T x, T weight) {
+    const Tensor smooth = blur(x, 3, PadMode::reflect) + nn::roll(x, 5, 0);
+    return max(matmul(smooth, weight), -1);
+  };
+  const std::vector<Tensor> in =
+      mirror({sample({4096, 16}, i32, {-4, 4}), sample({16, 256}, i32, {-4, 4})}, device());
+  const Tensor x = in[0].to(f32);
+  const Tensor weight = in[1].to(f32);
+  Pool pool(device(), {.budget = 768_KiB});
+  auto graph = pool.capture(step, x, weight);
+  EXPECT_TRUE(std::ranges::count(graph.plan().measures, Measure::Kind::tile, &Measure::kind) > 0);
+  EXPECT_TRUE(equal(graph(x, weight), step(x, weight)));
+  EXPECT_TRUE(verify(graph, x, weight).ok());
+}
+
+TEST_P(Stencil, TakesEmptyTensorsAndAllTheAxesThatThereMayBe) {
+  EXPECT_TRUE(agrees([](T x) { return nn::repeat(nn::tile(nn::roll(x, 1, 0), {2, 2}), 0, 1); }, {0, 3}));
+  Shape shape(max_rank, 1);
+  shape[3] = shape.back() = 3;
+  const Tensor padded = call([](T x) { return pad(x, {{1, 0}, {0, 1}}, 5); }, ones(shape));
+  EXPECT_TRUE(has_values(slice(flatten(padded), 0, 0, 8), {5, 5, 5, 5, 1, 1, 1, 5}));
+}
+
 TEST(StencilPlan, IsOneKernelWithNoTemporary) {
   const auto expect_one = [](const Step& step, const Shape& shape) {
     const Plan planned = plan(step, Spec{shape});
@@ -223,7 +251,9 @@ TEST(StencilSource, SharesAlignedWordsAmongPoints) {
   }
 }
 
-TEST(StencilSource, IsTheSameForOtherLongShifts) {
+TEST(StencilSource, IsTheSameForOtherLengthsAndLongShifts) {
+  const auto padded = [](T x) { return pad(x, {{0, 400}}); };
+  EXPECT_EQ(source_of(padded, {{16000}}), source_of(padded, {{22400}}));
   EXPECT_EQ(source_of([](T x) { return nn::roll(x, 1000, 0); }, {{9000, 64}}),
             source_of([](T x) { return nn::roll(x, 2008, 0); }, {{9000, 64}}));
 }

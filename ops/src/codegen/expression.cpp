@@ -27,9 +27,11 @@ std::string offset_expression(const Shape& shape, const Strides& strides, std::s
   return sum.empty() ? "0" : sum;
 }
 
-std::string boundary_expression(const loop::IndexMap& map, std::string_view position) {
-  constexpr std::array rules = {"clamp_index", "reflect_index", "wrap_index"};
-  return fmt::format("{}({}, {})", rules.at(static_cast<size_t>(map.boundary)), position, map.size);
+std::string boundary_expression(const loop::IndexMap& map, std::string_view position, std::string_view size) {
+  // A remainder is fast only by a constant.
+  if (map.boundary == loop::Boundary::wrap) return fmt::format("wrap_index({}, {})", position, map.size);
+  return fmt::format("{}_index({}, {})", map.boundary == loop::Boundary::edge ? "clamp" : "reflect", position,
+                     size);
 }
 
 std::string value_expression(const loop::Program& program, int id,
@@ -37,14 +39,6 @@ std::string value_expression(const loop::Program& program, int id,
   const loop::Instruction& instruction = program.code[id];
   if (instruction.code == Code::cast)
     return fmt::format("cast<{}>({})", instruction.dtype, value(instruction.args[0]));
-  if (instruction.op == nullptr) {
-    const loop::IndexMap& map = instruction.map;
-    const std::string position =
-        fmt::format("({} + {}) / {}", value(instruction.args[0]), map.shift, map.divisor);
-    if (instruction.code == Code::index) return boundary_expression(map, position);
-    return fmt::format("if_inside({}, {}, {}, {})", position, map.size, value(instruction.args[1]),
-                       value(instruction.args[2]));
-  }
 
   std::string parameters;
   std::string arguments;

@@ -16,10 +16,11 @@ namespace snug::codegen {
 std::string offset_expression(const Shape& shape, const Strides& strides, std::string_view index,
                               bool wide = true);
 
-/// The map's boundary rule, on a `position` that is shifted and divided already.
-std::string boundary_expression(const loop::IndexMap& map, std::string_view position);
+/// The map's boundary rule, on a `position` that is shifted and divided already. `size` is an expression for
+/// its size, so that a kernel may serve other sizes too.
+std::string boundary_expression(const loop::IndexMap& map, std::string_view position, std::string_view size);
 
-/// The value of an instruction that neither reads nor reduces, given the names of the values that it uses.
+/// The value of a `cast` or an `apply`, given the names of the values that it uses.
 std::string value_expression(const loop::Program& program, int id,
                              const std::function<std::string(int)>& value);
 

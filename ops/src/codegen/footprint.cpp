@@ -127,7 +127,10 @@ Affine Footprint::coordinate(int id, size_t point) {
   const int64_t unit = coarse.boundary == loop::Boundary::wrap ? at.common_factor(coarse.size) : 1;
   coarse.size /= unit;
   Affine result{.constant = at.constant - floor_div(at.constant, unit) * unit};
-  result.add(variable(boundary_expression(coarse, text(at.divided(unit))), 0, coarse.size - 1), unit);
+  const std::string position = text(at.divided(unit));
+  result.add(
+      variable(boundary_expression(coarse, position, text({.constant = coarse.size})), 0, coarse.size - 1),
+      unit);
   return result;
 }
 
@@ -144,7 +147,7 @@ Affine Footprint::variable(const std::string& expression, int64_t low, int64_t h
 }
 
 std::string Footprint::text(Affine value) {
-  // Beyond the reach of a stencil, a shift is a parameter, so that other shifts need no other kernel.
+  // Beyond the reach of a stencil, a shift or a size is a parameter, so that others need no other kernel.
   constexpr int64_t reach = 64;
   if (std::abs(value.constant) >= reach) {
     const auto is_near = [&](int64_t parameter) { return std::abs(value.constant - parameter) < reach; };

@@ -205,8 +205,9 @@ class StencilWriter {
       const Affine at = footprint_.position(instruction, point);
       const std::string& inside = values_[instruction.args[1]][point];
       if (at.is_on_axis_of(instruction.map.size)) return inside;
-      return define(type, fmt::format("if_inside({}, {}, {}, {})", footprint_.text(at), instruction.map.size,
-                                      inside, values_[instruction.args[2]][point]));
+      const std::string size = footprint_.text({.constant = instruction.map.size});
+      return define(type, fmt::format("if_inside({}, {}, {}, {})", footprint_.text(at), size, inside,
+                                      values_[instruction.args[2]][point]));
     }
     if (instruction.code == Code::index ||
         loop_.inputs[instruction.input].storage->kind() == Storage::Kind::counting)

@@ -28,6 +28,12 @@ Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_
   for (int i = 0; declares_outputs && i < std::ssize(loop_.outputs); ++i) {
     line("{0}* out{1} = global_pointer<{0}>({2});", loop_.outputs[i].dtype, i, slot({Slot::Kind::output, i}));
   }
+  for (size_t id = 0; id < loop_.program.code.size(); ++id) {
+    const loop::IndexMap& map = loop_.program.code[id].map;
+    if (map.size == 0) continue;
+    line("const i64 size{} = {};", id, slot({Slot::Kind::number, map.size}));
+    line("const i64 shift{} = {};", id, slot({Slot::Kind::number, map.shift}));
+  }
   if (gathers) line("IndexFault* fault = global_pointer<IndexFault>({});", slot({Slot::Kind::fault}));
 }
 
@@ -79,6 +85,12 @@ void Writer::store(int output, Lanes lanes) {
 
 std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names& values) const {
   const loop::Instruction& instruction = loop_.program.code[id];
+  if (const loop::IndexMap& map = instruction.map; map.size != 0) {
+    const std::vector<int>& args = instruction.args;
+    const std::string position = fmt::format("({} + shift{}) / {}", values(args[0]), id, map.divisor);
+    if (args.size() == 1) return boundary_expression(map, position, fmt::format("size{}", id));
+    return fmt::format("if_inside({}, size{}, {}, {})", position, id, values(args[1]), values(args[2]));
+  }
   if (instruction.input < 0) return value_expression(loop_.program, id, values);
 
   const Access& access = loop_.inputs[instruction.input];
