@@ -131,6 +131,13 @@ TEST_P(Stencil, Blurs) {
 TEST_P(Stencil, ReducedWindows) {
   EXPECT_TRUE(agrees(max_pool, {6, 56, 64}, bf16));
   EXPECT_TRUE(agrees(max_pool, {2, 7, 9}));
+  EXPECT_TRUE(agrees([](T x) { return min(patches(x, 1, 2, 2), {-2, -1}); }, {5, 65, 64}, f16));
+  EXPECT_TRUE(agrees(
+      [](T x) {
+        return sum(patches(pad(x, {{1, 1}, {1, 1}}), 0, 2, 2), {-2, -1});
+      },
+      {140, 130}));
+  EXPECT_TRUE(agrees([](T x) { return sum(nn::sliding_windows(nn::roll(x, 9, 0), 0, 200), -1); }, {4400}));
   EXPECT_TRUE(agrees([](T x) { return sum(patches(x, 0, 3, 1), {-2, -1}); }, {130, 131, 16}));
   EXPECT_TRUE(agrees([](T x) { return argmax(nn::sliding_windows(x, 0, 4, 3, 2), -1); }, {20001}));
 }
@@ -229,6 +236,11 @@ TEST(StencilPlan, IsOneKernelWithNoTemporary) {
   expect_one([](T x) { return pad(gelu(x), {{1, 1}, {1, 1}}); }, {64, 112, 112});
   expect_one([](T x) { return laplacian(nn::upsample_nearest(x, {1000, 1024})); }, {300, 512});
   expect_one([](T x) { return nn::tile(x, {2, 3}) * nn::repeat(nn::repeat(x, 2, 0), 3, 1); }, {300, 512});
+}
+
+TEST(StencilPlan, StoresEachTimeStep) {
+  const auto advance = [](T u) { return u + periodic_laplacian(u) * 0.1; };
+  EXPECT_EQ(plan([&](T u) { return advance(advance(advance(u))); }, Spec{{256, 256, 256}}).kernels.size(), 3);
 }
 
 std::string source_of(const Step& step, const Spec& spec) {

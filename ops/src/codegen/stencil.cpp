@@ -26,45 +26,48 @@ constexpr int64_t fewest_points = 4096;
 // A block for each multiprocessor.
 constexpr int64_t fewest_threads = 32768;
 // Bounds on unrolling: for the time to compile, and for the registers that keep 512 threads resident.
-constexpr int64_t longest_row = 81;
-constexpr int64_t most_values = 4096;
-constexpr int64_t most_loaded_bytes = 384;
-// A thread's loads that cover the latency of memory.
+constexpr int64_t most_values = 8192;
+constexpr int64_t most_registers = 120;
+// With this much of the output in hand, a thread's loads cover the latency of memory.
 constexpr int64_t bytes_in_flight = 32;
 
-int64_t loaded_bytes(const Loop& loop, const Footprint& footprint) {
-  int64_t bytes = 0;
-  for (const Word& word : footprint.reads())
-    bytes += std::ssize(word.users) * itemsize(loop.inputs[word.operand].dtype);
-  return bytes;
+/// For the elements that a thread loads, but for those that all threads do, such as a filter's weights.
+int64_t registers(const Loop& loop, const Footprint& footprint) {
+  int64_t count = 0;
+  for (const Word& word : footprint.reads()) {
+    if (!word.address.terms.empty())
+      count += std::ssize(word.users) * ceil_div(itemsize(loop.inputs[word.operand].dtype), 4);
+  }
+  return count;
 }
 
 /// A word of the output along the innermost axis, doubled along the others while that saves loads.
 Footprint choose_tile(const Loop& loop, const Access& output) {
   const size_t inner = std::ranges::count(loop.reduced, false) - 1;
-  const auto values = [&](const Shape& tile) { return element_count(tile) * std::ssize(loop.program.code); };
+  const auto may_double = [&](const Shape& tile, size_t axis) {
+    return 2 * tile[axis] <= loop.shape[axis] &&
+           2 * element_count(tile) * std::ssize(loop.program.code) <= most_values;
+  };
   Shape tile = loop.shape;
   std::fill_n(tile.begin(), inner + 1, 1);
   int64_t word = output.strides[inner] == 1 ? Footprint::widest_word(output) : 1;
   for (size_t axis = 0; axis < inner; ++axis) word = std::gcd(word, output.strides[axis]);
-  // Without words, a warp should still move 128 bytes at a time.
-  const int64_t lanes = std::max(word, 4 / itemsize(output.dtype));
-  while (2 * tile[inner] <= std::min(lanes, loop.shape[inner]) && 2 * values(tile) <= most_values)
-    tile[inner] *= 2;
-  const int64_t lead = output.offset % std::min(word, tile[inner]);
+  while (tile[inner] < word && may_double(tile, inner)) tile[inner] *= 2;
+  const int64_t lead = output.offset % tile[inner];
 
   Footprint best(loop, tile, lead);
-  while (element_count(best.counts()) >= 2 * fewest_threads && 2 * values(best.tile()) <= most_values) {
-    const int64_t bytes = loaded_bytes(loop, best);
-    int64_t limit = std::min(bytes < bytes_in_flight ? 2 * bytes : 2 * bytes - bytes / 8, most_loaded_bytes);
+  while (element_count(best.counts()) >= 2 * fewest_threads) {
     const Shape half = best.tile();
-    for (size_t axis = 0; axis < std::max<size_t>(inner, 1); ++axis) {
+    const int64_t used = registers(loop, best);
+    const bool is_small = element_count(half) / loop.row_length() * itemsize(output.dtype) < bytes_in_flight;
+    int64_t limit = std::min(is_small ? 2 * used : 2 * used - used / 8 - 1, most_registers);
+    for (size_t axis = 0; axis < inner; ++axis) {
+      if (!may_double(half, axis)) continue;
       tile = half;
       tile[axis] *= 2;
-      if (tile[axis] > loop.shape[axis] || (axis == inner && bytes >= bytes_in_flight)) continue;
       Footprint doubled(loop, tile, lead);
-      if (loaded_bytes(loop, doubled) > limit) continue;
-      limit = loaded_bytes(loop, doubled);
+      if (registers(loop, doubled) > limit) continue;
+      limit = registers(loop, doubled);
       best = std::move(doubled);
     }
     if (best.tile() == half) break;
@@ -285,7 +288,7 @@ std::optional<Part> stencil_part(Loop loop) {
     return loop.program.is_checked(instruction);
   };
   const auto varies = [&](const Access& output) { return loop.varies_in_row(output); };
-  if (loop.row_count() < fewest_points || loop.row_length() > longest_row || !loop.is_stencil() ||
+  if (loop.row_count() < fewest_points || !loop.is_stencil() ||
       loop.row_length() * std::ssize(loop.program.code) > most_values ||
       std::ranges::any_of(loop.program.code, is_checked) || std::ranges::any_of(loop.outputs, varies)) {
     return {};

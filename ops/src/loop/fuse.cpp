@@ -158,6 +158,19 @@ std::optional<Loop> merge_along(const Loop& first, const Access& own, Loop secon
   return if_runnable(splice(mapped, second));
 }
 
+/// Whether a stencil would repeat an expensive program, such as another stencil, for each of its taps.
+bool repeats_for_taps(const Loop& consumer, const Loop& producer) {
+  constexpr int cheap_to_repeat = 8;
+  int taps = 0;
+  bool is_mapped = false;
+  for (const Instruction& read : consumer.program.code) {
+    if (read.input < 0 || consumer.inputs[read.input].storage != producer.outputs[0].storage) continue;
+    ++taps;
+    is_mapped |= consumer.inputs[read.input].is_mapped();
+  }
+  return is_mapped && taps > 1 && producer.program.cost() > cheap_to_repeat;
+}
+
 /// `inline_input` for an input that is read through index maps: the producer's inputs are read through them.
 std::optional<Loop> inline_through_maps(Loop consumer, size_t input, const Loop& producer) {
   // The table, as the operand of a loop that has its indexed axes too. Those must stay whole.
@@ -240,7 +253,7 @@ bool is_safe(const Loop& loop) {
 }
 
 std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop& producer) {
-  if (producer.reduces() || producer.outputs.size() != 1) return {};
+  if (producer.reduces() || producer.outputs.size() != 1 || repeats_for_taps(consumer, producer)) return {};
   const Loop source = coalesced(producer);
   Loop target = coalesced(consumer);
   if (target.inputs[input].is_mapped()) return inline_through_maps(target, input, source);

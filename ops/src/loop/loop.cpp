@@ -169,8 +169,19 @@ bool Loop::is_copy() const {
 }
 
 bool Loop::is_stencil() const {
+  // A thread reduces whole windows. Long ones are worth that only if they overlap.
+  constexpr int64_t longest_window = 128;
+  constexpr int64_t longest_disjoint_window = 16;
   const auto has_windows = [&](const Access& input) {
-    return !input.indexed && detail::unbroadcast(input.tensor(shape)).layout().overlaps_itself();
+    const bool is_short = row_length() <= longest_disjoint_window;
+    if (input.indexed) return is_short && input.is_mapped();
+    const Layout layout = detail::unbroadcast(input.tensor(shape)).layout();
+    // Disjoint windows show as reduced axes that alternate with others in memory.
+    std::vector<int64_t> order = layout.axes_by_stride();
+    std::erase_if(order, [&](int64_t axis) { return layout.shape[axis] == 1; });
+    const auto runs =
+        std::ranges::unique(order, {}, [&](int64_t axis) { return static_cast<bool>(reduced[axis]); });
+    return layout.overlaps_itself() || (is_short && runs.begin() - order.begin() >= 4);
   };
   const auto has_neighbours = [&](const Access& input) {
     const auto is_shifted = [&](const Access& other) {
@@ -179,7 +190,7 @@ bool Loop::is_stencil() const {
     };
     return std::ranges::count_if(inputs, is_shifted) >= 2;
   };
-  if (reduces()) return std::ranges::any_of(inputs, has_windows);
+  if (reduces()) return row_length() <= longest_window && std::ranges::any_of(inputs, has_windows);
   return std::ranges::any_of(inputs, &Access::is_mapped) || std::ranges::any_of(inputs, has_neighbours);
 }
 
