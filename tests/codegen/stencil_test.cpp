@@ -180,6 +180,37 @@ TEST_P(Stencil, RandomChainsOfMapsAndViews) {
   }
 }
 
+TEST_P(Stencil, GradientIsTheTranspose) {
+  const std::vector<Step> maps = {[](T x) {
+                                    return nn::pad(x, {{1, 2}, {4, 4}, {6, 2}}, PadMode::wrap);
+                                  },
+                                  [](T x) {
+                                    return nn::pad(x, {{2, 2}, {0, 3}, {5, 5}}, PadMode::reflect);
+                                  },
+                                  [](T x) {
+                                    return nn::pad(x, {{9, 0}, {0, 0}, {1, 7}}, PadMode::edge);
+                                  },
+                                  [](T x) {
+                                    return nn::upsample_nearest(x, {6, 3, 18});
+                                  },
+                                  [](T x) {
+                                    return nn::upsample_nearest(x, {1, 8, 4});
+                                  },
+                                  [](T x) {
+                                    return nn::tile(x, {2, 1, 3});
+                                  }};
+  for (const Step& map : maps) {
+    // Each weight must reach the element whose number the map gives in its place.
+    const Tensor numbers = reshape(arange(72, f32), {3, 4, 6});
+    const Tensor sources = map(numbers).to(i64);
+    const Tensor weights = mirror({sample(sources.shape(), i32, {-9, 9})}, device())[0].to(f32);
+    const auto gradient = [&](T x, T w) {
+      return value_and_grad([&] { return sum(map(x) * w); }, {x}).grads[0];
+    };
+    EXPECT_TRUE(equal(flatten(call(gradient, numbers, weights)), scatter_add(zeros({72}), sources, weights)));
+  }
+}
+
 TEST_P(Stencil, PaddedTensorIsItsOwn) {
   const auto step = [](T x) {
     const Tensor padded = nn::pad(x, {{1, 1}, {1, 1}}, PadMode::edge);

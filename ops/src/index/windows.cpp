@@ -30,17 +30,6 @@ struct AxisRead {
   int64_t divisor = 1;
 };
 
-/// The gradient of a read that scales: each of the `size` elements sums the run of positions that read it.
-Tensor sum_runs(const Tensor& grad, const AxisRead& read, int64_t size) {
-  const int64_t axis = read.axis;
-  if (read.step == 1 && read.length == size * read.divisor)
-    return sum(unflatten(grad, axis, {size, read.divisor}), axis + 1);
-  const Tensor sources = floor_divide(arange(read.length, grad.device()) * read.step, read.divisor);
-  Shape shape = grad.shape();
-  shape[axis] = size;
-  return scatter_add(zeros(shape, grad.dtype(), grad.device()), sources, grad, axis);
-}
-
 /// Adds each margin of `grad` to the elements that it was read from.
 void fold_margins(const Tensor& grad, const AxisRead& read, int64_t size) {
   const int64_t axis = read.axis;
@@ -62,22 +51,32 @@ void fold_margins(const Tensor& grad, const AxisRead& read, int64_t size) {
 /// The gradient of any `remap` of a tensor of `shape`: each element gets the sum of the positions that read
 /// it.
 Tensor transposed(Tensor grad, const Shape& shape, const std::vector<AxisRead>& reads, bool is_filled) {
+  // Whole repetitions become axes, which are summed at once. They count from the back, where nothing changes.
+  std::vector<int64_t> repetitions;
   bool is_own = false;
-  for (const AxisRead& read : reads) {
-    const int64_t axis = read.axis;
+  for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
+    const int64_t axis = read->axis;
     const int64_t size = shape[axis];
-    if (read.step != 1 || read.divisor != 1) {
-      grad = sum_runs(grad, read, size);
-    } else if (read.boundary == Boundary::wrap && read.length % size == 0) {
-      if (read.length != size) grad = sum(unflatten(grad, axis, {-1, size}), axis);
-      if (read.start != 0) grad = nn::roll(grad, read.start, axis);
+    if (read->boundary == Boundary::wrap && read->length % size == 0) {
+      if (read->start != 0) grad = nn::roll(grad, read->start, axis);
+      if (read->length == size) continue;
+      repetitions.push_back(axis - grad.ndim() - 1);
+      grad = unflatten(grad, axis, {-1, size});
+    } else if (read->step == 1 && read->divisor != 1) {
+      repetitions.push_back(axis - grad.ndim());
+      grad = unflatten(grad, axis, {size, -1});
+    } else if (read->step != 1) {
+      Shape sums = grad.shape();
+      sums[axis] = size;
+      const Tensor sources = floor_divide(arange(read->length, grad.device()) * read->step, read->divisor);
+      grad = scatter_add(zeros(sums, grad.dtype(), grad.device()), sources, grad, axis);
     } else {
       if (!is_filled && !std::exchange(is_own, true)) grad = clone(grad);
-      if (!is_filled) fold_margins(grad, read, size);
-      grad = slice(grad, axis, -read.start, size - read.start);
+      if (!is_filled) fold_margins(grad, *read, size);
+      grad = slice(grad, axis, -read->start, size - read->start);
     }
   }
-  return grad;
+  return repetitions.empty() ? grad : sum(grad, repetitions);
 }
 
 /// The mapped axes of `t` become the extra axes of a table, which a loop over `result` gathers from.
