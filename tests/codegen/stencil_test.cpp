@@ -131,6 +131,10 @@ TEST_P(Stencil, Blurs) {
 TEST_P(Stencil, ReducedWindows) {
   EXPECT_TRUE(agrees(max_pool, {6, 56, 64}, bf16));
   EXPECT_TRUE(agrees(max_pool, {2, 7, 9}));
+  const auto filter = [](T x) {
+    return sum(patches(pad(x, {{2, 2}, {2, 2}}), 0, 5, 1) * slice(slice(x, 0, 0, 5), 1, 0, 5), {-2, -1});
+  };
+  EXPECT_TRUE(agrees(filter, {70, 64}));
   EXPECT_TRUE(agrees([](T x) { return min(patches(x, 1, 2, 2), {-2, -1}); }, {5, 65, 64}, f16));
   EXPECT_TRUE(agrees(
       [](T x) {

@@ -243,11 +243,17 @@ class StencilWriter {
     const std::vector<int>& args = instruction.args;
     const std::string type =
         fmt::format("{}<Wide<{}>>", reduction_name(instruction.reduction), loop_.program.code[args[0]].dtype);
+    const Instruction& term = loop_.program.code[args[0]];
+    // Sums agree only within rounding anyway, so a filter's multiply-adds may be contracted.
+    const bool contracts = instruction.reduction == loop::Reduction::sum &&
+                           term.op == &pointwise::row("multiply") && (term.dtype == f32 || term.dtype == f64);
     std::string state = type + "::identity()";
     for (size_t point = first; point < first + loop_.row_length(); ++point) {
       std::string item = fmt::format("widen({})", values_[args[0]][point]);
       if (args.size() > 1) item = fmt::format("{{{}, {}}}", item, values_[args[1]][point]);
-      state = define("auto", fmt::format("{}::merge({}, {})", type, state, item));
+      state = define("auto", contracts ? fmt::format("fma({}, {}, {})", values_[term.args[0]][point],
+                                                     values_[term.args[1]][point], state)
+                                       : fmt::format("{}::merge({}, {})", type, state, item));
     }
     return fmt::format("cast<{}>({}{})", instruction.dtype, state, args.size() > 1 ? ".position" : "");
   }
@@ -284,13 +290,14 @@ class StencilWriter {
 }  // namespace
 
 std::optional<Part> stencil_part(Loop loop) {
-  const auto is_checked = [&](const Instruction& instruction) {
-    return loop.program.is_checked(instruction);
+  // An index that is data has no symbolic address, and only the reductions up to argmin merge bare values.
+  const auto is_unsuited = [&](const Instruction& instruction) {
+    return loop.program.is_checked(instruction) || instruction.reduction > loop::Reduction::argmin;
   };
   const auto varies = [&](const Access& output) { return loop.varies_in_row(output); };
   if (loop.row_count() < fewest_points || !loop.is_stencil() ||
       loop.row_length() * std::ssize(loop.program.code) > most_values ||
-      std::ranges::any_of(loop.program.code, is_checked) || std::ranges::any_of(loop.outputs, varies)) {
+      std::ranges::any_of(loop.program.code, is_unsuited) || std::ranges::any_of(loop.outputs, varies)) {
     return {};
   }
   const Access& output =
