@@ -179,9 +179,9 @@ bool Loop::is_stencil() const {
     // Disjoint windows show as reduced axes that alternate with others in memory.
     std::vector<int64_t> order = layout.axes_by_stride();
     std::erase_if(order, [&](int64_t axis) { return layout.shape[axis] == 1; });
-    const auto runs =
-        std::ranges::unique(order, {}, [&](int64_t axis) { return static_cast<bool>(reduced[axis]); });
-    return layout.overlaps_itself() || (is_short && runs.begin() - order.begin() >= 4);
+    int changes = 0;
+    for (size_t i = 1; i < order.size(); ++i) changes += reduced[order[i]] != reduced[order[i - 1]] ? 1 : 0;
+    return layout.overlaps_itself() || (is_short && changes >= 3);
   };
   const auto has_neighbours = [&](const Access& input) {
     const auto is_shifted = [&](const Access& other) {
