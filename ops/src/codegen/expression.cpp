@@ -27,6 +27,13 @@ std::string offset_expression(const Shape& shape, const Strides& strides, std::s
   return sum.empty() ? "0" : sum;
 }
 
+std::string boundary_expression(const loop::IndexMap& map, std::string_view position, std::string_view size) {
+  // A remainder is fast only by a constant.
+  if (map.boundary == loop::Boundary::wrap) return fmt::format("wrap_index({}, {})", position, map.size);
+  return fmt::format("{}_index({}, {})", map.boundary == loop::Boundary::edge ? "clamp" : "reflect", position,
+                     size);
+}
+
 std::string value_expression(const loop::Program& program, int id,
                              const std::function<std::string(int)>& value) {
   const loop::Instruction& instruction = program.code[id];
