@@ -13,7 +13,10 @@ Profile profile(const AnyGraph& graph, const std::vector<Tensor>& inputs) {
 #if SNUG_WITH_CUDA
     if (device.is_cuda()) {
       result.seconds = detail::time_on_gpu(step.kernels(), bases, Stream::current(device));
-      result.peak_bandwidth = detail::rated_bandwidth(device);
+      const detail::Ceilings rated = detail::rated_ceilings(device);
+      result.peak_bandwidth = rated.bandwidth;
+      for (const Node& node : step.planned().ir.nodes)
+        result.roofline_seconds.push_back(detail::roofline_seconds(node, rated));
       return;
     }
 #endif

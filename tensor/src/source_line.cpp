@@ -1,7 +1,8 @@
 #include <fmt/format.h>
 #include <snug/source_line.h>
 
-#include <string_view>
+#include <mutex>
+#include <unordered_set>
 
 namespace snug {
 namespace {
@@ -18,7 +19,24 @@ bool is_in_library(std::string_view file) {
   return file.starts_with("tensor/") || file.starts_with("ops/") || file.starts_with("graph/");
 }
 
+/// Each distinct path is kept once and for good, so that a SourceLine stays as cheap to copy as a pointer.
+const char* interned(std::string path) {
+  static std::mutex mutex;
+  static auto& paths = *new std::unordered_set<std::string>;
+  const std::scoped_lock lock(mutex);
+  return paths.insert(std::move(path)).first->c_str();
+}
+
 }  // namespace
+
+nn::Scope::Scope(std::string_view name) {
+  if (name.empty()) return;
+  const std::string prefix = *last.scope == '\0' ? "" : std::string(last.scope) + '.';
+  last.scope = interned(name.starts_with(prefix) ? std::string(name) : prefix + std::string(name));
+}
+
+nn::Scope::Scope(const SourceLine& earlier) { last = earlier; }
+nn::Scope::~Scope() { last = outer_; }
 
 CallSite::CallSite(const char* file, int line)
     : line_(is_in_library(file) ? SourceLine() : SourceLine{file, line}) {
@@ -26,7 +44,7 @@ CallSite::CallSite(const char* file, int line)
 }
 
 void CallSite::note() const {
-  if (line_.line != 0) last = line_;
+  if (line_.line != 0) last = {line_.file, line_.line, last.scope};
 }
 
 SourceLine SourceLine::last_call() { return last; }

@@ -51,6 +51,15 @@ struct PlannedKernel {
   int64_t traffic = 0;
   /// 0 for a kernel that is bound by its traffic.
   double flops = 0;
+  /// What runs on a GPU, such as "cuBLASLt" or "generated loop".
+  std::string implementation;
+  /// That of the op that `line` names. For independent loops in one launch, the scope that holds them all.
+  std::string scope;
+  /// As the kernel indexes them, with size 1 along an axis that is broadcast.
+  std::vector<Spec> inputs;
+  std::vector<Spec> outputs;
+  /// Its part of Plan::expected_seconds.
+  double expected_seconds = 0;
 };
 
 /// Something that the planner did to bring a step inside its budget.
@@ -88,7 +97,7 @@ struct Plan {
   std::vector<Measure> measures;
   /// The peak without the measures.
   int64_t unconstrained_peak = 0;
-  /// The time of a replay by the planner's model of an H100, and how much of it the measures added.
+  /// The time of a replay on `modelled_card()`, and how much of it the measures added.
   double expected_seconds = 0;
   double added_seconds = 0;
 
@@ -101,8 +110,13 @@ struct Plan {
   bool fits() const { return peak <= budget; }
 };
 
-/// The memory map: the totals, and the largest buffers.
+/// The totals, the largest buffers and the kernels that are expected to take longest.
 std::string to_string(const Plan& plan);
+/// A row for each kernel, in the order in which they run.
+std::string kernel_table(const Plan& plan);
+
+/// The GPU on which the planner's model of time was calibrated.
+std::string_view modelled_card();
 
 namespace detail {
 Plan plan_step(const PoolOptions& options, const FlatStep& step, const std::vector<StepInput>& inputs);

@@ -23,6 +23,20 @@ struct Profile {
   std::string device;
   /// The bytes per second that the GPU's memory is rated for. 0 on the CPU.
   double peak_bandwidth = 0;
+  /// For each kernel, the least time that the GPU's rated bandwidth and FLOP/s allow. Empty on the CPU.
+  std::vector<double> roofline_seconds;
+
+  /// The kernels of one nn::Scope and of the scopes inside it.
+  struct ScopeTotal {
+    /// Empty for the kernels that are in no scope.
+    std::string scope;
+    int64_t kernels = 0;
+    double seconds = 0;
+    double expected_seconds = 0;
+    double roofline_seconds = 0;
+  };
+  /// The slowest first. Throws Error unless there is a time for each kernel.
+  std::vector<ScopeTotal> by_scope() const;
 };
 
 /// Replays `graph` once with a timer between its kernels, and waits. State changes as in any replay. Replay
@@ -34,11 +48,11 @@ Profile profile(const AnyGraph& graph, const Inputs&... inputs) {
   return profile(graph, std::vector<Tensor>{inputs...});
 }
 
-/// A table with the dearest first: time, share of the memory's bandwidth and source line. Kernels of the same
-/// name, line and size, such as those of a model's layers, share a row.
+/// A table of the kernels with the slowest first, and then one of the slowest scopes. Kernels of the same
+/// name, line and shapes, such as those of a model's layers, share a row.
 std::string to_string(const Profile& profile);
 
-/// In Chrome's trace format, for Perfetto: the kernels, and the bytes in use.
+/// In Chrome's trace format, for Perfetto: the kernels, the bytes in use, and the totals of the scopes.
 void save_trace(const std::string& path, const Profile& profile);
 
 /// A picture of the plan, address against time, as one HTML file that loads nothing else.

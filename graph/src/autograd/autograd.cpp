@@ -53,7 +53,7 @@ Operands values_of(const Call& call) {
 }
 
 void propagate(const Call& call, std::vector<bool> wanted, Adjoints& adjoints) {
-  const CallSite as_the_forward_call(call.line.file, call.line.line);
+  const nn::Scope as_the_forward_call(call.line);
   std::vector<Tensor> grads;
   for (const Tensor& output : call.views.outputs)
     grads.push_back(output.defined() ? adjoints.take(output) : Tensor());

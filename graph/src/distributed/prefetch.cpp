@@ -13,12 +13,6 @@ PlannedStep overlapped(const PlannedStep& in_line, int64_t depth) {
   PlannedStep step = lay_out(overlap_collectives(in_line.ir, depth), in_line.limits);
   for (const auto& [storage, buffer] : step.buffer_of)
     step.plan.buffers[buffer].spec = in_line.plan.buffers[in_line.buffer_of.at(storage)].spec;
-  for (size_t position = 0; position < step.ir.nodes.size(); ++position) {
-    const Node& node = step.ir.nodes[position];
-    // A wait moves nothing.
-    if (node.op->communicates() && comm::CollectiveOp::of(node) == nullptr)
-      step.plan.kernels[position].traffic = 0;
-  }
   const Plan& before = in_line.plan;
   step.plan.budget = before.budget;
   step.plan.measures = before.measures;

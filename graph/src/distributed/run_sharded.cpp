@@ -48,7 +48,7 @@ class ShardedRun {
     size_t pass = 0;
     for (size_t position = 0; position < listing_.nodes.size(); ++position) {
       const Node& node = listing_.nodes[position];
-      const CallSite as_the_listed_call(node.line.file, node.line.line);
+      const nn::Scope as_the_listed_call(node.line);
       if (dynamic_cast<const PassBoundary*>(node.op.get()) != nullptr) {
         ++pass;
       } else if (const GradientSum* sum = gradient_sum(node)) {
@@ -244,11 +244,8 @@ class ShardedRun {
 }  // namespace
 
 std::vector<Tensor> run_sharded(Listing listing, Shards& shards) {
-  const SourceLine caller = SourceLine::last_call();
   remove_unused(listing);
-  std::vector<Tensor> outputs = ShardedRun(listing, shards).run();
-  const CallSite as_before(caller.file, caller.line);
-  return outputs;
+  return ShardedRun(listing, shards).run();
 }
 
 }  // namespace snug::detail

@@ -1,45 +1,91 @@
 #include "planner/cost.h"
 
 #include <algorithm>
+#include <map>
 
-#include "index/scatter_op.h"
 #include "loop/loop.h"
 #include "loop/pack.h"
 
 namespace snug::detail {
 namespace {
 
-double flops_per_second(const Node& node) {
-  constexpr double on_tensor_cores = 650e12;
-  constexpr double otherwise = 50e12;
-  return !node.inputs.empty() && itemsize(node.inputs[0].dtype()) <= 2 ? on_tensor_cores : otherwise;
+constexpr Ceilings reached = {bytes_per_second, 650e12, 50e12};
+constexpr double instructions_per_second = 25e12;
+
+/// The bytes that a node must read and write. Of a table it reads the rows that it indexes, and views that
+/// overlap, as a stencil's do, share their reads in the cache.
+int64_t traffic_of(const Node& node) {
+  std::map<std::pair<const Storage*, bool>, int64_t> moved;
+  int64_t total = 0;
+  for (const Node& part : loop::unpack(node)) {
+    for_each_addressed(part, [&](const Tensor& t, bool is_output) {
+      int64_t elements = 1;
+      for (int64_t axis = 0; axis < t.ndim(); ++axis) elements *= t.strides()[axis] != 0 ? t.shape(axis) : 1;
+      if (!part.outputs.empty() && t.ndim() > part.outputs[0].ndim() && loop::is_loop(part))
+        elements = std::min(elements, part.outputs[0].size());
+      int64_t& before = moved[{t.storage().get(), is_output}];
+      const int64_t size = itemsize(t.dtype());
+      const int64_t bytes = std::min(elements, (t.storage()->bytes() - before) / size) * size;
+      before += bytes;
+      total = checked_add(total, bytes);
+    });
+  }
+  return total;
 }
 
-/// The most elements of an operand that the node touches. Of a table, those are the ones that it indexes.
-int64_t touched_in(const Node& node, const Tensor& t) {
-  int64_t elements = 1;
-  for (int64_t axis = 0; axis < t.ndim(); ++axis) elements *= t.strides()[axis] != 0 ? t.shape(axis) : 1;
-  if (!node.outputs.empty() && t.ndim() > node.outputs[0].ndim() && loop::is_loop(node))
-    elements = std::min(elements, node.outputs[0].size());
-  if (indexing::is_scatter(*node.op)) elements = std::min(elements, node.inputs[1].size());
-  return std::min(elements, t.storage()->bytes() / itemsize(t.dtype()));
+/// A node's time at the roofline, by its traffic and by its arithmetic, and what the op says of itself.
+struct Work {
+  Work(const Node& node, const Ceilings& ceilings)
+      : estimate(node.op->kernel_estimate(node)),
+        traffic(estimate.traffic ? *estimate.traffic : traffic_of(node)),
+        flops(node.op->flops(node)),
+        moving(static_cast<double>(traffic) / ceilings.bandwidth) {
+    const bool is_narrow = !node.inputs.empty() && itemsize(node.inputs[0].dtype()) <= 2;
+    computing = flops / (is_narrow       ? ceilings.tensor_cores
+                         : estimate.tf32 ? ceilings.tensor_cores / 2
+                                         : ceilings.cuda_cores);
+  }
+
+  double expected_seconds() const {
+    return estimate.launches * launch_seconds +
+           std::max({moving / estimate.memory_efficiency, computing / estimate.flop_efficiency,
+                     estimate.instructions / instructions_per_second});
+  }
+
+  KernelEstimate estimate;
+  int64_t traffic;
+  double flops, moving, computing;
+};
+
+/// The innermost scope that holds the loops of a launch.
+std::string scope_of(const Node& node) {
+  std::string common = std::string(node.line.scope) + '.';
+  for (const Node& part : loop::unpack(node))
+    common.erase(std::ranges::mismatch(common, std::string(part.line.scope) + '.').in1, common.end());
+  return common.substr(0, common.find('.') == std::string::npos ? 0 : common.rfind('.'));
 }
 
 }  // namespace
 
-int64_t traffic_of(const Node& node) {
-  int64_t bytes = 0;
-  for (const Node& part : loop::unpack(node)) {
-    for_each_addressed(part, [&](const Tensor& t, bool /*is_output*/) {
-      bytes = checked_add(bytes, touched_in(part, t) * itemsize(t.dtype()));
-    });
-  }
-  return bytes;
+double expected_seconds(const Node& node) { return Work(node, reached).expected_seconds(); }
+
+double roofline_seconds(const Node& node, const Ceilings& ceilings) {
+  const Work work(node, ceilings);
+  return std::max(work.moving, work.computing);
 }
 
-double expected_seconds(const Node& node) {
-  return launch_seconds + std::max(static_cast<double>(traffic_of(node)) / bytes_per_second,
-                                   node.op->flops(node) / flops_per_second(node));
+PlannedKernel describe_kernel(const Node& node) {
+  const Work work(node, reached);
+  PlannedKernel kernel{
+      node.op->name(), node.line, work.traffic, work.flops, std::string(work.estimate.implementation),
+      scope_of(node)};
+  for_each_addressed(node, [&](const Tensor& t, bool is_output) {
+    (is_output ? kernel.outputs : kernel.inputs).push_back(unbroadcast(t).spec());
+  });
+  kernel.expected_seconds = work.expected_seconds();
+  return kernel;
 }
 
 }  // namespace snug::detail
+
+std::string_view snug::modelled_card() { return "H100"; }

@@ -1,17 +1,28 @@
 #pragma once
 
+#include <snug/plan.h>
+
 #include "ir/ir.h"
 
-// A roofline model of an H100. It is the same for every card, so that a plan does not depend on where it is
-// made.
+// The model of time: a roofline, of which each op says how much it reaches. It is that of one card wherever
+// it runs, so that a plan does not depend on where it is made.
 
 namespace snug::detail {
+
+/// In bytes and in FLOP a second.
+struct Ceilings {
+  double bandwidth = 0;
+  double tensor_cores = 0;
+  double cuda_cores = 0;
+};
 
 inline constexpr double launch_seconds = 3e-6;
 inline constexpr double bytes_per_second = 2.7e12;
 
-/// The bytes that a node must read and write.
-int64_t traffic_of(const Node& node);
 double expected_seconds(const Node& node);
+/// The least time that `ceilings` allow.
+double roofline_seconds(const Node& node, const Ceilings& ceilings);
+/// The node as a plan lists it.
+PlannedKernel describe_kernel(const Node& node);
 
 }  // namespace snug::detail

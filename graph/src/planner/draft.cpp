@@ -45,11 +45,8 @@ Appearances::Appearances(const Ir& traced) {
 std::shared_ptr<Storage> Appearances::derive(const std::shared_ptr<Storage>& original, int64_t bytes,
                                              const std::optional<Spec>& spec) {
   // A storage takes the line of the latest call.
-  const SourceLine caller = SourceLine::last_call();
-  const CallSite as_the_original(original->line().file, original->line().line);
+  const nn::Scope as_the_original(original->line());
   std::shared_ptr<Storage> storage = Storage::symbolic(original->device(), bytes, trace_);
-  const CallSite as_before(caller.file, caller.line);
-
   storage->set_name(original->name());
   known_[storage] = spec.value_or(of(original));
   return storage;

@@ -37,8 +37,7 @@ void list_buffers(PlannedStep& step, const WorkspaceLimits& limits) {
 
   for (int64_t position = 0; position < std::ssize(ir.nodes); ++position) {
     const Node& node = ir.nodes[position];
-    step.plan.kernels.push_back({node.op->name(), node.line, traffic_of(node), node.op->flops(node)});
-    step.plan.expected_seconds += expected_seconds(node);
+    step.plan.expected_seconds += step.plan.kernels.emplace_back(describe_kernel(node)).expected_seconds;
     for (const Node& part : loop::unpack(node)) {
       for_each_addressed(part, [&](const Tensor& t, bool /*is_output*/) {
         const bool is_closed_over = is_state(*t.storage());

@@ -42,8 +42,10 @@ std::string to_dot(const PlannedStep& step) {
   for (size_t position = 0; position < step.ir.nodes.size(); ++position) {
     const Node& node = step.ir.nodes[position];
     const std::string vertex = fmt::format("k{}", position);
+    const PlannedKernel& kernel = step.plan.kernels[position];
     text += fmt::format("  {} [label={}];\n", vertex,
-                        label({fmt::format("{}: {}", position, node.op->name()), node.line.str()}));
+                        label({fmt::format("{}: {}", position, kernel.name), node.line.str(), kernel.scope,
+                               kernel.implementation}));
     std::set<std::string> edges;
     for_each_addressed(node, [&](const Tensor& t, bool is_output) {
       const size_t i = step.buffer_of.at(t.storage().get());

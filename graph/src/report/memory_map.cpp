@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/labels.h"
+#include "report/kernel_tables.h"
 
 namespace snug {
 namespace {
@@ -44,7 +45,8 @@ std::string totals(const Plan& plan) {
     text += fmt::format(", {} the budget of {}", plan.fits() ? "within" : "over", format_bytes(plan.budget));
   text += fmt::format("; {} kernels", plan.kernels.size());
   if (plan.expected_seconds > 0)
-    text += fmt::format(", expected to take {} on an H100", detail::format_seconds(plan.expected_seconds));
+    text += fmt::format(", expected to take {} on an {}", detail::format_seconds(plan.expected_seconds),
+                        modelled_card());
   return text +
          fmt::format("\n  = state {} + inputs {} + outputs {} + temporaries {} + workspaces {} + gaps {}",
                      format_bytes(plan.state), format_bytes(plan.inputs), format_bytes(plan.outputs),
@@ -126,8 +128,8 @@ std::string detail::buffers_at_peak(const Plan& plan) {
 }
 
 std::string to_string(const Plan& plan) {
-  return fmt::format("{}{}{}\nThe largest at the peak:{}", totals(plan), communication(plan), measures(plan),
-                     detail::buffers_at_peak(plan));
+  return fmt::format("{}{}{}\nThe largest at the peak:{}{}", totals(plan), communication(plan),
+                     measures(plan), detail::buffers_at_peak(plan), detail::slowest_kernels(plan));
 }
 
 }  // namespace snug

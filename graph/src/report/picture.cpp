@@ -4,7 +4,6 @@
 
 #include "report/json.h"
 #include "report/memory_map.h"
-#include "report/timings.h"
 
 namespace snug {
 namespace {
@@ -40,10 +39,12 @@ void save_page(const std::string& path, const Plan& plan, Json timings) {
 void save_html(const std::string& path, const Plan& plan) { save_page(path, plan, nullptr); }
 
 void save_html(const std::string& path, const Profile& profile) {
-  detail::check_profile(profile);
-  save_page(
-      path, profile.plan,
-      {{"seconds", profile.seconds}, {"device", profile.device}, {"peak_bandwidth", profile.peak_bandwidth}});
+  save_page(path, profile.plan,
+            {{"seconds", profile.seconds},
+             {"roofline_seconds", profile.roofline_seconds},
+             {"scopes", detail::scopes_as_json(profile)},
+             {"device", profile.device},
+             {"peak_bandwidth", profile.peak_bandwidth}});
 }
 
 }  // namespace snug

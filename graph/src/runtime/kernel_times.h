@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/cost.h"
 #include "runtime/kernels.h"
 
 namespace snug::detail {
@@ -8,7 +9,7 @@ namespace snug::detail {
 std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, const Bases& bases,
                                 const Stream& stream);
 
-/// In bytes per second, from the memory's clock and the width of its bus.
-double rated_bandwidth(Device gpu);
+/// From its clocks, the width of its bus and its generation.
+Ceilings rated_ceilings(Device gpu);
 
 }  // namespace snug::detail

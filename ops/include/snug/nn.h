@@ -15,7 +15,7 @@
 //   };
 //
 // A layer's result has the dtype of its input, whatever that of its weights. So a bf16 input is all that it
-// takes to compute in bf16 over f32 weights.
+// takes to compute in bf16 over f32 weights. It runs in a Scope of its name.
 
 namespace snug::nn {
 
@@ -64,10 +64,11 @@ struct LinearOptions {
 struct Linear {
   Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
          const LinearOptions& options = {});
-  Tensor operator()(const Arg& x) const { return linear(x, weight, bias); }
+  Tensor operator()(const Arg& x) const;
 
   Tensor weight;
   Tensor bias;
+  std::string scope;
 };
 
 struct Embedding {
@@ -76,6 +77,7 @@ struct Embedding {
   Tensor operator()(const Arg& ids) const;
 
   Tensor weight;
+  std::string scope;
 };
 
 struct NormOptions {
@@ -90,6 +92,7 @@ struct LayerNorm {
   Tensor weight;
   Tensor bias;
   double eps;
+  std::string scope;
 };
 
 struct RMSNorm {
@@ -98,6 +101,7 @@ struct RMSNorm {
 
   Tensor weight;
   double eps;
+  std::string scope;
 };
 
 }  // namespace snug::nn

@@ -68,6 +68,10 @@ double AttentionOp::flops(const Operands& operands) const {
   return reference_cost(operands) * (settings_.causal ? 1 : 2);
 }
 
+KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
+  return {suits_cudnn({settings_, operands}) ? "cuDNN" : "general kernel"};
+}
+
 std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,
                                                  const Node& consumer) const {
   const Tensor& result = self.outputs[output];

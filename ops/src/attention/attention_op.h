@@ -18,6 +18,7 @@ class AttentionOp final : public Op {
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override;
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
   /// Takes over a copy of a result, such as the one that joins d_q, d_k and d_v in one buffer.
   std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
 

@@ -46,6 +46,10 @@ class CachedAttentionOp final : public Op {
     return static_cast<double>(p.q.size() + p.out.size()) * static_cast<double>(p.capacity());
   }
 
+  KernelEstimate kernel_estimate(const Operands& operands) const override {
+    return attend::cached_estimate({scale_, operands});
+  }
+
  private:
   double scale_;
 };

@@ -162,6 +162,12 @@ int64_t cached_workspace(const CachedProblem& p) {
   return splits == 1 ? 0 : checked_mul(p.batch() * p.heads(), splits * partial_bytes);
 }
 
+KernelEstimate cached_estimate(const CachedProblem& p) {
+  // The position is not known until it runs. Over a whole generation, a cache is half full on average.
+  const int64_t traffic = p.q.nbytes() + p.out.nbytes() + (p.keys.nbytes() + p.values.nbytes()) / 2;
+  return {.implementation = Split::suits(p) ? "decoding kernel" : "general kernel", .traffic = traffic};
+}
+
 std::unique_ptr<Launch> prepare_cached(const CachedProblem& p, const Target& target) {
   if (Split::suits(p)) return std::make_unique<DecodeLaunch>(p, Split(p), target);
   return std::make_unique<PrefillLaunch>(p, target);

@@ -71,6 +71,9 @@ class WaitOp final : public Op {
   }
   bool has_side_effects() const override { return true; }
   bool communicates() const override { return true; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override {
+    return {.implementation = "event", .launches = 0, .traffic = 0};
+  }
 
  private:
   std::string awaited_;

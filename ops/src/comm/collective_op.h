@@ -40,6 +40,7 @@ class CollectiveOp final : public Op {
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
   bool has_side_effects() const override { return communicates(); }
   bool communicates() const override { return timing_ != Timing::free; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"NCCL"}; }
 
   /// Where a launch leaves the point at which the collective ends, for the launch that waits.
   struct Flight;

@@ -78,4 +78,10 @@ double ConvOp::reference_cost(const Operands& operands) const {
   return static_cast<double>(p.result().size()) * static_cast<double>(p.terms());
 }
 
+KernelEstimate ConvOp::kernel_estimate(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  if (suits_cudnn(p)) return {.implementation = "cuDNN", .tf32 = p.tf32};
+  return {is_depthwise(p.w.shape(), p.x.shape(1)) ? "depthwise kernel" : "general kernel"};
+}
+
 }  // namespace snug::conv

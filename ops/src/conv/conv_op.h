@@ -19,6 +19,7 @@ class ConvOp final : public Op {
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
 
  private:
   Settings settings_;

@@ -82,6 +82,7 @@ class ConvolutionOp : public Op {
   bool spreads_errors() const override { return true; }
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"fused FFT"}; }
 
  protected:
   const Convolution& convolution() const { return convolution_; }

@@ -23,6 +23,8 @@ class LibraryConvOp final : public fourier::ConvolutionOp {
  public:
   using ConvolutionOp::ConvolutionOp;
 
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"cuFFT"}; }
+
   int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override {
     return fourier::LibraryConvolution(convolution(), roles(operands)).workspace(limits.fft);
   }

@@ -89,6 +89,11 @@ double GemmOp::reference_cost(const Operands& operands) const {
   return Problem(operands, settings_).multiply_adds();
 }
 
+KernelEstimate GemmOp::kernel_estimate(const Operands& operands) const {
+  if (to_blas_calls(Problem(operands, settings_)).empty()) return {"general kernel"};
+  return {.implementation = "cuBLASLt", .tf32 = settings_.tf32};
+}
+
 std::optional<Node> GemmOp::absorb_consumer(const Node& self, size_t /*output*/, const Node& consumer) const {
   std::optional<Gemm> fused = with_epilogue({self, settings_}, consumer);
   if (!fused) return {};

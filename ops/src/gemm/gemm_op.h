@@ -22,6 +22,7 @@ class GemmOp final : public Op {
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
   bool takes_any_strides() const override { return true; }
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   Node add_tile(const Node& tile, bool is_first) const override;

@@ -85,6 +85,7 @@ class MatvecOp final : public Op {
   }
 
   double reference_cost(const Operands& operands) const override { return flops(operands) / 2; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"matvec kernel"}; }
 
   double flops(const Operands& operands) const override {
     return 2 * static_cast<double>(operands.inputs[0].size()) *

@@ -192,6 +192,13 @@ class ScatterOp final : public Op {
 
   bool takes_any_strides() const override { return true; }
 
+  KernelEstimate kernel_estimate(const Operands& operands) const override {
+    const Tensor& values = operands.inputs[1];
+    const int64_t touched = std::min(values.size(), operands.outputs[0].size()) * itemsize(values.dtype());
+    return {.implementation = "sorted scatter",
+            .traffic = operands.inputs[0].nbytes() + values.nbytes() + 2 * touched};
+  }
+
   /// Every tile adds to the target as it is, so a 16-bit one would be rounded once for each.
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override {
     const DType dtype = operands.outputs[0].dtype();
@@ -219,7 +226,5 @@ class ScatterOp final : public Op {
 }  // namespace
 
 std::shared_ptr<const Op> scatter_op(Scatter kind) { return std::make_shared<ScatterOp>(kind); }
-
-bool is_scatter(const Op& op) { return dynamic_cast<const ScatterOp*>(&op) != nullptr; }
 
 }  // namespace snug::indexing

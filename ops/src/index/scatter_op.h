@@ -15,6 +15,5 @@ enum class Scatter : uint8_t {
 /// The inputs are the indices, the values (indices' axes..., slice...) and the target (bound, slice...),
 /// which is also the output. A slice has one axis at least.
 std::shared_ptr<const Op> scatter_op(Scatter kind);
-bool is_scatter(const Op& op);
 
 }  // namespace snug::indexing

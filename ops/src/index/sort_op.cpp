@@ -160,6 +160,11 @@ class ArgsortOp final : public Op {
 
   bool takes_any_strides() const override { return true; }
 
+  KernelEstimate kernel_estimate(const Operands& operands) const override {
+    const Passes passes(operands);
+    return {.implementation = "merge sort", .launches = static_cast<double>(passes.after.size())};
+  }
+
   double reference_cost(const Operands& operands) const override {
     return Op::reference_cost(operands) *
            static_cast<double>(std::bit_width<uint64_t>(operands.inputs[0].shape(-1)));

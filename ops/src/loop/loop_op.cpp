@@ -100,4 +100,10 @@ double LoopOp::reference_cost(const Operands& operands) const {
          (static_cast<double>(program.code.size()) + static_cast<double>(program.cost()) / 8);
 }
 
+KernelEstimate LoopOp::kernel_estimate(const Operands& operands) const {
+  const auto points = static_cast<double>(operands.outputs.front().size());
+  return {.implementation = unbound_.reduces() ? "generated reduction" : "generated loop",
+          .instructions = points * unbound_.program.cost()};
+}
+
 }  // namespace snug::loop

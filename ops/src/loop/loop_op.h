@@ -23,6 +23,7 @@ class LoopOp final : public Op {
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
   bool takes_any_strides() const override { return true; }
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   Node add_tile(const Node& tile, bool is_first) const override;

@@ -41,6 +41,16 @@ class PackOp final : public Op {
     return codegen::prepare(loops(operands), target);
   }
 
+  KernelEstimate kernel_estimate(const Operands& operands) const override {
+    KernelEstimate all{"generated loops"};
+    for (const Node& node : nodes(operands)) {
+      const KernelEstimate one = node.op->kernel_estimate(node);
+      all.instructions += one.instructions;
+      all.launches = std::max(all.launches, one.launches);
+    }
+    return all;
+  }
+
  private:
   struct Member {
     std::shared_ptr<const Op> op;

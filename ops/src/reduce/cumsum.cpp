@@ -137,6 +137,7 @@ class CumsumLaunch final : public Launch {
 class CumsumOp final : public Op {
  public:
   std::string name() const override { return "cumsum"; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"scan kernel"}; }
   std::string cache_key() const override { return name(); }
 
   void reference(const Operands& host) const override { reference::cumsum(host.inputs[0], host.outputs[0]); }

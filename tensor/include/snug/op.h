@@ -79,6 +79,23 @@ struct ParallelAxis {
   static constexpr int64_t whole = -1;
 };
 
+/// How an op is expected to run on a GPU. The defaults are those of one kernel at the card's roofline.
+struct KernelEstimate {
+  /// What runs, such as "cuBLASLt". It must outlive the op.
+  std::string_view implementation = "custom";
+  /// Its bytes a second as a share of a copy's, and its `Op::flops` a second as a share of a large product's.
+  double memory_efficiency = 1;
+  double flop_efficiency = 1;
+  /// Simple instructions of all its threads together, for work that `Op::flops` does not count.
+  double instructions = 0;
+  /// Its latency, in launches of an empty kernel.
+  double launches = 1;
+  /// The bytes that it moves, if it touches only part of its operands.
+  std::optional<int64_t> traffic;
+  /// Whether it multiplies f32 on tensor cores.
+  bool tf32 = false;
+};
+
 /// An immutable description of some work. Sizes belong to the operands, not to the op. All methods are
 /// thread-safe.
 class Op {
@@ -147,6 +164,9 @@ class Op {
   /// Whether the roundings of its largest values reach every element of a result, as an FFT's do. `verify`
   /// then takes the root mean square for a typical result, however few values set it.
   virtual bool spreads_errors() const { return false; }
+
+  /// For plans, profiles and the planner's choices. Like `workspace`, it must not ask a GPU.
+  virtual KernelEstimate kernel_estimate(const Operands& /*operands*/) const { return {}; }
 };
 
 /// Runs `op` now, or records it if a step is being traced. Nothing is done if there are outputs and all are

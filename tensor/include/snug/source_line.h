@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace snug {
 
@@ -8,6 +9,8 @@ namespace snug {
 struct SourceLine {
   const char* file = "";
   int line = 0;
+  /// The nn::Scope that was open, such as "layer3.conv2". The text lasts as long as the process.
+  const char* scope = "";
 
   /// The user's line from which this thread last called snug.
   static SourceLine last_call();
@@ -27,5 +30,24 @@ struct CallSite {
  private:
   SourceLine line_;
 };
+
+namespace nn {
+
+/// Names the ops that this thread calls while it lives, and their gradients, in plans and profiles. Inside
+/// "layer3", both "conv2" and "layer3.conv2" open "layer3.conv2".
+class Scope {
+ public:
+  [[nodiscard]] explicit Scope(std::string_view name);
+  /// Goes back to the line and the scope of an earlier call, to do more work on its behalf.
+  [[nodiscard]] explicit Scope(const SourceLine& earlier);
+  ~Scope();
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ private:
+  SourceLine outer_ = SourceLine::last_call();
+};
+
+}  // namespace nn
 
 }  // namespace snug

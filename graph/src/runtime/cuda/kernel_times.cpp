@@ -35,14 +35,22 @@ std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, cons
   return seconds;
 }
 
-double rated_bandwidth(Device gpu) {
-  int kilohertz = 0;
-  int bits = 0;
-  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, gpu.index()),
-        "cudaDeviceGetAttribute");
-  check(cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, gpu.index()),
-        "cudaDeviceGetAttribute");
-  return 2e3 * kilohertz * bits / 8;  // Two transfers in each cycle.
+Ceilings rated_ceilings(Device gpu) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, gpu.index()), "cudaDeviceGetAttribute");
+    return static_cast<double>(value);
+  };
+  const int sm = gpu_info(gpu).sm;
+  const double cycles = 1e3 * attribute(cudaDevAttrClockRate) * gpu_info(gpu).multiprocessors;
+  // The memory makes two transfers in a cycle. The rest is a multiprocessor's FLOP in one: dense, of 16 bits
+  // on tensor cores and of f32 beside them.
+  return {2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+          cycles * (sm / 10 == 10 ? 8192
+                    : sm == 90    ? 4096
+                    : sm == 80    ? 2048
+                                  : 1024),
+          cycles * (sm > 80 ? 256 : 128)};
 }
 
 }  // namespace snug::detail
