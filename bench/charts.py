@@ -43,9 +43,7 @@ def draw_budgets(rows: list[Row], path: Path) -> None:
     )
     for axes, (workload, title, tokens) in zip(panels, steps, strict=True):
         points = [
-            (row, memory(row) / 1024, tokens / row["ms"])
-            for row in rows
-            if row["workload"].startswith(workload)
+            (row, memory(row) / 1024, tokens / row["ms"]) for row in rows if row["workload"] == workload
         ]
         ours = sorted((size, speed) for row, size, speed in points if "budget_MiB" in row)
         axes.plot(*zip(*ours, strict=True), "o-", color=OURS, label="snug, the same code at each budget")

@@ -8,10 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tables import Row, budget_table, is_ours, plan_table, speed_table
+from tables import SHARED_PEERS, Row, budget_table, is_ours, model_table, plan_table, speed_table
 
 HERE = Path(__file__).resolve().parent
-WITHOUT_PEER = {"batch_buckets", "capture", "load_permuted", "planning", "sampling"}
+WITHOUT_PEER = {"batch_buckets", "capture", "llama8b_decode", "load_permuted", "planning", "sampling"}
 
 
 def rows_from(command: list[str], **environment: str) -> list[Row]:
@@ -31,12 +31,12 @@ def rows_from(command: list[str], **environment: str) -> list[Row]:
     return rows
 
 
-def run(bench: str, name: str) -> list[Row]:
+def run(bench: str, name: str, with_peer: bool) -> list[Row]:
     """Each side has a new process, as what one workload leaves on the card would count against the next."""
     # The planner's own speed is timed once, by the run on the GPU.
     rows = [] if name == "planning" else rows_from([bench, "--plan", name], CUDA_VISIBLE_DEVICES="")
     rows += rows_from([bench, name])
-    if name not in WITHOUT_PEER:
+    if with_peer:
         rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), name])
     return rows
 
@@ -58,11 +58,12 @@ def main() -> int:
     if listed.returncode != 0:
         return listed.returncode
     rows: list[Row] = []
-    for name in listed.stdout.split():
-        rows += run(arguments.bench, name)
+    names = listed.stdout.split()
+    for name in names:
+        rows += run(arguments.bench, name, name not in WITHOUT_PEER and SHARED_PEERS.get(name) not in names)
         if arguments.save:
             arguments.save.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    print(speed_table(rows), budget_table(rows), plan_table(rows), sep="\n\n")
+    print(speed_table(rows), budget_table(rows), plan_table(rows), model_table(rows), sep="\n\n")
     return int(any("error" in row and (is_ours(row) or not row["variant"]) for row in rows))
 
 

@@ -19,7 +19,7 @@ void print_line(const nlohmann::ordered_json& line) {
   std::fflush(stdout);
 }
 
-double median_ms(const std::function<void()>& step, Timing timing) {
+std::vector<double> sorted_ms(const std::function<void()>& step, Timing timing) {
   const auto repeat = [&](int count) {
     for (int i = 0; i < count; ++i) step();
   };
@@ -27,7 +27,7 @@ double median_ms(const std::function<void()>& step, Timing timing) {
   std::vector<double> times(timing.runs);
   for (double& time : times) time = time_ms([&] { repeat(timing.inner); }) / timing.inner;
   std::sort(times.begin(), times.end());
-  return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+  return times;
 }
 
 }  // namespace
@@ -47,8 +47,9 @@ void Measurement::set_plan(const Plan& plan) {
   set("plan_bytes", static_cast<double>(plan.peak));
   set("lower_bound_bytes", static_cast<double>(plan.lower_bound));
   set("arena_bytes", static_cast<double>(plan.arena));
-  set("expected_ms", rounded(plan.expected_seconds * 1000, 1000));
+  set("expected_ms", rounded(plan.expected_seconds * 1000, 10'000));
   if (only_plans()) set("plan_s", rounded(seconds_since(began_), 1000));
+  if (only_plans() && lists_kernels) fmt::print(stderr, "{}\n", kernel_table(plan));
   uses_generator_ = std::ranges::count(plan.buffers, "generator", &PlannedBuffer::name) > 0;
 }
 
@@ -85,11 +86,15 @@ void Measurement::of_step(const std::function<void()>& step, const std::function
   release_cached_memory();
   reset_peak_memory();
 
-  set("ms", rounded(median_ms(step, timing), 10'000));
+  const std::vector<double> times = sorted_ms(step, timing);
+  set("ms", rounded((times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2, 10'000));
+  set("min_ms", rounded(times.front(), 10'000));
+  set("max_ms", rounded(times.back(), 10'000));
   if (floor_ms_ > 0) set("share_of_bandwidth", rounded(floor_ms_ / fields_["ms"], 1000));
   set("peak_MiB", to_mib(std::max(peak_before_check, memory_stats().peak)));
   set("reserved_MiB", to_mib(memory_stats().reserved));
   print();
+  if (profile_) fmt::print(stderr, "{}\n", profile_());
 }
 
 void Measurement::set_traffic(int64_t bytes, double bandwidth) {

@@ -10,7 +10,7 @@
 
 namespace bench {
 
-/// As in torch_peers.py: the median of `runs` timings, each of `inner` calls, after three calls to warm up.
+/// As in peers/harness.py: `runs` timings, each of `inner` calls, after three calls to warm up.
 struct Timing {
   int runs = 20;
   int inner = 1;
@@ -18,6 +18,9 @@ struct Timing {
 
 /// Whether the workloads run on meta tensors, to be planned without a GPU.
 inline bool only_plans() { return snug::default_device().is_meta(); }
+
+/// Whether each step's kernels are listed on stderr: its profile, or with --plan its plan.
+inline bool lists_kernels = false;
 
 /// One line of results. Make it when the inputs exist and before the capture: its peak memory and its time to
 /// the first result count from then, so both include compiling and tuning.
@@ -38,6 +41,9 @@ class Measurement {
     pool_.emplace(snug::default_device(), options);
     auto graph = pool_->capture(step, inputs...);
     set_plan(graph.plan());
+    if constexpr ((std::convertible_to<Inputs, snug::Tensor> && ...)) {
+      if (lists_kernels) profile_ = [=] { return snug::profile(graph, inputs...); };
+    }
     return graph;
   }
 
@@ -65,6 +71,7 @@ class Measurement {
   std::chrono::steady_clock::time_point began_;
   std::map<std::string, double> fields_;
   std::optional<snug::Pool> pool_;
+  std::function<snug::Profile()> profile_;
   bool uses_generator_ = false;
   /// The driver's count beyond snug's own before the capture: the context, and the modules loaded so far.
   int64_t driver_before_ = 0;
@@ -74,13 +81,34 @@ class Measurement {
 /// Throws snug::Error with the report unless it is ok.
 void require(const snug::Verification& verification);
 
+/// Captures, verifies and times a step with the default options, as `measure_variants` times its peer.
+template <class Step, class... Inputs>
+void measure(const std::string& workload, Step&& step, const Inputs&... inputs) {
+  Measurement measurement(workload);
+  const snug::AnyGraph graph = measurement.capture({}, step, inputs...);
+  // Small samples, as a model has hundreds of kernels for the reference to repeat.
+  const auto check = [&] { require(snug::verify(graph, {inputs...}, {.largest_whole = 0x1p24})); };
+  measurement.of_step([&] { graph.replay({inputs...}); }, check, {.runs = 7, .inner = 10});
+}
+
+/// The loss, its gradients and an update, as a step that takes the arguments of `loss`.
+template <class Loss>
+auto training_step(const snug::optim::Optimizer& optimizer, Loss loss) {
+  return [&optimizer, loss](const auto&... inputs) {
+    const auto [value, grads] =
+        snug::value_and_grad([&] { return loss(inputs...); }, optimizer.parameters().tensors());
+    optimizer.step(grads);
+    return value;
+  };
+}
+
 double to_mib(int64_t bytes);
 double seconds_since(std::chrono::steady_clock::time_point start);
 
 /// Prints the line of a workload that failed.
 void print_error(const std::string& workload, const std::string& message);
 
-/// By name, which is that of the function in torch_peers.py.
+/// By name, which is that of its peer in torch_peers.py.
 std::map<std::string, std::function<void()>>& workloads();
 
 }  // namespace bench

@@ -10,6 +10,8 @@ int main(int argc, char** argv) {
       .option("workloads", chosen, "Which to run; all by default")
       .flag("--list", list, "Print their names and stop")
       .flag("--plan", only_plan, "Only plan them, on meta tensors; this needs no GPU")
+      .flag("--kernels", bench::lists_kernels,
+            "Print each step's profile on stderr, or with --plan its kernels")
       .run(argc, argv, [&] {
         for (const std::string& name : chosen) {
           if (!bench::workloads().contains(name))

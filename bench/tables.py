@@ -3,6 +3,8 @@
 from typing import Any
 
 Row = dict[str, Any]
+# Workloads whose peer is that of another.
+SHARED_PEERS = {"gpt2_budgets": "gpt2_train"}
 
 
 def is_ours(row: Row) -> bool:
@@ -18,6 +20,12 @@ def memory(row: Row) -> int:
     return int(row["reserved_MiB"] if "graph" in row["variant"] or "peak_MiB" not in row else row["peak_MiB"])
 
 
+def time_of(row: Row) -> str:
+    """The median, and the range of the timings."""
+    spread = f" ({row['min_ms']:.4g}–{row['max_ms']:.4g})" if "min_ms" in row else ""
+    return f"{row['ms']:.4g}{spread}" if "ms" in row else ""
+
+
 def rivals_of(ours: Row, rows: list[Row]) -> list[Row]:
     rivals = [
         row for row in rows if row["workload"] == ours["workload"] and not is_ours(row) and "error" not in row
@@ -30,12 +38,12 @@ def speed_line(ours: Row, rows: list[Row]) -> list[str]:
     if "error" in ours:
         return [name_of(ours), f"failed: {ours['error']}"]
     rivals = rivals_of(ours, rows)
-    cells = [name_of(ours), f"{ours['ms']:.4g}" if "ms" in ours else "", "", "", "", f"{memory(ours):,}", ""]
+    cells = [name_of(ours), time_of(ours), "", "", "", f"{memory(ours):,}", ""]
     if rivals:
         cells[6] = f"{min(map(memory, rivals)):,}"
     if (timed := [row for row in rivals if "ms" in row]) and "ms" in ours:
         fastest = min(timed, key=lambda row: float(row["ms"]))
-        cells[2:5] = f"{fastest['ms']:.4g}", fastest["variant"], f"{fastest['ms'] / ours['ms']:.2f}×"
+        cells[2:5] = time_of(fastest), fastest["variant"], f"{fastest['ms'] / ours['ms']:.2f}×"
     return cells
 
 
@@ -63,14 +71,14 @@ def budget_table(rows: list[Row]) -> str:
     timed = [row for row in rows if "ms" in row]
     lines = []
     for ours in timed:
-        rivals = [row for row in timed if row["workload"].startswith(ours["workload"]) and not is_ours(row)]
+        rivals = [row for row in timed if row["workload"] == ours["workload"] and not is_ours(row)]
         if not ours.get("budget_MiB") or not rivals:
             continue
         fitting = [row for row in rivals if memory(row) <= ours["budget_MiB"]]
         rival = min(fitting, key=lambda row: float(row["ms"])) if fitting else min(rivals, key=memory)
         size = f"{memory(rival):,}" + ("" if fitting else ", over the budget")
         speed = f"{rival['ms'] / ours['ms']:.2f}×"
-        lines.append([name_of(ours), rival["variant"], f"{rival['ms']:.4g}", size, speed])
+        lines.append([name_of(ours), rival["variant"], time_of(rival), size, speed])
     return table(["Workload", "PyTorch's variant", "Its ms", "Its MiB", "Speed"], lines)
 
 
@@ -102,3 +110,16 @@ def plan_table(rows: list[Row]) -> str:
         "Driver",
     ]
     return table(header, lines)
+
+
+def model_table(rows: list[Row]) -> str:
+    """The time that each plan expected, against the time that it took."""
+    timed = [row for row in rows if "expected_ms" in row and "ms" in row]
+    errors = [row["expected_ms"] / row["ms"] - 1 for row in timed]
+    lines = [
+        [name_of(row), f"{row['expected_ms']:.4g}", time_of(row), f"{error:+.0%}"]
+        for row, error in zip(timed, errors, strict=True)
+    ]
+    close = sum(abs(error) <= 0.25 for error in errors)
+    header = ["Workload", "Expected ms", "Measured ms", "Error"]
+    return f"{table(header, lines)}\n\n{close} of {len(timed)} are within 25%."

@@ -1,4 +1,4 @@
-// One greedy token, batch 1, bf16, at position 512 of a cache of 1024.
+// Greedy decoding in bf16. Those with a peer take one token, at position 512 of a cache of 1024.
 
 #include "harness.h"
 #include "models/decoders.h"
@@ -71,4 +71,28 @@ SNUG_WORKLOAD(llama1b_decode) {
   const example::ModelConfig config{example::LlamaConfig::preset("1b").value()};
   measure_decode("llama1b_decode", config, "model.embed_tokens.weight", false);
   measure_decode("llama1b_decode_i8", config, "model.embed_tokens.weight", true);
+}
+
+// Prompts, long contexts and batches.
+SNUG_WORKLOAD(llama8b_decode) {
+  struct Case {
+    int64_t batch, tokens, depth;
+  };
+  for (const bool quantized : {false, true}) {
+    const auto model = example::make_decoder({example::LlamaConfig::preset("8b").value()},
+                                             {.dtype = bf16, .quantized = quantized});
+    randomize(*model, "");
+    for (const Case& c :
+         {Case{1, 1, 512}, {1, 1, 16384}, {1, 512, 0}, {1, 512, 16384}, {8, 1, 512}, {32, 1, 512}}) {
+      const example::Cache cache = model->make_cache(c.batch, c.depth + 512);
+      for (const auto& [keys, values] : cache.layers) {
+        for (const Tensor& t : {keys, values}) t.assign(randn(t.shape(), bf16));
+      }
+      const Tensor at = full({}, c.depth, i64);
+      bench::measure(
+          fmt::format("llama8b_decode{} {}x{} at {}", quantized ? "_i8" : "", c.batch, c.tokens, c.depth),
+          [&](const Tensor& ids) { return argmax(model->next_logits(ids, at, cache), -1); },
+          randint(0, 1000, {c.batch, c.tokens}));
+    }
+  }
 }

@@ -5,20 +5,6 @@
 
 using namespace snug;
 
-namespace {
-
-template <class Loss>
-auto training_step(const optim::Optimizer& optimizer, Loss loss) {
-  return [&optimizer, loss](const Tensor& x, const Tensor& labels) {
-    const auto [value, grads] =
-        value_and_grad([&] { return loss(x, labels); }, optimizer.parameters().tensors());
-    optimizer.step(grads);
-    return value;
-  };
-}
-
-}  // namespace
-
 SNUG_WORKLOAD(mlp_train) {
   nn::Parameters parameters;
   const nn::Linear first(parameters, "0", 784, 256);
@@ -32,7 +18,7 @@ SNUG_WORKLOAD(mlp_train) {
   const Tensor labels = randint(0, 10, {128});
 
   bench::Measurement measurement("mlp_train");
-  measurement.of_graph(measurement.capture({}, training_step(optimizer, loss), x, labels), {x, labels},
+  measurement.of_graph(measurement.capture({}, bench::training_step(optimizer, loss), x, labels), {x, labels},
                        {.inner = 100});
 }
 
@@ -45,7 +31,7 @@ SNUG_WORKLOAD(gpt2_train) {
   const std::vector batch = {randint(0, 50257, {16, 1024}), randint(0, 50257, {16, 1024})};
 
   bench::Measurement measurement("gpt2_train");
-  const auto graph = measurement.capture({}, training_step(optimizer, loss), batch[0], batch[1]);
+  const auto graph = measurement.capture({}, bench::training_step(optimizer, loss), batch[0], batch[1]);
   // Smaller samples than usual, as there are hundreds of kernels for the reference to repeat.
   const auto check = [&] { bench::require(verify(graph, batch, {.largest_whole = 0x1p24})); };
   measurement.of_step([&] { graph.replay(batch); }, check);

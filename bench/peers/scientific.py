@@ -1,0 +1,63 @@
+"""The peers of workloads/scientific.cpp."""
+
+import torch
+import torch.nn.functional as F
+from peers.harness import GPU, Step, Wrap, peers_of, rand, randn
+from torch import Tensor
+
+
+def log_mel(wrap: Wrap) -> Step:
+    audio, hann, filters = randn(64, 480_000), torch.hann_window(400, device=GPU), rand(80, 201)
+
+    # Inductor makes no code for complex numbers, so this takes their parts.
+    @wrap
+    def finish(parts: Tensor) -> Tensor:
+        power = parts[..., 0].square() + parts[..., 1].square()
+        mel = (filters @ power.mT).clamp(min=1e-10).log10()
+        return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
+    return lambda: finish(
+        torch.view_as_real(torch.stft(audio, 400, 160, window=hann, return_complex=True).mT)
+    )
+
+
+def wave3d(wrap: Wrap) -> Step:
+    even, speed = randn(512, 512, 512), rand(512, 512, 512) * 0.1 + 0.1
+    odd, i = even.clone(), slice(1, -1)
+
+    @wrap
+    def advance(before: Tensor, u: Tensor) -> None:
+        around = u[:-2, i, i] + u[2:, i, i] + u[i, :-2, i] + u[i, 2:, i] + u[i, i, :-2] + u[i, i, 2:]
+        before[i, i, i] = 2 * u[i, i, i] - before[i, i, i] + speed[i, i, i] * (around - 6 * u[i, i, i])
+
+    def step() -> None:
+        for _ in range(5):
+            advance(even, odd)
+            advance(odd, even)
+
+    return step
+
+
+def cg_poisson(wrap: Wrap) -> Step:
+    source = randn(1024, 1024, dtype=torch.double)
+
+    @wrap
+    def iterate(solution: Tensor, residual: Tensor, direction: Tensor, norm: Tensor) -> tuple[Tensor, ...]:
+        # Inductor folds the padding into the loads.
+        u = F.pad(direction, (1, 1, 1, 1))
+        applied = 4 * direction - (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+        length = norm / (direction * applied).sum()
+        solution, residual = solution + length * direction, residual - length * applied
+        next_norm = (residual * residual).sum()
+        return solution, residual, residual + next_norm / norm * direction, next_norm
+
+    def step() -> Tensor:
+        state = torch.zeros_like(source), source, source.clone(), (source * source).sum()
+        for _ in range(50):
+            state = iterate(*state)
+        return state[0]
+
+    return step
+
+
+WORKLOADS = peers_of(log_mel, wave3d, cg_poisson)

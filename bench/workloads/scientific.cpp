@@ -1,0 +1,85 @@
+// A spectrogram, a wave equation and a linear solver.
+
+#include <numbers>
+
+#include "harness.h"
+
+using namespace snug;
+
+namespace {
+
+/// A grid without its border of one cell, moved by `shift` cells along `moved_axis`.
+Tensor interior(Tensor grid, int64_t moved_axis = 0, int64_t shift = 0) {
+  for (int64_t axis = 0; axis < grid.ndim(); ++axis) {
+    const int64_t first = axis == moved_axis ? 1 + shift : 1;
+    grid = slice(grid, axis, first, first + grid.shape(axis) - 2);
+  }
+  return grid;
+}
+
+Tensor sum_of_neighbours(const Tensor& grid) {
+  Tensor total = interior(grid, 0, -1) + interior(grid, 0, 1);
+  for (int64_t axis = 1; axis < grid.ndim(); ++axis)
+    total = total + interior(grid, axis, -1) + interior(grid, axis, 1);
+  return total;
+}
+
+}  // namespace
+
+// Whisper's front end, on 64 clips of 30 seconds.
+SNUG_WORKLOAD(log_mel) {
+  constexpr int64_t samples = 480'000, size = 400, hop = 160;
+  const Tensor hann = 0.5 - 0.5 * cos(arange(size, f32) * (2 * std::numbers::pi / size));
+  const Tensor filters = rand({80, size / 2 + 1});
+  // Where each frame's samples are, with the clip reflected at both ends.
+  const Tensor frames = [] {
+    const Tensor at = abs(expand_dims(arange(samples / hop + 1) * hop, 1) + arange(size) - size / 2);
+    return minimum(at, 2 * (samples - 1) - at).to(i32);
+  }();
+  const auto step = [&](const Tensor& audio) {
+    const Tensor spectrum = rfft(take(audio, frames, 1) * hann);
+    const Tensor power = square(real(spectrum)) + square(imag(spectrum));
+    const Tensor mel = log10(maximum(matmul(filters, transpose(power)), 1e-10));
+    return (maximum(mel, max(mel, {1, 2}, true) - 8) + 4) / 4;
+  };
+  bench::measure("log_mel", step, randn({64, samples}));
+}
+
+// Ten leapfrog steps of a 7-point stencil.
+SNUG_WORKLOAD(wave3d) {
+  const Tensor even = randn({512, 512, 512});
+  const Tensor odd = clone(even);
+  const Tensor speed = rand(even.shape()) * 0.1 + 0.1;
+  const auto advance = [&](const Tensor& before, const Tensor& now) {
+    interior(before).assign(2 * interior(now) - interior(before) +
+                            interior(speed) * (sum_of_neighbours(now) - 6 * interior(now)));
+  };
+  bench::measure("wave3d", [&] {
+    for (int i = 0; i < 5; ++i) {
+      advance(even, odd);
+      advance(odd, even);
+    }
+  });
+}
+
+// Fifty iterations of conjugate gradients on Poisson's equation, in f64.
+SNUG_WORKLOAD(cg_poisson) {
+  const auto step = [](const Tensor& source) {
+    const Tensor bordered = pad(source, {{1, 1}, {1, 1}});
+    const Tensor direction = interior(bordered);
+    Tensor solution = zeros_like(source);
+    Tensor residual = source;
+    Tensor norm = sum(residual * residual);
+    for (int i = 0; i < 50; ++i) {
+      const Tensor applied = 4 * direction - sum_of_neighbours(bordered);
+      const Tensor length = norm / sum(direction * applied);
+      solution = solution + length * direction;
+      residual = residual - length * applied;
+      const Tensor next_norm = sum(residual * residual);
+      direction.assign(residual + next_norm / norm * direction);
+      norm = next_norm;
+    }
+    return std::pair{solution, norm};
+  };
+  bench::measure("cg_poisson", step, randn({1024, 1024}, f64));
+}

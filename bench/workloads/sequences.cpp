@@ -1,0 +1,177 @@
+// Models of sequences: BERT-base, an LSTM and a mixture of experts.
+
+#include <cmath>
+
+#include "harness.h"
+
+using namespace snug;
+
+namespace {
+
+class Bert {
+ public:
+  static constexpr int64_t width = 768, heads = 12, vocabulary = 30522;
+
+  /// The residual stream has the weights' dtype, as under autocast.
+  Bert(nn::Parameters& parameters, DType weights, DType products, double dropout)
+      : products_(products),
+        dropout_(dropout),
+        words_(parameters, "words", vocabulary, width, weights),
+        places_(parameters, "places", 512, width, weights),
+        segments_(parameters, "types", 2, width, weights),
+        norm_(parameters, "norm", width, {.eps = 1e-12, .dtype = weights}) {
+    for (int i = 0; i < 12; ++i) {
+      const std::string block = fmt::format("layers.{}", i);
+      const auto linear = [&](const char* name, int64_t inputs, int64_t outputs) {
+        return nn::Linear(parameters, block + name, inputs, outputs, {.dtype = weights});
+      };
+      const auto norm = [&](const char* name) {
+        return nn::LayerNorm(parameters, block + name, width, {.eps = norm_.eps, .dtype = weights});
+      };
+      blocks_.push_back({block, linear(".qkv", width, 3 * width), linear(".out", width, width),
+                         linear(".up", width, 4 * width), linear(".down", 4 * width, width), norm(".norm1"),
+                         norm(".norm2")});
+    }
+  }
+
+  Tensor operator()(const Tensor& ids, const Tensor& segments, const Tensor& mask) const {
+    Tensor x = dropped(norm_(words_(ids) + segments_(segments) + slice(places_.weight, 0, 0, ids.shape(1))));
+    for (const Block& block : blocks_) {
+      const nn::Scope scope(block.name);
+      x = block.norm1(x + dropped(block.out(attend(block.qkv(x.to(products_)), mask))));
+      x = block.norm2(x + dropped(block.down(gelu(block.up(x.to(products_))))));
+    }
+    return x;
+  }
+
+ private:
+  struct Block {
+    std::string name;
+    nn::Linear qkv, out, up, down;
+    nn::LayerNorm norm1, norm2;
+  };
+
+  Tensor dropped(const Tensor& x) const { return nn::dropout(x, dropout_); }
+
+  Tensor attend(const Tensor& qkv, const Tensor& mask) const {
+    const nn::Scope scope("attention");
+    const std::vector<Tensor> parts = chunk(transpose(unflatten(qkv, -1, {3 * heads, -1}), 1, 2), 3, 1);
+    const Tensor &q = parts[0], &k = parts[1], &v = parts[2];
+    const auto merged = [](const Tensor& t) { return flatten(transpose(t, 1, 2), 2); };
+    if (dropout_ == 0) return merged(attention(q, k, v, {.mask = mask}));
+    // `attention` has no dropout.
+    const Tensor scores = matmul(q, transpose(k)).to(f32) / std::sqrt(q.shape(-1));
+    return merged(matmul(dropped(softmax(where(mask, scores, -1e30))).to(products_), v));
+  }
+
+  DType products_;
+  double dropout_;
+  nn::Embedding words_, places_, segments_;
+  nn::LayerNorm norm_;
+  std::vector<Block> blocks_;
+};
+
+/// Sequences that fill from half of the length to all of it.
+struct PaddedBatch {
+  PaddedBatch(int64_t batch, int64_t length)
+      : ids(randint(0, Bert::vocabulary, {batch, length})),
+        segments(randint(0, 2, {batch, length})),
+        mask(arange(length) < reshape(length / 2 + floor_divide((arange(batch) + 1) * (length / 2), batch),
+                                      {batch, 1, 1, 1})) {}
+
+  Tensor ids, segments, mask;
+};
+
+/// `x` is (steps, batch, width).
+Tensor lstm(const Tensor& x, const nn::Linear& from_input, const nn::Linear& from_hidden) {
+  const Tensor inputs = nn::linear(x, from_input.weight, from_input.bias + from_hidden.bias);
+  Tensor hidden = zeros({x.shape(1), x.shape(2)});
+  Tensor cell = hidden;
+  std::vector<Tensor> outputs;
+  for (int64_t step = 0; step < x.shape(0); ++step) {
+    const std::vector<Tensor> gates =
+        chunk(select(inputs, 0, step) + nn::linear(hidden, from_hidden.weight), 4, 1);
+    cell = sigmoid(gates[1]) * cell + sigmoid(gates[0]) * tanh(gates[2]);
+    hidden = sigmoid(gates[3]) * tanh(cell);
+    outputs.push_back(hidden);
+  }
+  return stack(outputs);
+}
+
+/// Sends each token to two experts, each of which has room for 1.25 times its share.
+Tensor mixture_of_experts(const Tensor& x, const Tensor& router, const Tensor& up, const Tensor& down) {
+  const int64_t tokens = x.shape(0), experts = router.shape(0);
+  const int64_t capacity = 2 * tokens / experts * 5 / 4;
+  const int64_t slots = experts * capacity;
+
+  const auto [gates, chosen] = top_k(softmax(nn::linear(x, router).to(f32)), 2);
+  const Tensor expert = reshape(chosen, {1, -1});
+  const Tensor rank = take_along_axis(cumsum(expert == expand_dims(arange(experts), 1)), expert, 0) - 1;
+  // One more slot takes the tokens for which there is no room.
+  const Tensor slot = flatten(where(rank < capacity, expert * capacity + rank, slots));
+  const Tensor token_in = index_put(arange(slots + 1) % tokens, slot, floor_divide(arange(2 * tokens), 2));
+
+  const Tensor sent = reshape(take(x, slice(token_in, 0, 0, slots)), {experts, capacity, -1});
+  const Tensor results = reshape(matmul(gelu(matmul(sent, up)), down), {slots, -1});
+  const Tensor pairs = reshape(slot, {tokens, 2});
+  const Tensor weights = where(pairs < slots, gates, 0).to(x.dtype());
+  return sum(take(results, minimum(pairs, slots - 1)) * expand_dims(weights, 2), 1);
+}
+
+}  // namespace
+
+SNUG_WORKLOAD(bert_infer) {
+  nn::Parameters parameters;
+  const PaddedBatch batch(32, 384);
+  bench::measure("bert_infer", Bert(parameters, f16, f16, 0), batch.ids, batch.segments, batch.mask);
+}
+
+SNUG_WORKLOAD(bert_train) {
+  nn::Parameters parameters;
+  const Bert bert(parameters, f32, bf16, 0.1);
+  const nn::Linear head(parameters, "head", Bert::width, 2);
+  const optim::AdamW optimizer(parameters, {.rate = 2e-5});
+  const auto loss = [&](const Tensor& ids, const Tensor& segments, const Tensor& mask, const Tensor& labels) {
+    return cross_entropy(head(select(bert(ids, segments, mask), 1, 0).to(bf16)), labels);
+  };
+  const PaddedBatch batch(32, 128);
+  bench::measure("bert_train", bench::training_step(optimizer, loss), batch.ids, batch.segments, batch.mask,
+                 randint(0, 2, {32}));
+}
+
+SNUG_WORKLOAD(lstm_train) {
+  constexpr int64_t steps = 128, batch = 64, width = 512;
+  nn::Parameters parameters;
+  const auto gates = [&](const char* name) { return nn::Linear(parameters, name, width, 4 * width); };
+  const std::array layers = {gates("ih0"), gates("hh0"), gates("ih1"), gates("hh1")};
+  const optim::SGD optimizer(parameters, {.rate = 0.1});
+  const auto loss = [&](const Tensor& x, const Tensor& target) {
+    return mean(square(lstm(lstm(x, layers[0], layers[1]), layers[2], layers[3]) - target));
+  };
+  bench::measure("lstm_train", bench::training_step(optimizer, loss), randn({steps, batch, width}),
+                 randn({steps, batch, width}));
+}
+
+// As a layer inside a model, it also gives the gradient of its input.
+SNUG_WORKLOAD(moe_layer_train) {
+  constexpr int64_t tokens = 8192, width = 1024, experts = 16;
+  nn::Parameters parameters;
+  const auto weight = [&](const char* name, const Shape& shape) {
+    return parameters.add(name, (randn(shape) * 0.02).to(bf16));
+  };
+  const Tensor router = weight("router", {experts, width});
+  const Tensor up = weight("up", {experts, width, 2 * width});
+  const Tensor down = weight("down", {experts, 2 * width, width});
+  const optim::SGD optimizer(parameters, {.rate = 1e-3});
+  const auto step = [&](const Tensor& x, const Tensor& target) {
+    std::vector<Tensor> tensors = parameters.tensors();
+    tensors.push_back(x);
+    const auto loss = [&] {
+      return mean(square((mixture_of_experts(x, router, up, down) - target).to(f32)));
+    };
+    const auto [value, grads] = value_and_grad(loss, tensors);
+    optimizer.step({grads.begin(), grads.end() - 1});
+    return std::pair{value, grads.back()};
+  };
+  bench::measure("moe_layer_train", step, randn({tokens, width}, bf16), randn({tokens, width}, bf16));
+}
