@@ -25,9 +25,10 @@ Plan made_up_plan() {
                   {Role::temporary, "early", {{256}}, {}, 1_KiB, 0, 0, 0},
                   {Role::temporary, "scores", {{2, 1 << 20}, bf16}, {"src/model.cpp", 7}, 4_MiB, 0, 1, 2},
                   {Role::workspace, "matmul", {{1 << 20}, u8}, {}, 1_MiB, 5_MiB, 2, 2}};
-  plan.kernels = {{hostile, {"a.cpp", 1}, 1'000'000},
-                  {"matmul", {"a.cpp", 2}, 500'000'000, 2e11},
-                  {"matmul", {"a.cpp", 2}, 500'000'000, 2e11}};
+  PlannedKernel product{"matmul",   {"a.cpp", 2},     500'000'000, 2e11, "cuBLASLt",
+                        "block.up", {{{8, 4}, bf16}}, {{{8, 2}}},  8e-4};
+  plan.kernels = {{hostile, {"a.cpp", 1}, 1'000'000, 0, hostile, hostile}, product, product};
+  plan.kernels[2].scope = "block.down";
   plan.temporaries = 4_MiB;
   plan.workspaces = 1_MiB;
   plan.budget = 12_MiB;
@@ -38,7 +39,7 @@ Plan made_up_plan() {
   return plan;
 }
 
-Profile made_up_profile() { return {made_up_plan(), {2e-6, 1e-3, 1e-3}, "a card", 2e12}; }
+Profile made_up_profile() { return {made_up_plan(), {2e-6, 1e-3, 1e-3}, "a card", 2e12, {1e-6, 4e-4, 4e-4}}; }
 
 TEST(PlanText, GivesTheSplitTheMeasuresAndWhatIsAliveAtThePeak) {
   Plan plan = made_up_plan();
@@ -52,6 +53,16 @@ TEST(PlanText, GivesTheSplitTheMeasuresAndWhatIsAliveAtThePeak) {
   EXPECT_TRUE(mentions(to_string(plan), {"over the budget of 8.00 MiB"}));
 }
 
+TEST(PlanText, ListsTheSlowestKernelsAndOnRequestAllOfThem) {
+  EXPECT_TRUE(mentions(to_string(made_up_plan()),
+                       {"1.60 ms      2  cuBLASLt             matmul (a.cpp:2) in block.up etc.:"}));
+  const std::string table = kernel_table(made_up_plan());
+  EXPECT_TRUE(mentions(
+      table,
+      {"2   800.00 us  cuBLASLt             matmul (a.cpp:2) in block.down: bf16 (8, 4) -> f32 (8, 2)"}));
+  EXPECT_EQ(std::ranges::count(table, '\n'), 3);
+}
+
 TEST(PlanJson, HoldsThePlanWithNamesAsText) {
   const json root = json::parse(to_json(made_up_plan()));
   EXPECT_EQ(root["fits"], true);
@@ -62,6 +73,11 @@ TEST(PlanJson, HoldsThePlanWithNamesAsText) {
   EXPECT_EQ(root["buffers"][0]["name"], "</script><!--\"\\\n\uFFFD");
   EXPECT_EQ(root["buffers"][2]["shape"], json({2, 1 << 20}));
   EXPECT_TRUE(root["buffers"][0]["offset"].is_null());
+  EXPECT_EQ(root["kernels"][0]["scope"], root["buffers"][0]["name"]);
+  EXPECT_EQ(root["kernels"][1]["implementation"], "cuBLASLt");
+  EXPECT_EQ(root["kernels"][1]["inputs"], json::parse(R"([{"shape": [8, 4], "dtype": "bf16"}])"));
+  EXPECT_EQ(root["kernels"][1]["expected_seconds"], 8e-4);
+  EXPECT_EQ(root["modelled_card"], modelled_card());
   EXPECT_TRUE(json::parse(to_json({}))["budget"].is_null());
 }
 
@@ -72,13 +88,25 @@ TEST(PlanLines, AreThoseOfTheOpAndNotOfTheCallThatMadeItsArgument) {
   EXPECT_EQ(planned.kernels.back().line.line, planned.kernels.front().line.line + 1);
 }
 
-TEST(ProfileText, GroupsLikeKernelsWithTheDearestFirst) {
+TEST(ProfileText, GroupsLikeKernelsWithTheSlowestFirst) {
   const std::string text = to_string(made_up_profile());
   EXPECT_TRUE(
       mentions(text, {"2.00 ms in 3 kernels on a card",
-                      "2.00 ms   99.9%      2     1.00 ms    500.0        25%    200.0  matmul (a.cpp:2)"}));
+                      "2.00 ms   99.9%      2     1.00 ms   800.00 us    500.0    200.0     40.0%  cuBLASLt",
+                      "2.00 ms   99.9%        2     1.60 ms     40.0%  block\n"}));
   EXPECT_LT(text.find("matmul"), text.find("</script>"));
   EXPECT_TRUE(throws<Error>([] { to_string(Profile{made_up_plan()}); }, {"0 times for 3 kernels"}));
+}
+
+TEST(ProfileScopes, IncludeThoseInsideThem) {
+  Profile measured = made_up_profile();
+  measured.plan.kernels[0].scope = "";
+  measured.seconds = {1, 2, 4};
+  std::vector<std::tuple<std::string, int64_t, double>> totals;
+  for (const Profile::ScopeTotal& total : measured.by_scope())
+    totals.emplace_back(total.scope, total.kernels, total.seconds);
+  EXPECT_EQ(totals,
+            (decltype(totals){{"block", 2, 6}, {"block.down", 1, 4}, {"block.up", 1, 2}, {"", 1, 1}}));
 }
 
 TEST(Traces, HaveASliceForEachKernelAndTheBytesInUse) {
@@ -96,6 +124,9 @@ TEST(Traces, HaveASliceForEachKernelAndTheBytesInUse) {
   }
   EXPECT_EQ(durations, (std::vector<double>{2, 1000, 1000}));
   EXPECT_EQ(bytes, (std::vector{4_MiB + 1_KiB, 8_MiB, 9_MiB}));
+  EXPECT_EQ(root["traceEvents"][4]["args"]["scope"], "block.up");
+  EXPECT_DOUBLE_EQ(root["traceEvents"][4]["args"]["share of roofline"], 0.4);
+  EXPECT_EQ(root["scopes"][0]["scope"], "block");
 }
 
 TEST(Pictures, KeepNamesFromEndingTheirData) {
@@ -105,6 +136,7 @@ TEST(Pictures, KeepNamesFromEndingTheirData) {
   const size_t start = html.find('>', html.find(R"(id="plan")")) + 1;
   const json data = json::parse(html.substr(start, html.find('<', start) - start));
   EXPECT_TRUE(data["kernels"][0]["name"].get<std::string>().starts_with("</script><!--"));
+  EXPECT_TRUE(data["timings"]["scopes"].back()["scope"].get<std::string>().starts_with("</script><!--"));
   EXPECT_EQ(data["fullest"], 2);
   EXPECT_TRUE(throws<FormatError>([&] { save_html(folder / "no/plan.html", Plan{}); }, {"no/plan.html"}));
 }
@@ -124,6 +156,8 @@ TEST_P(Profiles, AreOneReplayWithATimeForEachKernel) {
   ASSERT_EQ(measured.seconds.size(), graph.plan().kernels.size());
   for (const double seconds : measured.seconds) EXPECT_GT(seconds, 0);
   EXPECT_EQ(measured.peak_bandwidth > 1e11, device().is_cuda());
+  ASSERT_EQ(measured.roofline_seconds.size(), device().is_cuda() ? measured.seconds.size() : 0);
+  for (const double seconds : measured.roofline_seconds) EXPECT_GT(seconds, 0);
   EXPECT_TRUE(mentions(to_string(measured), {"matmul", "report_test.cpp"}));
 }
 

@@ -61,7 +61,10 @@ class Pictures(TestInFolder):
         )
         self.assertIn("</script><img src=x onerror=", self.point_at("</script>"))
         self.assertEqual((self.page.title(), self.page.locator("img").count()), ("snug memory plan", 0))
-        self.assertIn("The slowest kernels", self.page.inner_text("#details"))
+        self.assertRegex(
+            self.page.inner_text("#details"),
+            r"(?s)The slowest kernels.*cuBLASLt.*The slowest scopes.*<img src=y>",
+        )
 
     def test_one_of_20000_buffers_is_found_by_zooming(self) -> None:
         self.show("large.html")

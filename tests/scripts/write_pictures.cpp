@@ -13,7 +13,10 @@ int main(int argc, char** argv) {
   save_html(folder + "/empty.html", plan([] {}));
 
   const Tensor w = randn({64, 64}).set_name("</script><img src=x onerror=\"document.title='run'\"><!-- \xff");
-  const auto step = [&](const Tensor& x) { return sum(matmul(tanh(matmul(x, w)).set_name("hidden"), w)); };
+  const auto step = [&](const Tensor& x) {
+    const nn::Scope scope("<img src=y>");
+    return sum(matmul(tanh(matmul(x, w)).set_name("hidden"), w));
+  };
   const Tensor x = randn({256, 64});
   const Profile measured =
       profile(Pool(default_device(), {.budget = 256_KiB, .gemm_workspace = 0}).capture(step, x), x);
