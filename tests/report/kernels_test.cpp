@@ -120,6 +120,17 @@ TEST(PlannedKernels, NameASlowPathAndExpectItToBeSlow) {
   EXPECT_EQ(only_kernel(attend, Spec{{1, 2, 128, 64}, f64}).implementation, "general kernel");
 }
 
+SNUG_SUITE(CapturedKernels, each_device);
+
+TEST_P(CapturedKernels, NameTheImplementationThatWasPrepared) {
+  const auto step = [](const Tensor& a, const Tensor& q) {
+    return std::pair{matmul(a, a), attention(q, q, q)};
+  };
+  const auto graph = Pool().capture(step, Spec{{64, 64}, i32}, Spec{{1, 2, 32, 16}, f32});
+  ASSERT_EQ(graph.plan().kernels.size(), 2);
+  for (const PlannedKernel& kernel : graph.plan().kernels) EXPECT_EQ(kernel.implementation, "general kernel");
+}
+
 TEST(PlannedKernels, CountOverlappingReadsOnce) {
   const auto step = [](const Tensor& x) {
     return slice(x, 0, 0, -2) + slice(x, 0, 1, -1) + slice(x, 0, 2, {});

@@ -1,6 +1,7 @@
 #include "planner/cost.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "loop/loop.h"
@@ -9,7 +10,9 @@
 namespace snug::detail {
 namespace {
 
-constexpr Ceilings reached = {bytes_per_second, 650e12, 50e12};
+/// What a copy and large products reach, in bf16 and in f32.
+constexpr Ceilings reached = {bytes_per_second, 750e12, 50e12};
+/// In the units of a pointwise op's cost, by a loop that its arithmetic bounds.
 constexpr double instructions_per_second = 25e12;
 
 /// The bytes that a node must read and write. Of a table it reads the rows that it indexes, and views that
@@ -47,9 +50,10 @@ struct Work {
   }
 
   double expected_seconds() const {
-    return estimate.launches * launch_seconds +
-           std::max({moving / estimate.memory_efficiency, computing / estimate.flop_efficiency,
-                     estimate.instructions / instructions_per_second});
+    const double arithmetic =
+        std::max(computing / estimate.flop_efficiency, estimate.instructions / instructions_per_second);
+    // Where the two take about as long, neither quite hides behind the other.
+    return estimate.launches * launch_seconds + std::hypot(moving / estimate.memory_efficiency, arithmetic);
   }
 
   KernelEstimate estimate;
@@ -88,4 +92,4 @@ PlannedKernel describe_kernel(const Node& node) {
 
 }  // namespace snug::detail
 
-std::string_view snug::modelled_card() { return "H100"; }
+std::string_view snug::modelled_card() { return "H200"; }

@@ -16,8 +16,9 @@ struct Ceilings {
   double cuda_cores = 0;
 };
 
-inline constexpr double launch_seconds = 3e-6;
-inline constexpr double bytes_per_second = 2.7e12;
+/// An empty kernel inside a graph, and a copy.
+inline constexpr double launch_seconds = 1.3e-6;
+inline constexpr double bytes_per_second = 4.2e12;
 
 double expected_seconds(const Node& node);
 /// The least time that `ceilings` allow.

@@ -7,6 +7,7 @@
 #include "core/tracer.h"
 #include "distributed/agreement.h"
 #include "ir/trace.h"
+#include "jit/named_launch.h"
 #include "pointwise/write.h"
 #include "report/profiler_range.h"
 #include "runtime/tuning.h"
@@ -50,6 +51,10 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     follow_arena();
     const int64_t overhead_before = driver_overhead(device());
     kernels_ = prepare_kernels(planned_, device());
+    for (size_t i = 0; i < kernels_.size(); ++i) {
+      if (const auto* named = dynamic_cast<const jit::NamedLaunch*>(&kernels_[i].launch()))
+        planned_.plan.kernels[i].implementation = named->implementation();
+    }
     ranks.conclude();
     record(inputs);
     replayer_ = ranks.watched(std::move(replayer_));

@@ -69,7 +69,20 @@ double AttentionOp::flops(const Operands& operands) const {
 }
 
 KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
-  return {suits_cudnn({settings_, operands}) ? "cuDNN" : "general kernel"};
+  const Problem p(settings_, operands);
+  const bool is_forward = p.pass == Pass::forward;
+  // On the card and with the version on which the model of time was calibrated.
+  if (suits_cudnn(p) && is_cudnn_right(p, 90, 91400)) {
+    // The softmax weighs more with small heads, and each block's start with few keys.
+    const auto share = [](int64_t size, int64_t half) {
+      return static_cast<double>(size) / static_cast<double>(size + half);
+    };
+    return {.implementation = "cuDNN",
+            .flop_efficiency = share(p.key_size(), 44) * share(p.keys(), 400) * (is_forward ? 1 : 0.85),
+            .launches = 2};
+  }
+  return {.implementation = "general kernel",
+          .instructions = tiled_instructions_per_flop(p) * flops(operands)};
 }
 
 std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,

@@ -163,9 +163,17 @@ int64_t cached_workspace(const CachedProblem& p) {
 }
 
 KernelEstimate cached_estimate(const CachedProblem& p) {
-  // The position is not known until it runs. Over a whole generation, a cache is half full on average.
-  const int64_t traffic = p.q.nbytes() + p.out.nbytes() + (p.keys.nbytes() + p.values.nbytes()) / 2;
-  return {.implementation = Split::suits(p) ? "decoding kernel" : "general kernel", .traffic = traffic};
+  // The position is not known until it runs, so this is for a cache that the tokens fill.
+  const int64_t traffic = p.q.nbytes() + p.out.nbytes() + p.keys.nbytes() + p.values.nbytes();
+  if (Split::suits(p))
+    return {
+        .implementation = "decoding kernel", .memory_efficiency = 0.45, .launches = 3, .traffic = traffic};
+  const double flops =
+      static_cast<double>(p.q.size() + p.out.size()) * static_cast<double>(2 * p.capacity() - p.tokens());
+  return {.implementation = "general kernel",
+          .instructions = tiled_instructions_per_flop(over_cache(p)) * flops,
+          .launches = 2,
+          .traffic = traffic};
 }
 
 std::unique_ptr<Launch> prepare_cached(const CachedProblem& p, const Target& target) {

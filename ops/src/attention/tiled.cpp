@@ -4,6 +4,7 @@
 
 #include "attention/views.h"
 #include "jit/module.h"
+#include "jit/named_launch.h"
 
 namespace snug::attend {
 namespace {
@@ -45,7 +46,7 @@ std::string source_for(const Problem& problem, const Tiling& tiling, std::string
       Tiling::owned, tiling.step, tiling.width, is_aligned ? 16 / itemsize(problem.dtype()) : 1, file);
 }
 
-class TiledLaunch final : public Launch {
+class TiledLaunch final : public jit::NamedLaunch {
  public:
   /// With `fused`, it runs that and then only repairs its results.
   TiledLaunch(const Problem& p, const Target& target, std::unique_ptr<Launch> fused = nullptr)
@@ -104,6 +105,7 @@ class TiledLaunch final : public Launch {
     }
   }
 
+  std::string_view implementation() const override { return fused_ ? "cuDNN" : "general kernel"; }
   bool wants_tuning() const override { return fused_ && fused_->wants_tuning(); }
   void tune(const Addresses& at) override {
     if (fused_) fused_->tune(at);
@@ -121,6 +123,16 @@ class TiledLaunch final : public Launch {
 
 int64_t tiled_workspace(const Problem& problem) {
   return problem.pass == Pass::forward ? 0 : checked_mul(2, problem.log_total.nbytes());
+}
+
+double tiled_instructions_per_flop(const Problem& problem) {
+  const auto padding = [](int64_t rows) {
+    return static_cast<double>(round_up(rows, 64)) / static_cast<double>(std::max<int64_t>(rows, 1));
+  };
+  // Only 16-bit operands go to tensor cores, and large heads leave room for fewer blocks.
+  const double forward = itemsize(problem.dtype()) > 2 ? 1.3 : problem.key_size() > 64 ? 0.46 : 0.28;
+  return forward * (problem.pass == Pass::forward ? 1 : 1.5) * padding(problem.queries()) *
+         padding(problem.keys());
 }
 
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target) {

@@ -7,6 +7,8 @@
 namespace snug::attend {
 
 int64_t tiled_workspace(const Problem& problem);
+/// For a KernelEstimate.
+double tiled_instructions_per_flop(const Problem& problem);
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target);
 /// cuDNN's launch. In the backward pass a kernel follows it, which redoes the heads that have very large
 /// scores.

@@ -80,8 +80,16 @@ double ConvOp::reference_cost(const Operands& operands) const {
 
 KernelEstimate ConvOp::kernel_estimate(const Operands& operands) const {
   const Problem p(settings_, operands);
-  if (suits_cudnn(p)) return {.implementation = "cuDNN", .tf32 = p.tf32};
-  return {is_depthwise(p.w.shape(), p.x.shape(1)) ? "depthwise kernel" : "general kernel"};
+  if (suits_cudnn(p)) {
+    // A tile of tensor cores takes 64 channels, however few there are.
+    const double filled =
+        std::min(static_cast<double>(p.w.shape(1)) / (itemsize(p.dtype()) == 2 ? 64 : 8), 1.0);
+    return {.implementation = "cuDNN", .flop_efficiency = filled, .launches = 5, .tf32 = p.tf32};
+  }
+  if (!is_depthwise(p.w.shape(), p.x.shape(1)))
+    return {.implementation = "general kernel", .instructions = 2.2 * flops(operands)};
+  const double per_flop = p.pass == Pass::w ? 18 : p.pass == Pass::x ? 8 : 4;
+  return {.implementation = "depthwise kernel", .instructions = per_flop * flops(operands)};
 }
 
 }  // namespace snug::conv

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "jit/module.h"
+#include "jit/named_launch.h"
 
 namespace snug::conv {
 namespace {
@@ -102,9 +103,10 @@ std::string source_for(const Problem& p, const Scheme& scheme, int64_t parts) {
       scheme.source);
 }
 
-class GeneratedLaunch final : public Launch {
+class GeneratedLaunch final : public jit::NamedLaunch {
  public:
-  GeneratedLaunch(const Problem& problem, const Target& target) : pass_(problem.pass) {
+  GeneratedLaunch(const Problem& problem, const Target& target)
+      : pass_(problem.pass), is_depthwise_(is_depthwise(problem.w.shape(), problem.x.shape(1))) {
     const Scheme scheme = scheme_for(problem);
     const int64_t parts = part_count(problem, scheme, target.workspace);
     const auto module = jit::load(source_for(problem, scheme, parts), target);
@@ -122,8 +124,13 @@ class GeneratedLaunch final : public Launch {
     if (add_parts_) add_parts_->launch(weight_grid_, at.stream, at.outputs[0], at.workspace);
   }
 
+  std::string_view implementation() const override {
+    return is_depthwise_ ? "depthwise kernel" : "general kernel";
+  }
+
  private:
   Pass pass_;
+  bool is_depthwise_;
   std::shared_ptr<const jit::Kernel> convolve_;
   std::shared_ptr<const jit::Kernel> add_parts_;
   jit::Grid grid_;

@@ -85,4 +85,22 @@ double ConvolutionOp::reference_cost(const Operands& operands) const {
   return static_cast<double>(rows.channels() * rows.batch()) * 4 * size * std::log2(size);
 }
 
+double ConvolutionOp::shortest_row(const Operands& operands) const {
+  return static_cast<double>(row_size(roles(operands)) >> (convolution_.periodic ? convolution_.rank() : 0));
+}
+
+double ConvolutionOp::flops(const Operands& operands) const {
+  const ConvOperands tensors = roles(operands);
+  const RowOrder rows(tensors, convolution_.rank(), tensors.kernel);
+  // Two real transforms of each row.
+  const double size = std::max(shortest_row(operands), 1.0);
+  return static_cast<double>(rows.channels() * rows.batch()) * 5 * size * std::log2(size);
+}
+
+KernelEstimate ConvolutionOp::kernel_estimate(const Operands& operands) const {
+  // A longer row does not fit in shared memory, and takes three kernels.
+  return {.implementation = "fused FFT",
+          .instructions = flops(operands) * (shortest_row(operands) <= 32768 ? 0.95 : 2.8)};
+}
+
 }  // namespace snug::fourier

@@ -81,8 +81,8 @@ class ConvolutionOp : public Op {
   double relative_error(const Operands& operands) const override;
   bool spreads_errors() const override { return true; }
   double reference_cost(const Operands& operands) const override;
-  double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"fused FFT"}; }
+  double flops(const Operands& operands) const override;
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
 
  protected:
   const Convolution& convolution() const { return convolution_; }
@@ -93,6 +93,9 @@ class ConvolutionOp : public Op {
   int64_t row_size(const ConvOperands& operands) const;
 
  private:
+  /// The same for the shortest transform that will do, as a periodic signal needs no padding.
+  double shortest_row(const Operands& operands) const;
+
   Convolution convolution_;
 };
 

@@ -23,7 +23,7 @@ class LibraryConvOp final : public fourier::ConvolutionOp {
  public:
   using ConvolutionOp::ConvolutionOp;
 
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"cuFFT"}; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"cuFFT", 0.1}; }
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override {
     return fourier::LibraryConvolution(convolution(), roles(operands)).workspace(limits.fft);

@@ -46,7 +46,7 @@ class TransformOp final : public Op {
   explicit TransformOp(Transform transform) : transform_(std::move(transform)) {}
 
   std::string name() const override { return std::string(name_of(transform_.kind)); }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"cuFFT"}; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"cuFFT", 0.35}; }
 
   void reference(const Operands& host) const override {
     reference::transform(transform_, host.inputs[0], host.outputs[0]);

@@ -90,8 +90,19 @@ double GemmOp::reference_cost(const Operands& operands) const {
 }
 
 KernelEstimate GemmOp::kernel_estimate(const Operands& operands) const {
-  if (to_blas_calls(Problem(operands, settings_)).empty()) return {"general kernel"};
-  return {.implementation = "cuBLASLt", .tf32 = settings_.tf32};
+  const Problem problem(operands, settings_);
+  const double work = 2 * problem.multiply_adds();
+  double calls = 0;
+  for (const BlasCalls& alike : to_blas_calls(problem)) calls += static_cast<double>(alike.count());
+  if (calls == 0)
+    return {.implementation = "general kernel",
+            .instructions = work * (is_inexact(problem[left].dtype) ? 0.7 : 1.1)};
+  // A product of this many FLOP reaches half of the full rate, and the smallest ones a quarter.
+  constexpr double half_full = 1e9;
+  return {.implementation = "cuBLASLt",
+          .flop_efficiency = (work + half_full / 2) / (work + 2 * half_full),
+          .launches = 2 * calls,
+          .tf32 = settings_.tf32};
 }
 
 std::optional<Node> GemmOp::absorb_consumer(const Node& self, size_t /*output*/, const Node& consumer) const {

@@ -85,7 +85,13 @@ class MatvecOp final : public Op {
   }
 
   double reference_cost(const Operands& operands) const override { return flops(operands) / 2; }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"matvec kernel"}; }
+  KernelEstimate kernel_estimate(const Operands& operands) const override {
+    const bool is_one_vector = operands.outputs[0].shape(0) == 1;
+    return {.implementation = "matvec kernel",
+            .memory_efficiency = is_one_vector ? 1 : 0.7,
+            .flop_efficiency = 0.4,
+            .launches = 1.5};
+  }
 
   double flops(const Operands& operands) const override {
     return 2 * static_cast<double>(operands.inputs[0].size()) *

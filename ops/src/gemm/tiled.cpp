@@ -5,6 +5,7 @@
 
 #include "codegen/expression.h"
 #include "jit/module.h"
+#include "jit/named_launch.h"
 
 namespace snug::gemm {
 namespace {
@@ -75,7 +76,7 @@ matmul(const void* left, const void* right, void* result, const void* bias, cons
                      describe(problem, residual, "Residual"));
 }
 
-class TiledLaunch final : public Launch {
+class TiledLaunch final : public jit::NamedLaunch {
  public:
   TiledLaunch(const Problem& problem, const Target& target, bool splits_terms) : problem_(problem) {
     const DType accumulator =

@@ -195,7 +195,9 @@ class ScatterOp final : public Op {
   KernelEstimate kernel_estimate(const Operands& operands) const override {
     const Tensor& values = operands.inputs[1];
     const int64_t touched = std::min(values.size(), operands.outputs[0].size()) * itemsize(values.dtype());
-    return {.implementation = "sorted scatter",
+    return {.implementation = "scatter kernel",
+            .memory_efficiency = 0.2,
+            .launches = 4,
             .traffic = operands.inputs[0].nbytes() + values.nbytes() + 2 * touched};
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "index/kernels/runs.cuh"
@@ -162,7 +163,15 @@ class ArgsortOp final : public Op {
 
   KernelEstimate kernel_estimate(const Operands& operands) const override {
     const Passes passes(operands);
-    return {.implementation = "merge sort", .launches = static_cast<double>(passes.after.size())};
+    // For an entry: a compare and exchange in each stage of a bitonic sort, and a search for each run in a
+    // merge.
+    const double levels = std::log2(passes.run);
+    double instructions = 9 * levels * levels * static_cast<double>(operands.inputs[0].size());
+    for (size_t pass = 0; pass + 1 < passes.after.size(); ++pass)
+      instructions += 550 * static_cast<double>((passes.ways - 1) * passes.entries(pass));
+    return {.implementation = "merge sort",
+            .instructions = instructions,
+            .launches = 3 * static_cast<double>(passes.after.size())};
   }
 
   double reference_cost(const Operands& operands) const override {

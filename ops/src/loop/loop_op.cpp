@@ -1,5 +1,6 @@
 #include "loop/loop_op.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "codegen/launch.h"
@@ -101,9 +102,19 @@ double LoopOp::reference_cost(const Operands& operands) const {
 }
 
 KernelEstimate LoopOp::kernel_estimate(const Operands& operands) const {
-  const auto points = static_cast<double>(operands.outputs.front().size());
-  return {.implementation = unbound_.reduces() ? "generated reduction" : "generated loop",
-          .instructions = points * unbound_.program.cost()};
+  const Program& program = unbound_.program;
+  // Fewer points than fill the card take as long as that many do.
+  const double points = std::max(static_cast<double>(operands.outputs.front().size()), 4e5);
+  if (!unbound_.reduces()) {
+    const auto is_wide = [](const Instruction& instruction) { return itemsize(instruction.dtype) == 8; };
+    const auto cost = static_cast<double>(program.cost() + 3 * std::ranges::count_if(program.code, is_wide));
+    return {.implementation = "generated loop", .instructions = points * cost};
+  }
+  // Part of the program runs once for a row, and a block loads nothing while it waits between passes.
+  return {.implementation = "generated reduction",
+          .memory_efficiency = std::ranges::max(program.stages()) > 1 ? 0.75 : 0.95,
+          .instructions = 0.6 * points * program.cost(),
+          .launches = workspace(operands, {}) > 0 ? 3.0 : 1.0};
 }
 
 }  // namespace snug::loop

@@ -52,7 +52,7 @@ class RowLossOp final : public Op {
   RowLossOp(int64_t classes, int64_t ignored) : classes_(classes), ignored_(ignored) {}
 
   std::string name() const override { return "row_loss"; }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"loss kernel"}; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"loss kernel", 0.7}; }
   void reference(const Operands& host) const override {
     reference::row_loss(host, classes_, ignored_, gradient_scale(host.inputs[0].dtype()));
   }

@@ -15,7 +15,7 @@ class SpectrumOp final : public Op {
   explicit SpectrumOp(int64_t split_rows) : split_rows_(split_rows) {}
 
   std::string name() const override { return "kernel_spectrum"; }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"fused FFT"}; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"fused FFT", 0.5}; }
   std::string cache_key() const override { return fmt::format("kernel_spectrum {}", split_rows_); }
 
   void reference(const Operands& host) const override {
