@@ -106,7 +106,9 @@ class Ranking {
   }
 
   double seconds_of(size_t position) {
-    if (seconds_[position] == 0) seconds_[position] = expected_seconds(ir_.nodes[position]);
+    // A repeated node may also part two loops that would have shared a launch, on either side of it.
+    if (seconds_[position] == 0)
+      seconds_[position] = expected_seconds(ir_.nodes[position]) + 2 * launch_seconds;
     return seconds_[position];
   }
 
