@@ -120,6 +120,39 @@ TEST(PlannedKernels, NameASlowPathAndExpectItToBeSlow) {
   EXPECT_EQ(only_kernel(attend, Spec{{1, 2, 128, 64}, f64}).implementation, "general kernel");
 }
 
+/// An op of a user's that is only planned.
+class Estimated final : public Op {
+ public:
+  explicit Estimated(const KernelEstimate& estimate) : estimate_(estimate) {}
+
+  std::string name() const override { return "mine"; }
+  void reference(const Operands& /*host*/) const override {}
+  std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const override {
+    return nullptr;
+  }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return estimate_; }
+
+ private:
+  KernelEstimate estimate_;
+};
+
+TEST(PlannedKernels, FollowTheEstimateOfAUsersOp) {
+  const auto planned = [](const KernelEstimate& estimate) {
+    const auto step = [&](const Tensor& x) {
+      const Tensor out = empty_like(x);
+      run(std::make_shared<Estimated>(estimate), {x}, {out});
+      return out;
+    };
+    return only_kernel(step, Spec{{1 << 28}});
+  };
+  const PlannedKernel plain = planned({});
+  const PlannedKernel slow = planned({.implementation = "CUB", .memory_efficiency = 0.5});
+  EXPECT_EQ(plain.implementation, "custom");
+  EXPECT_EQ(slow.implementation, "CUB");
+  EXPECT_NEAR(slow.expected_seconds / plain.expected_seconds, 2, 0.01);
+  EXPECT_TRUE(throws<Error>([&] { planned({.flop_efficiency = 0}); }, {"mine", "kernel_estimate"}));
+}
+
 SNUG_SUITE(CapturedKernels, each_device);
 
 TEST_P(CapturedKernels, NameTheImplementationThatWasPrepared) {

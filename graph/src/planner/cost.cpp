@@ -43,6 +43,11 @@ struct Work {
         traffic(estimate.traffic ? *estimate.traffic : traffic_of(node)),
         flops(node.op->flops(node)),
         moving(static_cast<double>(traffic) / ceilings.bandwidth) {
+    if (!(estimate.memory_efficiency > 0 && estimate.flop_efficiency > 0 && estimate.launches >= 0 &&
+          traffic >= 0))
+      throw Error(fmt::format(
+          "{} at {}: in its kernel_estimate, efficiencies must be positive and counts not negative",
+          node.op->name(), node.line.str()));
     const bool is_narrow = !node.inputs.empty() && itemsize(node.inputs[0].dtype()) <= 2;
     computing = flops / (is_narrow       ? ceilings.tensor_cores
                          : estimate.tf32 ? ceilings.tensor_cores / 2
