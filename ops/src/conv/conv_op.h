@@ -21,6 +21,7 @@ class ConvOp final : public detail::ImageOp {
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
   bool prefers_channels_last(const Operands& operands) const override;
+  KernelEstimate kernel_estimate(const Operands& operands) const override;
 
  private:
   Settings settings_;

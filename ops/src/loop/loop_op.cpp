@@ -121,4 +121,20 @@ double LoopOp::reference_cost(const Operands& operands) const {
          (static_cast<double>(program.code.size()) + static_cast<double>(program.cost()) / 8);
 }
 
+KernelEstimate LoopOp::kernel_estimate(const Operands& operands) const {
+  const Program& program = unbound_.program;
+  // Fewer points than fill the card take as long as that many do.
+  const double points = std::max(static_cast<double>(operands.outputs.front().size()), 4e5);
+  if (!unbound_.reduces()) {
+    const auto is_wide = [](const Instruction& instruction) { return itemsize(instruction.dtype) == 8; };
+    const auto cost = static_cast<double>(program.cost() + 3 * std::ranges::count_if(program.code, is_wide));
+    return {.implementation = "generated loop", .instructions = points * cost};
+  }
+  // Part of the program runs once for a row, and a block loads nothing while it waits between passes.
+  return {.implementation = "generated reduction",
+          .memory_efficiency = std::ranges::max(program.stages()) > 1 ? 0.75 : 0.95,
+          .instructions = 0.6 * points * program.cost(),
+          .launches = workspace(operands, {}) > 0 ? 3.0 : 1.0};
+}
+
 }  // namespace snug::loop
