@@ -1,6 +1,7 @@
 snug_add_module(ops ABOVE tensor
                 LIBRARIES Eigen3::Eigen nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS}
                 CUDA_LIBRARIES CUDA::nvrtc CUDA::cublasLt CUDA::cufft)
+target_include_directories(snug_ops PUBLIC src/engine src/families)
 if(SNUG_WITH_CUDNN)
   target_include_directories(snug_ops SYSTEM PRIVATE ${SNUG_CUDNN_INCLUDE_DIR})
   target_link_libraries(snug_ops PRIVATE ${SNUG_CUDNN_LIBRARY})
@@ -11,7 +12,7 @@ endif()
 
 # Unoptimised, fmt's pragmas leave GCC 12 claiming to optimise, and Eigen's intrinsics then do not compile.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND "${CMAKE_BUILD_TYPE}" MATCHES "^(Debug)?$")
-  file(GLOB eigen_users CONFIGURE_DEPENDS src/reference/*.cpp)
+  file(GLOB eigen_users CONFIGURE_DEPENDS src/engine/reference/*.cpp src/families/*/*reference.cpp)
   set_source_files_properties(${eigen_users} PROPERTIES COMPILE_OPTIONS "$<$<OR:$<CONFIG:Debug>,$<CONFIG:>>:-Og>"
                                                         SKIP_PRECOMPILE_HEADERS ON)
 endif()

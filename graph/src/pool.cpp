@@ -1,7 +1,7 @@
 #include <snug/pool.h>
 
 #include "core/held.h"
-#include "distributed/agreement.h"
+#include "runtime/agreement.h"
 #include "ir/trace.h"
 #include "planner/remedy.h"
 #include "report/dot.h"

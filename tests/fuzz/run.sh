@@ -12,10 +12,10 @@ mkdir -p "$out"
 
 # Only the parsers are instrumented. The rest comes from the build.
 sources=(tests/fuzz/{libfuzzer,targets}.cpp tests/support/files.cpp alloc/src/bytes.cpp tensor/src/shape.cpp
-  tensor/src/io/*.cpp ops/src/jit/disk_cache.cpp examples/models/model_config.cpp examples/text/*.cpp
-  ops/src/nn/{checkpoint,restore}.cpp graph/src/distributed/load_checkpoint.cpp)
+  tensor/src/io/*.cpp ops/src/engine/jit/disk_cache.cpp examples/models/model_config.cpp examples/text/*.cpp
+  ops/src/families/nn/{checkpoint,restore}.cpp graph/src/distributed/load_checkpoint.cpp)
 flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all
-  -D_GLIBCXX_ASSERTIONS -I{alloc,tensor,ops,graph}/{include,src} -Iexamples -Itests)
+  -D_GLIBCXX_ASSERTIONS -I{alloc,tensor,ops,graph}/{include,src} -Iops/src/{engine,families} -Iexamples -Itests)
 objects=("${sources[@]/#/$out/}")
 make -s -j"$jobs" -f - <<END
 $out/fuzzer: ${objects[*]/%/.o}

@@ -7,7 +7,7 @@
 
 #include "image_op.h"
 #include "ir/trace.h"
-#include "loop/pack.h"
+#include "fusion/pack.h"
 #include "passes/passes.h"
 #include "support/fixtures.h"
 #include "verify/reference_run.h"

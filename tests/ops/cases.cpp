@@ -369,8 +369,8 @@ std::vector<Case> structural_cases() { return {
        on_2x3({1, 1, 5, 5, 3, 1, 1, 5, 5, 3, 4, 4, 2, 2, 6, 4, 4, 2, 2, 6}), of_a_function}
     .large(repeating({{n, 2, 3}}),
            repeating({{n}}).as([](X x) { return slice(nn::upsample_nearest(x[0], {2 * x[0].size()}), 0, 1, {}, 2); })),
-  Case{"sliding_windows", [](X x) { return clone(nn::sliding_windows(x[0], -1, 3, 5, 2)); }, floats, {{{5, 14}, wide}},
-       {{{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}}, {1, 3, 5, 6, 8, 10}}, of_a_function}
+  Case{"sliding_windows", [](X x) { return clone(nn::sliding_windows(x[0], -1, 3, 2, 2)); }, floats, {{{5, 14}, wide}},
+       {{{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}}, {1, 3, 5, 3, 5, 7, 5, 7, 9}}, of_a_function}
     .large(repeating({{n, 14}}), among(0, {{n}}).as([](X x) { return sum(nn::sliding_windows(x[0], 0, 3), -1); })),
   Case{"tril", [](X x) { return tril(x[0]); }, ordered, {{{2, 7, 12}, wide}}, on_2x3({1, 0, 0, 4, 2, 0}), of_a_function}
     .large(repeating({{n, 8, 16}}), among(1, {{n, 1}}).as([](X x) { return tril(x[0], -2); })),

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "distributed/prefetch.h"
+#include "planner/prefetch.h"
 #include "ir/trace.h"
 #include "ranks/job.h"
 

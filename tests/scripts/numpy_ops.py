@@ -164,7 +164,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "repeat": lambda x: np.repeat(x, 2, -1),
     "tile": lambda x: np.tile(x, (2, 1, 2)),
     "upsample_nearest": lambda x: x[:, [0, 0, 1, 1]][:, :, [0, 0, 1, 1, 2]],
-    "sliding_windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, 5, -1)[:, ::5, ::2],
+    "sliding_windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, 5, -1)[:, ::2, ::2],
     "triu": lambda x: np.triu(x, 1),
     "cumsum_rows": lambda x: x.cumsum(-1),
     "cumsum_columns": lambda x: x.cumsum(0),

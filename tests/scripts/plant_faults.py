@@ -43,11 +43,11 @@ FAULTS = [
           "*next >= deadline", "deadline > 0"),
     Fault("a write overtakes a read", PLANNER + "usage.cpp",
           "since_write, user)", "since_write, std::min(since_write + 1, user))"),
-    Fault("a reduction skips its first shuffle", "ops/src/codegen/kernels/reduce.cuh",
+    Fault("a reduction skips its first shuffle", "ops/src/engine/codegen/kernels/reduce.cuh",
           "int mask = Step;", "int mask = 2 * Step;"),
-    Fault("a scan leaves out its neighbours", "ops/src/reduce/kernels/scan.cuh",
+    Fault("a scan leaves out its neighbours", "ops/src/families/reduce/kernels/scan.cuh",
           "scan.prefix = other + scan.prefix", "scan.prefix = other"),
-    Fault("a product's ragged edge is not zero", "ops/src/gemm/kernels/panel.cuh",
+    Fault("a product's ragged edge is not zero", "ops/src/families/gemm/kernels/panel.cuh",
           "term * term_stride] : Element{}", "term * term_stride] : matrix[0]"),
 ]
 # fmt: on

@@ -114,7 +114,7 @@ FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
     "repeat": lambda x: x.repeat_interleave(2, -1),
     "tile": lambda x: x.tile((2, 1, 2)),
     "upsample_nearest": lambda x: functional.interpolate(x[None], (4, 5))[0],
-    "sliding_windows": lambda x: x.unfold(-1, 5, 5)[..., ::2],
+    "sliding_windows": lambda x: x.unfold(-1, 5, 2)[..., ::2],
     "triu": lambda x: x.triu(1),
     "cumsum_columns": lambda x: x.cumsum(0),
     # Which of equal elements `topk` takes is not defined.

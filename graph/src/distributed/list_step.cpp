@@ -4,7 +4,7 @@
 
 #include "autograd/gradient_sharing.h"
 #include "distributed/shards.h"
-#include "distributed/sort_nodes.h"
+#include "ir/sort_nodes.h"
 #include "loop/loop.h"
 
 namespace snug::detail {

@@ -1,7 +1,7 @@
 #include "ir/ir.h"
 
-#include "loop/fuse.h"
-#include "loop/pack.h"
+#include "fusion/fuse.h"
+#include "fusion/pack.h"
 
 namespace snug::detail {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/editor.h"
-#include "loop/pack.h"
+#include "fusion/pack.h"
 #include "passes/passes.h"
 
 namespace snug::detail {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "loop/loop.h"
-#include "loop/pack.h"
+#include "fusion/pack.h"
 
 namespace snug::detail {
 namespace {

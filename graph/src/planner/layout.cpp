@@ -1,6 +1,6 @@
 #include "planner/layout.h"
 
-#include "loop/pack.h"
+#include "fusion/pack.h"
 #include "planner/cost.h"
 #include "planner/placement.h"
 

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <utility>
 
-#include "distributed/overlap.h"
-#include "distributed/prefetch.h"
+#include "planner/overlap.h"
+#include "planner/prefetch.h"
 #include "gemm/gemm_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"

@@ -5,7 +5,7 @@
 
 #include "core/live_tensors.h"
 #include "core/tracer.h"
-#include "distributed/agreement.h"
+#include "runtime/agreement.h"
 #include "ir/trace.h"
 #include "jit/named_launch.h"
 #include "pointwise/write.h"

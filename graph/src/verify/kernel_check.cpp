@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "loop/pack.h"
+#include "fusion/pack.h"
 #include "verify/compare.h"
 #include "verify/host_copy.h"
 #include "verify/reference_run.h"

@@ -1,0 +1,108 @@
+#include "attention/attention_op.h"
+
+#include <snug/views.h>
+
+#include <algorithm>
+
+#include "attention/fused.h"
+#include "attention/tiled.h"
+#include "fusion/fuse.h"
+#include "attention/reference.h"
+
+namespace snug::attend {
+
+std::string AttentionOp::name() const {
+  return settings_.pass == Pass::forward ? "attention" : "attention_backward";
+}
+
+void AttentionOp::reference(const Operands& host) const { reference::attention({settings_, host}); }
+
+int64_t AttentionOp::workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const {
+  const Problem problem(settings_, operands);
+  return std::max(tiled_workspace(problem), suits_cudnn(problem) ? cudnn_workspace(problem) : 0);
+}
+
+std::unique_ptr<Launch> AttentionOp::prepare(const Operands& operands, const Target& target) const {
+  const Problem problem(settings_, operands);
+  if (target.device.is_cuda() && suits_cudnn(problem)) {
+    if (std::unique_ptr<Launch> fused = prepare_cudnn(problem, target))
+      return with_repair(std::move(fused), problem, target);
+  }
+  return prepare_tiled(problem, target);
+}
+
+std::string AttentionOp::cache_key() const {
+  return fmt::format("{} {} {} {}", name(), settings_.causal, settings_.scale, settings_.deterministic);
+}
+
+std::vector<ParallelAxis> AttentionOp::parallel_axes(const Operands& operands) const {
+  const Problem problem(settings_, operands);
+  const auto in_every_operand = [&](int64_t axis) {
+    return ParallelAxis{std::vector(operands.inputs.size(), axis),
+                        std::vector(operands.outputs.size(), axis)};
+  };
+  std::vector axes = {in_every_operand(0)};
+  if (problem.heads() == problem.key_heads()) axes.push_back(in_every_operand(1));
+  if (problem.pass == Pass::forward && !problem.causal) {
+    ParallelAxis& queries = axes.emplace_back(in_every_operand(2));
+    queries.inputs[1] = queries.inputs[2] = ParallelAxis::whole;
+  }
+  return axes;
+}
+
+double AttentionOp::relative_error(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  return forward_error(p.dtype(), std::max(p.queries(), p.keys()) + p.key_size(),
+                       p.causal || p.mask.defined()) *
+         (p.pass == Pass::forward ? 1 : 2);
+}
+
+double AttentionOp::reference_cost(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  const double scores = static_cast<double>(p.log_total.size()) * static_cast<double>(p.keys());
+  return scores * static_cast<double>(p.key_size() + p.value_size()) * (p.pass == Pass::forward ? 1 : 2.5);
+}
+
+double AttentionOp::flops(const Operands& operands) const {
+  // A causal mask lets the kernels skip half of the scores.
+  return reference_cost(operands) * (settings_.causal ? 1 : 2);
+}
+
+KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  const bool is_forward = p.pass == Pass::forward;
+  // On the card and with the version on which the model of time was calibrated.
+  if (suits_cudnn(p) && is_cudnn_right(p, 90, 91400)) {
+    // The softmax weighs more with small heads, and each block's start with few keys.
+    const auto share = [](int64_t size, int64_t half) {
+      return static_cast<double>(size) / static_cast<double>(size + half);
+    };
+    return {.implementation = "cuDNN",
+            .flop_efficiency = share(p.key_size(), 44) * share(p.keys(), 400) * (is_forward ? 1 : 0.85),
+            .launches = 2};
+  }
+  return {.implementation = "general kernel",
+          .instructions = tiled_instructions_per_flop(p) * flops(operands)};
+}
+
+std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,
+                                                 const Node& consumer) const {
+  const Tensor& result = self.outputs[output];
+  const bool is_log_total = settings_.pass == Pass::forward && output == 1;
+  std::optional<loop::Loop> copy = loop::Loop::of(consumer);
+  if (is_log_total || !copy || !copy->is_copy() || copy->outputs[0].dtype != result.dtype()) return {};
+  copy = loop::over_axes_of(*copy, copy->inputs[0], result);
+  if (!copy) return {};
+
+  const Tensor destination = copy->outputs[0].tensor(result.shape());
+  const auto overlaps = [&](const Tensor& t) { return may_overlap(t, destination); };
+  if (std::ranges::any_of(self.inputs, overlaps) || std::ranges::any_of(self.outputs, overlaps)) return {};
+  Node absorbed = self;
+  absorbed.outputs[output] = destination;
+  // A copy costs less than slower kernels would.
+  if (has_aligned_rows(result) && !has_aligned_rows(destination)) return {};
+  if (suits_cudnn({settings_, self}) && !suits_cudnn({settings_, absorbed})) return {};
+  return absorbed;
+}
+
+}  // namespace snug::attend

@@ -1,0 +1,82 @@
+#include "loss/row_loss.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "jit/module.h"
+#include "loss/reference.h"
+
+namespace snug::loss {
+namespace {
+
+class RowLossLaunch final : public Launch {
+ public:
+  RowLossLaunch(const Operands& operands, const Target& target, int64_t classes, int64_t ignored)
+      : label_stride_(operands.inputs[1].strides()[0]), ignored_(ignored) {
+    const Tensor& logits = operands.inputs[0];
+    const bool leaves_gradient = operands.outputs.size() > 1;
+    const int64_t vectors = logits.shape(1) * itemsize(logits.dtype()) / 16;
+    // What the kernel and the driver take for each block, beside the row.
+    constexpr int64_t other_bytes = 2_KiB;
+    const int64_t room = target.gpu.shared_memory_per_block;
+    const int64_t kept = leaves_gradient ? std::min(vectors, (room - other_bytes) / 16) : 0;
+    // Two blocks on a multiprocessor let one read while the other writes.
+    const int64_t most_threads = 2 * (kept * 16 + other_bytes) <= room ? 512 : 1024;
+    const auto threads = std::bit_ceil<uint64_t>(std::clamp<int64_t>(vectors / 8, 32, most_threads));
+    grid_ = {logits.shape(0), static_cast<int>(threads), kept * 16};
+    const std::string source = fmt::format(
+        "using T = {};\nusing Label = {};\nconstexpr int threads = {};\n"
+        "constexpr i64 vectors = {}, kept = {}, classes = {};\nconstexpr bool leaves_gradient = {};\n"
+        "constexpr int gradient_scale = {};\n"
+        "#include \"loss/row_loss.cu\"\n",
+        logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient,
+        gradient_scale(logits.dtype()));
+    kernel_ = jit::load(source, target)->kernel("row_loss");
+  }
+
+  void enqueue(const Addresses& at) const override {
+    kernel_->launch(grid_, at.stream, at.inputs[0], at.outputs.back(), at.inputs[1], label_stride_, ignored_,
+                    at.outputs[0]);
+  }
+
+ private:
+  int64_t label_stride_;
+  int64_t ignored_;
+  jit::Grid grid_;
+  std::shared_ptr<const jit::Kernel> kernel_;
+};
+
+/// From the logits and the labels to the losses and perhaps the gradient, which may take the logits' place.
+class RowLossOp final : public Op {
+ public:
+  RowLossOp(int64_t classes, int64_t ignored) : classes_(classes), ignored_(ignored) {}
+
+  std::string name() const override { return "row_loss"; }
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"loss kernel", 0.7}; }
+  void reference(const Operands& host) const override {
+    reference::row_loss(host, classes_, ignored_, gradient_scale(host.inputs[0].dtype()));
+  }
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    return std::make_unique<RowLossLaunch>(operands, target, classes_, ignored_);
+  }
+  std::string cache_key() const override { return fmt::format("row_loss {} {}", classes_, ignored_); }
+  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
+    return {{{0, 0}, std::vector<int64_t>(operands.outputs.size(), 0)}};
+  }
+  /// An exponential magnifies the rounding of its argument, which is up to about 16 where the result matters.
+  double relative_error(const Operands& operands) const override { return 2 * Op::relative_error(operands); }
+
+ private:
+  int64_t classes_;
+  int64_t ignored_;
+};
+
+}  // namespace
+
+void find_row_losses(const Tensor& losses, const Tensor& logits, const Labels& labels, int64_t classes,
+                     bool leave_gradient) {
+  run(std::make_shared<RowLossOp>(classes, labels.ignored), {logits, labels.column},
+      leave_gradient ? std::vector{losses, logits} : std::vector{losses});
+}
+
+}  // namespace snug::loss

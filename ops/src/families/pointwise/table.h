@@ -1,0 +1,14 @@
+#pragma once
+
+#include "loop/row.h"
+
+namespace snug::pointwise {
+
+/// Promotes and broadcasts the operands, and runs the op. If `into` is defined, the result is written there.
+Tensor apply(std::string_view name, const std::vector<Operand>& operands, const Tensor& into = {});
+
+/// A number as a 0-d tensor for a generated kernel that works on `dtype`. Throws TypeError if it does not
+/// fit.
+Tensor immediate_for(Scalar value, DType dtype, Device device, std::string_view op);
+
+}  // namespace snug::pointwise
