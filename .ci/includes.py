@@ -1,4 +1,4 @@
-"""Checks that no folders of a module include each other in a circle, and that the engine includes no family."""
+"""Checks that no folders include each other in a circle, and that the engine includes no family of ops."""
 
 import re
 import sys

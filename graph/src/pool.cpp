@@ -1,11 +1,11 @@
 #include <snug/pool.h>
 
 #include "core/held.h"
-#include "runtime/agreement.h"
 #include "ir/trace.h"
 #include "planner/remedy.h"
 #include "report/dot.h"
 #include "report/profiler_range.h"
+#include "runtime/agreement.h"
 #include "runtime/executable.h"
 
 namespace snug {

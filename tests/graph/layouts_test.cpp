@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <random>
 
+#include "fusion/pack.h"
 #include "image_op.h"
 #include "ir/trace.h"
-#include "fusion/pack.h"
 #include "passes/passes.h"
 #include "support/fixtures.h"
 #include "verify/reference_run.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "planner/prefetch.h"
 #include "ir/trace.h"
+#include "planner/prefetch.h"
 #include "ranks/job.h"
 
 namespace snug::test {

@@ -1,7 +1,7 @@
 #include <functional>
 
-#include "ir/editor.h"
 #include "fusion/fuse.h"
+#include "ir/editor.h"
 #include "passes/passes.h"
 
 namespace snug::detail {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "ir/editor.h"
 #include "fusion/pack.h"
+#include "ir/editor.h"
 #include "passes/passes.h"
 
 namespace snug::detail {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 
-#include "loop/loop.h"
 #include "fusion/pack.h"
+#include "loop/loop.h"
 
 namespace snug::detail {
 namespace {

@@ -8,13 +8,13 @@
 #include <cmath>
 #include <utility>
 
-#include "planner/overlap.h"
-#include "planner/prefetch.h"
 #include "gemm/gemm_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "planner/layout.h"
 #include "planner/measures.h"
+#include "planner/overlap.h"
+#include "planner/prefetch.h"
 #include "planner/usage.h"
 
 namespace snug::detail {

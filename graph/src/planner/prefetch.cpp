@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "comm/collective_op.h"
-#include "planner/overlap.h"
 #include "planner/layout.h"
+#include "planner/overlap.h"
 
 namespace snug::detail {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "core/live_tensors.h"
 #include "core/tracer.h"
-#include "runtime/agreement.h"
 #include "ir/trace.h"
 #include "jit/named_launch.h"
 #include "pointwise/write.h"
 #include "report/profiler_range.h"
+#include "runtime/agreement.h"
 #include "runtime/tuning.h"
 
 namespace snug::detail {

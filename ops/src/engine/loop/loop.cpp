@@ -6,7 +6,6 @@
 #include <tuple>
 #include <utility>
 
-
 namespace snug::loop {
 namespace {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "attention/fused.h"
+#include "attention/reference.h"
 #include "attention/tiled.h"
 #include "fusion/fuse.h"
-#include "attention/reference.h"
 
 namespace snug::attend {
 

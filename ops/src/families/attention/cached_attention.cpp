@@ -2,10 +2,10 @@
 #include <snug/views.h>
 
 #include "attention/cached_launch.h"
+#include "attention/cached_reference.h"
 #include "attention/checks.h"
 #include "attention/problem.h"
 #include "pointwise/write.h"
-#include "attention/cached_reference.h"
 
 namespace snug {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <complex>
 
-#include "backend/index_fault.h"
 #include "attention/reference.h"
+#include "backend/index_fault.h"
 #include "reference/matrix.h"
 #include "scratch.h"
 

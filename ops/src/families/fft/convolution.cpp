@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "fft/transform.h"
 #include "fft/reference.h"
+#include "fft/transform.h"
 
 namespace snug::fourier {
 

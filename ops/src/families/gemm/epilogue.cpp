@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "gemm/blas_calls.h"
 #include "fusion/fuse.h"
+#include "gemm/blas_calls.h"
 
 namespace snug::gemm {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "gemm/blas_calls.h"
 #include "gemm/epilogue.h"
-#include "gemm/tiled.h"
 #include "gemm/reference.h"
+#include "gemm/tiled.h"
 
 namespace snug::gemm {
 

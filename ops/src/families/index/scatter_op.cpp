@@ -6,8 +6,8 @@
 
 #include "backend/index_fault.h"
 #include "codegen/expression.h"
-#include "jit/module.h"
 #include "index/scatter_reference.h"
+#include "jit/module.h"
 
 namespace snug::indexing {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "index/kernels/runs.cuh"
+#include "index/sort_reference.h"
 #include "jit/module.h"
 #include "lines.h"
-#include "index/sort_reference.h"
 
 namespace snug::indexing {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "core/tracer.h"
 #include "loss/labels.h"
+#include "loss/reference.h"
 #include "operand_dtypes.h"
 #include "reduce/row_math.h"
-#include "loss/reference.h"
 
 namespace snug {
 namespace {

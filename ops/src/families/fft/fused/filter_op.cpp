@@ -7,8 +7,8 @@
 
 #include "fft/fused/filter_launch.h"
 #include "fft/fused/ops.h"
-#include "fusion/fuse.h"
 #include "fft/reference.h"
+#include "fusion/fuse.h"
 
 namespace snug::fourier {
 namespace {
