@@ -1,5 +1,6 @@
 #include <snug/custom.h>
 
+#include "pointwise/table.h"
 #include "pointwise/user_rows.h"
 
 namespace snug {

@@ -11,6 +11,7 @@
 
 #include "core/tracer.h"
 #include "loop/builder.h"
+#include "pointwise/table.h"
 
 namespace snug {
 namespace {

@@ -5,6 +5,7 @@
 #include "core/tracer.h"
 #include "core/transfer.h"
 #include "loop/builder.h"
+#include "pointwise/table.h"
 
 namespace snug {
 namespace {

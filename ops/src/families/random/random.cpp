@@ -13,6 +13,7 @@
 #include "core/tracer.h"
 #include "loop/builder.h"
 #include "operand_dtypes.h"
+#include "pointwise/table.h"
 
 namespace snug {
 namespace {
