@@ -65,6 +65,8 @@ def measure(
         row["error"] = f"{type(error).__name__}: {error}"[:200]
     print(json.dumps(row), flush=True)
     del step
+    # cuBLAS keeps a workspace for each stream that a graph used, which would count against later variants.
+    torch._C._cuda_clearCublasWorkspaces()
     release()
 
 

@@ -31,6 +31,15 @@ int64_t randomize(const example::Decoder& model, const std::string& table) {
   return bytes;
 }
 
+/// Rounding may change which score is the largest.
+void require_nearly_best(const Tensor& tokens, const Tensor& scores) {
+  const Tensor rows = reshape(scores, {tokens.size(), -1});
+  const Tensor chosen = take_along_axis(rows, reshape(tokens, {-1, 1}), 1);
+  const auto shortfall = max(max(rows, {1}, true) - chosen).item<double>();
+  if (!(shortfall <= 16 * epsilon(bf16) * max(abs(scores)).item<double>()))
+    throw Error(fmt::format("a chosen token scores {} less than the best one op by op", shortfall));
+}
+
 void measure_decode(const std::string& workload, const example::ModelConfig& config, const std::string& table,
                     bool quantized) {
   const double bandwidth = bench::only_plans() ? 0 : copy_bandwidth();
@@ -54,9 +63,7 @@ void measure_decode(const std::string& workload, const example::ModelConfig& con
                           {.largest_whole = 0x1p26}));
     const Tensor scores = model->next_logits(token, at, cache).to(f32);
     graph();
-    const auto shortfall = (max(scores) - take(flatten(scores), flatten(token))).item<double>();
-    if (!(shortfall <= 16 * epsilon(bf16) * max(abs(scores)).item<double>()))
-      throw Error(fmt::format("the chosen token scores {} less than the best one op by op", shortfall));
+    require_nearly_best(token, scores);
   };
   measurement.of_step([&] { graph(); }, check, {.inner = 50});
 }
@@ -89,10 +96,16 @@ SNUG_WORKLOAD(llama8b_decode) {
         for (const Tensor& t : {keys, values}) t.assign(randn(t.shape(), bf16));
       }
       const Tensor at = full({}, c.depth, i64);
-      bench::measure(
-          fmt::format("llama8b_decode{} {}x{} at {}", quantized ? "_i8" : "", c.batch, c.tokens, c.depth),
-          [&](const Tensor& ids) { return argmax(model->next_logits(ids, at, cache), -1); },
-          randint(0, 1000, {c.batch, c.tokens}));
+      const Tensor ids = randint(0, 1000, {c.batch, c.tokens});
+      const auto scores = [&](const Tensor& in) { return model->next_logits(in, at, cache); };
+
+      bench::Measurement measurement(
+          fmt::format("llama8b_decode{} {}x{} at {}", quantized ? "_i8" : "", c.batch, c.tokens, c.depth));
+      const auto graph = measurement.capture(
+          {}, [&](const Tensor& in) { return argmax(scores(in), -1); }, ids);
+      // Against the model op by op, as the reference is too slow for a prompt's attention in every layer.
+      const auto check = [&] { require_nearly_best(graph(ids), scores(ids).to(f32)); };
+      measurement.of_step([&] { graph(ids); }, check, {.runs = 7, .inner = 10});
     }
   }
 }
