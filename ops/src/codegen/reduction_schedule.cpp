@@ -102,7 +102,7 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
   const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
   const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
-  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? 2 * enough_blocks : enough_blocks);
+  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? 4 * enough_blocks : enough_blocks);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -114,40 +114,29 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   return schedule;
 }
 
-/// What a schedule across memory aims at.
-struct Tuning {
-  int64_t blocks;
-  int row_threads;
-  /// The most that a thread loads at once.
-  int vectors;
-};
-constexpr Tuning for_small_states{enough_blocks, warp, 8};
-// Large ones, such as a norm's statistics, are slow to merge, and fewer and narrower blocks leave fewer.
-constexpr Tuning for_large_states{enough_blocks / 2, warp / 2, 16};
-
 ReductionSchedule along_rows(const Plane& plane, int widest) {
+  // Large states, such as a norm's statistics, are slow to merge. Fewer and narrower blocks leave fewer.
   const int64_t states = state_bytes(plane.loop());
   const bool are_large = states >= 16;
-  const Tuning& tuning = are_large ? for_large_states : for_small_states;
+  const int64_t blocks = are_large ? enough_blocks / 4 : enough_blocks;
+  const int usual_row_threads = are_large ? warp / 2 : warp;
   // Each lane has its own states in registers, so fewer lanes leave room for more threads.
   const int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors =
-      std::min(vectors_within(plane, lanes, 128, std::min(tuning.vectors * lanes, 64)), columns);
+  schedule.vectors = std::min(vectors_within(plane, lanes, 128, std::min(8 * lanes, 64)), columns);
   // What a thread should load to make up for merging its states.
   const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
-      std::min(ceil_div(tuning.blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
+      std::min(ceil_div(blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
-  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : tuning.row_threads);
+  const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : usual_row_threads);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
-  split_if_few_rows(plane, schedule, tuning.blocks,
-                    are_large ? ceil_div(fewest_vectors, schedule.vectors) : 2);
+  split_if_few_rows(plane, schedule, blocks, are_large ? ceil_div(fewest_vectors, schedule.vectors) : 2);
   return schedule;
 }
 
