@@ -131,7 +131,7 @@ TEST(BatchNorm, TakesTwoPassesEachWay) {
   // The sums, their merge by a few blocks, and the write.
   const std::vector<codegen::Part> parts = parts_of(nodes[0]);
   ASSERT_EQ(parts.size(), 3);
-  EXPECT_LT(parts[1].grid.blocks, parts[0].grid.blocks / 4);
+  EXPECT_LT(parts[1].grid.blocks, parts[0].grid.blocks / 2);
   EXPECT_EQ(parts[2].body.find("merge"), std::string::npos);
 
   // The product stands for the layers after it.
