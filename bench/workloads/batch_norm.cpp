@@ -54,8 +54,7 @@ void measure(int64_t channels, int64_t side, bool channels_last, double bandwidt
   const Shape shape = channels_last ? Shape{batch, side, side, channels} : Shape{batch, channels, side, side};
   const Shape per_channel = channels_last ? Shape{channels} : Shape{channels, 1, 1};
   const Axes axes = channels_last ? Axes{0, 1, 2} : Axes{0, 2, 3};
-  // No channel's sums cancel, as `verify` samples one channel at a time and judges a sum by its own size.
-  const Tensor x = randn(shape, bf16) + 1, upstream = x + randn(shape, bf16);
+  const Tensor x = randn(shape, bf16), upstream = randn(shape, bf16);
   const Tensor weight = randn(per_channel), bias = randn(per_channel);
   const auto later_layers = [&](const Backward& b) {
     run(std::make_shared<LaterLayers>(), b.inputs, {upstream});

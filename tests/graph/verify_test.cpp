@@ -101,6 +101,14 @@ TEST_P(Verify, AllowsForCancellation) {
   EXPECT_TRUE(check.ok()) << to_string(check);
 }
 
+TEST_P(Verify, AllowsForASumOfExactTermsThatCancel) {
+  const Tensor half = randn({20'000, 4}, bf16);
+  const Tensor x = concat({half, -half});
+  const auto step = [](const Tensor& t) { return sum(t.to(f32) * 0.3, 0); };
+  const Verification check = verify(Pool().capture(step, x), x);
+  EXPECT_TRUE(check.ok()) << to_string(check);
+}
+
 TEST_P(Verify, SeesPastAMaskOfHugeValues) {
   const Tensor x = randn({32, 32});
   const Tensor mask = triu(full({32, 32}, -1e9), 1);

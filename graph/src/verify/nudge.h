@@ -25,10 +25,10 @@ inline constexpr double scatter_share = 0x1p-5;
 /// Moved by roundings. Equal values move the same way, so that ops which compare them still find them equal.
 Tensor nudged(const Tensor& t, const Nudge& nudge);
 
-/// A loop in which the result of each library function moves by roundings. That shows cancellation inside a
-/// fused kernel, as in 1 - tanh(x)^2, which no nudge of its inputs would. Any other node is returned as it
-/// is.
-Node with_nudged_functions(const Node& node, const Nudge& nudge);
+/// A loop in which the result of each library function, and each term of a sum, moves by roundings. That
+/// shows cancellation inside a fused kernel, as in 1 - tanh(x)^2, which no nudge of its inputs would. Any
+/// other node is returned as it is.
+Node with_nudged_arithmetic(const Node& node, const Nudge& nudge);
 
 /// Each element moved by a random share of itself.
 Tensor scattered(const Tensor& t, std::mt19937_64& random);

@@ -59,7 +59,7 @@ void ReferenceRun::run_nudged(const Node& node, Node host, const Nudge& nudge) c
                            node.op->relative_error(node) >= 2 * epsilon(t.dtype());
     if (holds_floats(t) && may_round) host.inputs[i] = nudged(host.inputs[i], nudge);
   }
-  host = with_nudged_functions(host, nudge);
+  host = with_nudged_arithmetic(host, nudge);
   host.op->reference(host);
 }
 
