@@ -44,6 +44,10 @@ const std::vector<std::function<Tensor(const Tensor& x, const Tensor& w)>> layer
     },
     [](const Tensor& x, const Tensor&) { return moveaxis(layer_norm(moveaxis(x, 1, 3)), 3, 1); },
     [](const Tensor& x, const Tensor& w) { return conv(x, w); },
+    [](const Tensor& x, const Tensor&) { return nn::roll(x, 1, 2); },
+    [](const Tensor& x, const Tensor&) {
+      return nn::upsample_nearest(slice(slice(x, 2, 0, {}, 2), 3, 0, {}, 2), {x.shape(2), x.shape(3)});
+    },
     [](const Tensor& x, const Tensor&) {
       return pad(slice(x, 2, 1, {}), {{0, 1}, {0, 0}});
     },
@@ -216,6 +220,16 @@ const std::vector<std::function<Tensor(const Tensor& x)>> rearrangements = {
     [](const Tensor& x) { return take(x, 3 - arange(4), 1); },
     [](const Tensor& x) { return take(take(x, 3 - arange(4), 2), 1 - arange(2), 0); },
     [](const Tensor& x) { return cumsum(x, 1) * 0.5; },
+    [](const Tensor& x) { return nn::roll(x, 1, 1) + nn::roll(x, -1, 3); },
+    [](const Tensor& x) {
+      return max(nn::sliding_windows(nn::pad(x, {{1, 1}, {0, 0}}, nn::PadMode::reflect), 2, 3), -1);
+    },
+    [](const Tensor& x) {
+      return nn::upsample_nearest(slice(slice(x, 2, 0, 2), 3, 1, 4), {4, 4});
+    },
+    [](const Tensor& x) {
+      return nn::tile(nn::repeat(slice(slice(x, 1, 1, 3), 2, 0, 2), 2, 1), {2, 1});
+    },
     [](const Tensor& x) {
       Tensor y = x + 1;
       select(y, 1, 2).assign(select(x, 3, 1));

@@ -60,6 +60,7 @@ class Interpreter {
       values_.push_back(program_.kind == Kind::integers    ? exact_op(pick())
                         : program_.kind == Kind::pointwise ? pointwise_op(pick())
                                                            : smooth_op(pick()));
+      if (program_.with_windows && below(2) == 0) values_.push_back(window_op(values_.back()));
     }
     random_.seed(program_.seed);
   }
@@ -106,6 +107,21 @@ class Interpreter {
       if (other.shape(1) == t.shape(-1) && t.ndim() > 1) return matmul(t, transpose(other));
     }
     return t.ndim() < 2 || t.shape(-2) > 64 ? cumsum(t, axis_of(t)) : matmul(t, transpose(t));
+  }
+
+  Tensor window_op(const Tensor& t) {
+    const int64_t axis = axis_of(t);
+    const int64_t size = t.shape(axis);
+    switch (t.size() > 6000 || size < 3 || t.ndim() > 5 ? 0 : below(6)) {
+      case 0: return nn::roll(t, below(7) - 3, axis) - t;
+      case 1:
+        return moveaxis(nn::pad(moveaxis(t, axis, -1), {{below(3), 1}}, static_cast<nn::PadMode>(below(3))),
+                        -1, axis);
+      case 2: return pad(t, {{1, below(3)}}, 2);
+      case 3: return nn::repeat(t, 2, axis);
+      case 4: return nn::upsample_nearest(t, {t.shape(-1) * 3 / 2});
+      default: return sum(nn::sliding_windows(t, axis, 3, 1 + below(2)), -1);
+    }
   }
 
   Tensor exact_op(const Tensor& t) {

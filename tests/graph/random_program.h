@@ -33,6 +33,8 @@ struct RandomProgram {
   unsigned seed;
   /// Each op draws from its own seed, so that any can be left out.
   std::vector<unsigned> ops;
+  /// Whether half of the ops' results are also padded, rolled, repeated or pooled.
+  bool with_windows = false;
 };
 
 /// Whether `check` holds. If not, the message has the fewest of the program's ops that still fail, as traced.

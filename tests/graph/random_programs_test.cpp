@@ -63,12 +63,13 @@ class RandomPrograms : public ModeTest {
     return program.agree(results_of(inputs, [&](auto& given) { return graph.replay(given); }), expected);
   }
 
-  void check(Kind kind, unsigned count, bool is_tight) {
+  void check(Kind kind, unsigned count, bool is_tight, bool with_windows = false) {
     for (unsigned i = 0; i < program_count(device().is_cuda() ? count / 40 : count); ++i) {
       const unsigned seed = first_seed() + i;
       const double share = is_tight ? (seed / 4 % 10) / 10.0 : 1;
-      ASSERT_TRUE(
-          holds_for({kind, seed}, [&](const auto& program) { return fits_and_matches(program, share); }));
+      RandomProgram drawn(kind, seed);
+      drawn.with_windows = with_windows;
+      ASSERT_TRUE(holds_for(drawn, [&](const auto& program) { return fits_and_matches(program, share); }));
     }
   }
 
@@ -95,6 +96,11 @@ TEST_P(RandomPrograms, FitTheirBudgetsOrHaveARemedy) {
   EXPECT_GT(refusals_, 0);
   EXPECT_GT(measures_[Measure::Kind::tile], 0);
   EXPECT_GT(measures_[Measure::Kind::recompute], 0);
+}
+
+TEST_P(RandomPrograms, WithWindowsMatchOpByOpAtAnyBudget) {
+  check(Kind::integers, 200, /*is_tight=*/true, /*with_windows=*/true);
+  check(Kind::gradients, 80, /*is_tight=*/true, /*with_windows=*/true);
 }
 
 TEST(FusedKernels, MatchOpByOpOnTheEmulator) {
