@@ -276,6 +276,21 @@ TEST(Tolerances, AllowAJumpOnlyIfRoundingCanReachIt) {
   EXPECT_FALSE(compared_with(-1, jumping_at(5)).ok());
 }
 
+TEST(Tolerances, OfASumFollowItsTermsThoughTheResultIsSmall) {
+  // A result of 1, from terms of 100.
+  const auto reference = [](std::optional<detail::Nudge> nudge) {
+    return std::vector{tensor_of({nudge && nudge->scatters ? 1 + 100 * detail::scatter_share : 1})};
+  };
+  const auto passes = [&](double got, bool follows_terms) {
+    return detail::compare({tensor_of({got})}, reference, {1e-5}, {.follows_terms = follows_terms})
+        .at(0)
+        .ok();
+  };
+  EXPECT_TRUE(passes(1.001, true));
+  EXPECT_FALSE(passes(1.001, false));
+  EXPECT_FALSE(passes(1.01, true));
+}
+
 TEST(Tolerances, AllowASmoothResultEightRoundingsOfItsInput) {
   EXPECT_TRUE(compared_with(7.9, std::identity{}).ok());
   EXPECT_FALSE(compared_with(8.1, std::identity{}).ok());

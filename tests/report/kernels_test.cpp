@@ -139,7 +139,7 @@ class Estimated final : public Op {
 TEST(PlannedKernels, FollowTheEstimateOfAUsersOp) {
   const auto planned = [](const KernelEstimate& estimate) {
     const auto step = [&](const Tensor& x) {
-      const Tensor out = empty_like(x);
+      Tensor out = empty_like(x);
       run(std::make_shared<Estimated>(estimate), {x}, {out});
       return out;
     };

@@ -36,7 +36,7 @@ std::vector<Check> compare(const std::vector<Tensor>& got, const ReferenceResult
     comparisons.emplace_back(
         got[i], expected[i],
         Comparison::Rules{relative_errors[i], options.before.empty() ? Tensor() : options.before[i],
-                          options.checks_gain, options.spreads_errors});
+                          options.checks_gain, options.spreads_errors, options.follows_terms});
   }
 
   const auto refine = [&](bool (Comparison::*is_needed)() const, const Nudge& nudge, const auto& take) {
@@ -52,8 +52,13 @@ std::vector<Check> compare(const std::vector<Tensor>& got, const ReferenceResult
              std::mem_fn(&Comparison::add_term_sizes));
     }
     const bool is_fine = number < fine_nudges;
-    refine(&Comparison::is_out_of_tolerance, {number, is_fine ? 1 : coarse_roundings},
-           [&](Comparison& one, const Tensor& t) { one.add_spread(t, is_fine ? 1 : 1 / spreads_allowed); });
+    Nudge nudge{number, is_fine ? 1 : coarse_roundings};
+    const double weight = is_fine ? 1 : 1 / spreads_allowed;
+    refine(&Comparison::is_out_of_tolerance, nudge,
+           [&](Comparison& one, const Tensor& t) { one.add_spread(t, weight); });
+    nudge.spares_exact_inputs = true;
+    refine(&Comparison::has_wrong_gain, nudge,
+           [&](Comparison& one, const Tensor& t) { one.add_spread_of_gain(t, weight); });
   }
 
   std::vector<Check> checks(got.size());

@@ -20,6 +20,9 @@ struct CompareOptions {
   bool checks_gain = false;
   /// As Op::spreads_errors, of any op that the tensors come from.
   bool spreads_errors = false;
+  /// Whether an element's scale may pass the tensor's root mean square. The error of a long sum follows its
+  /// terms, which a sample of a few results does not show.
+  bool follows_terms = false;
 };
 
 /// Compares tensors on the CPU with the reference's, within the tolerances of docs/verify.md. Those that take

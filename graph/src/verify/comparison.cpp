@@ -74,12 +74,18 @@ void Comparison::add_spread(const Tensor& nudged, double weight) {
   const std::vector<double> plain = numbers(expected_);
   const std::vector<double> moved = numbers(nudged);
   spread_.resize(plain.size());
-  Gain gain;
   for (size_t i = 0; i < plain.size(); ++i) {
     const double distance = std::abs(moved[i] - plain[i]);
     if (std::isfinite(distance)) spread_[i] = std::max(spread_[i], weight * distance);
-    gain.add(moved[i], plain[i]);
   }
+  judge();
+}
+
+void Comparison::add_spread_of_gain(const Tensor& nudged, double weight) {
+  const std::vector<double> plain = numbers(expected_);
+  const std::vector<double> moved = numbers(nudged);
+  Gain gain;
+  for (size_t i = 0; i < plain.size(); ++i) gain.add(moved[i], plain[i]);
   spread_of_gain_ = std::max(spread_of_gain_, weight * gain.slope());
   judge();
 }
@@ -153,7 +159,11 @@ void Comparison::judge_floats() {
     }
     // An exact 0 is mostly no sum that cancelled, and may stand among huge values.
     double scale = sizes[i] == 0 && !rules_.spreads_errors ? 0 : least_scale;
-    if (!term_sizes_.empty()) scale = std::max(scale, std::min(rms, term_size_margin * term_sizes_[i]));
+    if (!term_sizes_.empty()) {
+      const double of_terms = term_size_margin * term_sizes_[i];
+      scale = std::max(scale,
+                       rules_.follows_terms && std::isfinite(of_terms) ? of_terms : std::min(rms, of_terms));
+    }
     double allowed = step + rounding * std::abs(theirs[i]) + rules_.relative_error * (sizes[i] + scale);
     if (!spread_.empty()) {
       const double share = scale < usual_size ? scale / usual_size : 1;
@@ -167,14 +177,16 @@ void Comparison::judge_floats() {
 
     const double difference = std::abs(ours[i] - theirs[i]);
     const bool is_finite = std::isfinite(difference);
-    may_need_more_scale_ |= is_finite && difference > allowed && scale < rms;
+    may_need_more_scale_ |= is_finite && difference > allowed && (scale < rms || rules_.follows_terms);
     check_.error =
         std::max(check_.error, is_finite ? difference / (std::abs(theirs[i]) + rms + step) : infinity);
     if (const double share = is_finite ? difference / allowed : infinity; share > check_.share_of_tolerance)
       std::tie(check_.share_of_tolerance, check_.got, check_.expected) =
           std::tuple(share, ours[i], theirs[i]);
   }
-  absorb(check_, gain.check(rounding + largest_bias + spreads_allowed * spread_of_gain_));
+  const Check of_gain = gain.check(rounding + largest_bias + spreads_allowed * spread_of_gain_);
+  has_wrong_gain_ = of_gain.share_of_tolerance > 1;
+  absorb(check_, of_gain);
 
   check_.compared = (std::ssize(ours) - both_nan) / (got_.dtype() == c64 ? 2 : 1);
   if (both_nan > 0) {

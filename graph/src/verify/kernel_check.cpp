@@ -59,8 +59,13 @@ Check check_windows(const std::vector<Window>& windows) {
       for (const Tensor& t : window.before.outputs) results.push_back(unbroadcast(run.get(t)));
       return results;
     };
-    const std::vector errors(got.size(), window.before.op->relative_error(window.before));
-    const CompareOptions options{.checks_gain = true, .spreads_errors = window.before.op->spreads_errors()};
+    const Node& node = window.before;
+    const double error = node.op->relative_error(node);
+    // A loop's result may jump, and an op that rounds to 16 bits on its way has a wide tolerance already.
+    const CompareOptions options{.checks_gain = true,
+                                 .spreads_errors = node.op->spreads_errors(),
+                                 .follows_terms = !loop::is_loop(node) && error < 2 * epsilon(bf16)};
+    const std::vector errors(got.size(), error);
     for (const Check& part : compare(got, reference, errors, options)) absorb(check, part);
   }
   return check;
