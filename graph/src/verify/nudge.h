@@ -15,7 +15,7 @@ struct Nudge {
   /// If set, each element moves by its own share, of up to `scatter_share`, and not by roundings. That shows
   /// how large the terms are that make up each element of a result.
   bool scatters = false;
-  /// If set, a loop's 16-bit inputs stay as they are. They are exact, so they cannot bias its result.
+  /// If set, a step's or a kernel's 16-bit inputs stay as they are. Being exact, they cannot bias a result.
   bool spares_exact_inputs = false;
 };
 

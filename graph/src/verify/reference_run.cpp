@@ -53,11 +53,11 @@ bool ReferenceRun::run(const std::vector<Node>& nodes, const std::vector<Tensor>
 }
 
 void ReferenceRun::run_nudged(const Node& node, Node host, const Nudge& nudge) const {
-  const bool is_spared = nudge.spares_exact_inputs && loop::is_loop(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor& t = node.inputs[i];
-    const bool may_round = t.dtype() == compute_dtype(t.dtype()) || computed_.contains(t.storage().get()) ||
-                           (!is_spared && node.op->relative_error(node) >= 2 * epsilon(t.dtype()));
+    const bool may_round =
+        t.dtype() == compute_dtype(t.dtype()) || computed_.contains(t.storage().get()) ||
+        (!nudge.spares_exact_inputs && node.op->relative_error(node) >= 2 * epsilon(t.dtype()));
     if (holds_floats(t) && may_round) host.inputs[i] = nudged(host.inputs[i], nudge);
   }
   host = with_nudged_arithmetic(host, nudge);
