@@ -44,7 +44,9 @@ std::string evaluation(const Side& side) {
   const auto input = [](int i) {
     return i == Elementwise::convolved ? "sample" : fmt::format("fft::widened(raw.in{}, i)", i);
   };
-  return fmt::format("{}return v{};", codegen::elementwise_statements(program, input), program.results[0]);
+  // A transform alone is a sum, and is a little faster with contraction.
+  return fmt::format("{}{}return v{};", program.cost() > 0 ? jit::no_contraction : "",
+                     codegen::elementwise_statements(program, input), program.results[0]);
 }
 
 }  // namespace
@@ -131,7 +133,7 @@ PassSource::PassSource(BlockShape shape, std::string_view file, std::string_view
     : shape_(std::move(shape)) {
   const std::vector<int> reversed(shape_.radices.rbegin(), shape_.radices.rend());
   text_ = fmt::format(
-      "{}#include \"codegen/kernels/math.cuh\"\n"
+      "#include \"codegen/kernels/math.cuh\"\n"
       "namespace fft {{\n"
       "using Real = {};\n"
       "constexpr int points = {}, per_thread = {}, block_threads = {}, shared_bytes = {};\n"
@@ -143,9 +145,8 @@ PassSource::PassSource(BlockShape shape, std::string_view file, std::string_view
       "#include \"fft/kernels/{}.cuh\"\n"
       "using fft::Arguments, fft::Window, fft::Row, fft::Immediate, fft::Real;\n"
       "{}",
-      jit::no_contraction, shape_.real, shape_.points, shape_.per_thread, shape_.threads(),
-      shape_.shared_bytes, shape_.split_rows, shape_.row_length, fmt::join(shape_.radices, ", "),
-      fmt::join(reversed, ", "), file, sides);
+      shape_.real, shape_.points, shape_.per_thread, shape_.threads(), shape_.shared_bytes, shape_.split_rows,
+      shape_.row_length, fmt::join(shape_.radices, ", "), fmt::join(reversed, ", "), file, sides);
 }
 
 PassSource& PassSource::add(std::string_view name, std::string_view instance) {
