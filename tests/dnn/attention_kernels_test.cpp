@@ -56,9 +56,9 @@ struct Case {
   std::array<Operands, 2> operands(const std::vector<Tensor>& in) const {
     const auto make = [&](const Shape& shape, DType type) { return empty(shape, type, in[0].device()); };
     const Tensor out = make(in[3].shape(), dtype);
-    const Tensor log_total = make({batch, heads, queries, 1}, compute_dtype(dtype));
-    std::array passes = {Operands{{in[0], in[1], in[2]}, {out, log_total}},
-                         Operands{{in[0], in[1], in[2], out, log_total, in[3]}, {}}};
+    const Tensor log_sum_exp = make({batch, heads, queries, 1}, compute_dtype(dtype));
+    std::array passes = {Operands{{in[0], in[1], in[2]}, {out, log_sum_exp}},
+                         Operands{{in[0], in[1], in[2], out, log_sum_exp, in[3]}, {}}};
     for (int i = 0; i < 3; ++i) passes[1].outputs.push_back(make(in[i].shape(), dtype));
     if (!mask) return passes;
     for (Operands& pass : passes) pass.inputs.push_back(in[4]);

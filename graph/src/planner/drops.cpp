@@ -52,7 +52,7 @@ class Ranking {
     while (!queue.empty()) {
       const auto [price, value] = queue.top();
       queue.pop();
-      // Earlier choices may have made it dearer.
+      // Earlier choices may have made it more expensive.
       const std::optional<Recipe> recipe = best_recipe(value);
       if (!recipe) continue;
       if (recipe->price > price && !queue.empty() && recipe->price > queue.top().first) {

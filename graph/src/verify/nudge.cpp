@@ -57,7 +57,7 @@ class Appender {
 
   /// 1 plus or minus the nudge's roundings, at random for each point.
   int random_factor(const Nudge& nudge, DType dtype) {
-    const int position = load(Storage::counting(loop_.shape, Device::cpu()));
+    const int position = load(Storage::iota(loop_.shape, Device::cpu()));
     const int hash = apply("dither", i64, {position, constant(nudge.number << 24, i64)});
     const int is_up = cast(apply("bitwise_and", i64, {hash, constant(1, i64)}), dtype);
     const double share = nudge.roundings * epsilon(dtype);

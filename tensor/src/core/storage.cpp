@@ -43,9 +43,9 @@ Tensor Storage::immediate(Scalar value, DType dtype, Device device) {
   return {std::move(storage), dtype, {}};
 }
 
-Tensor Storage::counting(const Shape& shape, Device device) {
+Tensor Storage::iota(const Shape& shape, Device device) {
   const int64_t bytes = checked_mul(element_count(shape), itemsize(i64));
-  return {std::make_shared<Storage>(Kind::counting, device, bytes), i64, Layout::contiguous(shape)};
+  return {std::make_shared<Storage>(Kind::iota, device, bytes), i64, Layout::contiguous(shape)};
 }
 
 namespace detail {

@@ -18,7 +18,7 @@ class Storage {
     memory,     ///< Real bytes on the device.
     symbolic,   ///< No bytes: a value in a trace, or a meta tensor.
     immediate,  ///< One number on the host, which a generated kernel takes as a parameter.
-    counting,   ///< No bytes: the i64 at offset `i` is `i`. Only generated kernels read it.
+    iota,       ///< No bytes: the i64 at offset `i` is `i`. Only generated kernels read it.
   };
 
   static std::shared_ptr<Storage> allocate(Device device, int64_t bytes);
@@ -34,7 +34,7 @@ class Storage {
   /// A 0-d tensor of `value` as `dtype`.
   static Tensor immediate(Scalar value, DType dtype, Device device);
   /// The i64 tensor whose elements are their own row-major positions.
-  static Tensor counting(const Shape& shape, Device device);
+  static Tensor iota(const Shape& shape, Device device);
 
   Storage(Kind kind, Device device, int64_t bytes) : kind_(kind), device_(device), bytes_(bytes) {}
   Storage(const Storage&) = delete;

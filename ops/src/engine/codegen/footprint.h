@@ -65,7 +65,7 @@ class Footprint {
   const std::vector<Word>& writes() const { return writes_.words; }
   /// For an instruction that reads memory.
   Lane read(int id, size_t point) const { return lanes_.at({id, point}); }
-  /// The value of an `index`, or of a read of a counting tensor.
+  /// The value of an `index`, or of a read of an iota tensor.
   Affine coordinate(int id, size_t point);
   /// Where the instruction's map takes its coordinate, before the boundary rule.
   Affine position(const loop::Instruction& instruction, size_t point);

@@ -213,7 +213,7 @@ class StencilWriter {
                                       values_[instruction.args[2]][point]));
     }
     if (instruction.code == Code::index ||
-        loop_.inputs[instruction.input].storage->kind() == Storage::Kind::counting)
+        loop_.inputs[instruction.input].storage->kind() == Storage::Kind::iota)
       return fmt::format("i64({})", footprint_.text(footprint_.coordinate(id, point)));
     if (loop_.inputs[instruction.input].storage->is_addressed()) {
       const auto [word, lane] = footprint_.read(id, point);

@@ -16,7 +16,7 @@ Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_
     const Access& input = loop_.inputs[i];
     if (input.storage->kind() == Storage::Kind::immediate) {
       line("const {0} in{1} = bit_cast<{0}>({2});", input.dtype, i, slot({Slot::Kind::immediate, i}));
-    } else if (input.storage->kind() == Storage::Kind::counting) {
+    } else if (input.storage->kind() == Storage::Kind::iota) {
       line("const i64 in{} = {};", i, slot({Slot::Kind::number, input.offset}));
     } else {
       line("const {0}* in{1} = global_pointer<{0}>({2});", input.dtype, i, slot({Slot::Kind::input, i}));
@@ -107,7 +107,7 @@ std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names&
     return fmt::format("gather(in{} + ({}), {}, {})", instruction.input, offset, last, strides.back());
   }
   if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
-  if (access.storage->kind() == Storage::Kind::counting)
+  if (access.storage->kind() == Storage::Kind::iota)
     return fmt::format("in{} + ({})", instruction.input, lane_offset(access, lanes));
   return loaded(instruction.input);
 }

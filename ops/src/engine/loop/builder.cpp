@@ -68,7 +68,7 @@ Value Builder::position(const std::vector<int64_t>& axes) {
     const int64_t axis = normalize_axis(given, std::ssize(counted), loop_.names[0]);
     counted[axis] = loop_.shape[axis];
   }
-  return load(Storage::counting(counted, device_));
+  return load(Storage::iota(counted, device_));
 }
 
 Value Builder::gather(const Tensor& table, Value index, bool wraps) {

@@ -23,7 +23,7 @@ std::string_view reduction_name(Reduction reduction);
 enum class Boundary : uint8_t { edge, reflect, wrap };
 
 /// Takes the coordinate `c` to the position `(c + shift) / divisor` on an axis of `size` elements. A
-/// coordinate is an operand, a view of a counting tensor, so it is affine in the loop's axes and follows them
+/// coordinate is an operand, a view of an iota tensor, so it is affine in the loop's axes and follows them
 /// through fusion and tiling as any operand does.
 struct IndexMap {
   int64_t size = 0;

@@ -38,7 +38,8 @@ struct Row {
   Reference reference;
   /// The gradient for each operand. A null one is zero.
   std::array<Tensor (*)(const Point&), 3> gradients{};
-  /// Roughly, instructions for an element: fusion repeats cheap ops, and stores the results of dear ones.
+  /// Roughly, instructions for an element: fusion repeats cheap ops, and stores the results of expensive
+  /// ones.
   int cost = 1;
   Result result = Result::same;
 };

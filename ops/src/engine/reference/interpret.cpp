@@ -233,7 +233,7 @@ class Interpreter {
   template <class T>
   void load(const Access& input, T* to) {
     for_each_run(input, [&](int64_t at, int64_t offset, int64_t stride, int64_t count) {
-      if (input.storage->kind() != Storage::Kind::counting) {
+      if (input.storage->kind() != Storage::Kind::iota) {
         load_elements(address(input, offset), input.dtype, stride, count, to + at);
       } else if constexpr (std::is_integral_v<T>) {
         for (int64_t i = 0; i < count; ++i) to[at + i] = offset + i * stride;
@@ -255,7 +255,7 @@ class Interpreter {
             detail::throw_index_error(loop_.name(), index, size);
           element += (index < 0 ? index + size : index) * axes.strides[axis];
         }
-        if (table.storage->kind() != Storage::Kind::counting) {
+        if (table.storage->kind() != Storage::Kind::iota) {
           load_elements(address(table, element), table.dtype, 1, 1, to + at + i);
         } else if constexpr (std::is_integral_v<T>) {
           to[at + i] = element;

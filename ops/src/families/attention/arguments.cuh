@@ -11,7 +11,7 @@ struct View {
 
 // Lengths are arguments, so that a sequence that grows needs no new kernel.
 struct Arguments {
-  View q, k, v, mask, out, log_total;
+  View q, k, v, mask, out, log_sum_exp;
   View d_q, d_k, d_v, d_mask, d_out;
   // What the kernel for d_q leaves for the other one. Two numbers for each query: the product of `out` and
   // `d_out`, and the factor that makes its weights add up to 1.

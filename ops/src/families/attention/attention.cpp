@@ -35,7 +35,7 @@ Tensor empty_heads(const Tensor& model, int64_t size, Device device) {
   return empty({shape[0], shape[1], shape[2], size}, model.dtype(), device);
 }
 
-/// The inputs are q, k, v and perhaps the mask. The outputs are the result and log_total.
+/// The inputs are q, k, v and perhaps the mask. The outputs are the result and log_sum_exp.
 std::vector<Tensor> gradients(const Backward& b, const Settings& settings) {
   const Tensor& out = b.outputs[0];
   const auto empty_as = [&](const Tensor& t) { return empty_heads(t, t.shape(3), out.device()); };

@@ -59,7 +59,7 @@ double AttentionOp::relative_error(const Operands& operands) const {
 
 double AttentionOp::reference_cost(const Operands& operands) const {
   const Problem p(settings_, operands);
-  const double scores = static_cast<double>(p.log_total.size()) * static_cast<double>(p.keys());
+  const double scores = static_cast<double>(p.log_sum_exp.size()) * static_cast<double>(p.keys());
   return scores * static_cast<double>(p.key_size() + p.value_size()) * (p.pass == Pass::forward ? 1 : 2.5);
 }
 
@@ -88,9 +88,9 @@ KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
 std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,
                                                  const Node& consumer) const {
   const Tensor& result = self.outputs[output];
-  const bool is_log_total = settings_.pass == Pass::forward && output == 1;
+  const bool is_log_sum_exp = settings_.pass == Pass::forward && output == 1;
   std::optional<loop::Loop> copy = loop::Loop::of(consumer);
-  if (is_log_total || !copy || !copy->is_copy() || copy->outputs[0].dtype != result.dtype()) return {};
+  if (is_log_sum_exp || !copy || !copy->is_copy() || copy->outputs[0].dtype != result.dtype()) return {};
   copy = loop::over_axes_of(*copy, copy->inputs[0], result);
   if (!copy) return {};
 

@@ -114,19 +114,19 @@ class DecodeLaunch final : public CachedLaunch {
   std::shared_ptr<const jit::Kernel> decode_, merge_;
 };
 
-/// Attention over the whole cache. The workspace holds its `q`, contiguous, and then its `log_total`.
+/// Attention over the whole cache. The workspace holds its `q`, contiguous, and then its `log_sum_exp`.
 Problem over_cache(const CachedProblem& p) {
   const auto scratch = [](const Shape& shape, DType dtype) {
     return detail::placeholder(shape, dtype, Device::meta());
   };
-  const Tensor log_total = scratch({p.batch(), p.heads(), p.tokens(), 1}, compute_dtype(p.dtype()));
+  const Tensor log_sum_exp = scratch({p.batch(), p.heads(), p.tokens(), 1}, compute_dtype(p.dtype()));
   Problem problem({.causal = true, .scale = p.scale},
-                  {{scratch(p.q.shape(), p.dtype()), p.keys, p.values}, {p.out, log_total}});
+                  {{scratch(p.q.shape(), p.dtype()), p.keys, p.values}, {p.out, log_sum_exp}});
   problem.position = p.position;
   return problem;
 }
 
-int64_t log_total_offset(const CachedProblem& p) { return round_up(p.q.nbytes(), 256); }
+int64_t log_sum_exp_offset(const CachedProblem& p) { return round_up(p.q.nbytes(), 256); }
 
 class PrefillLaunch final : public CachedLaunch {
  public:
@@ -136,13 +136,13 @@ class PrefillLaunch final : public CachedLaunch {
         append_(jit::load(definitions(p) + "#include \"attention/append.cu\"\n", target)
                     ->kernel("append_to_cache")),
         attention_(prepare_tiled(over_cache(p), target)),
-        log_total_offset_(log_total_offset(p)) {}
+        log_sum_exp_offset_(log_sum_exp_offset(p)) {}
 
   void enqueue(const Addresses& at) const override {
     const CacheArguments a = arguments(at);
     append_->launch(grid_, at.stream, a);
     attention_->enqueue({.inputs = {at.workspace, a.keys.data, a.values.data, a.position.data},
-                         .outputs = {a.out.data, static_cast<std::byte*>(at.workspace) + log_total_offset_},
+                         .outputs = {a.out.data, static_cast<std::byte*>(at.workspace) + log_sum_exp_offset_},
                          .stream = at.stream});
   }
 
@@ -150,13 +150,13 @@ class PrefillLaunch final : public CachedLaunch {
   jit::Grid grid_;
   std::shared_ptr<const jit::Kernel> append_;
   std::unique_ptr<Launch> attention_;
-  int64_t log_total_offset_;
+  int64_t log_sum_exp_offset_;
 };
 
 }  // namespace
 
 int64_t cached_workspace(const CachedProblem& p) {
-  if (!Split::suits(p)) return checked_add(log_total_offset(p), over_cache(p).log_total.nbytes());
+  if (!Split::suits(p)) return checked_add(log_sum_exp_offset(p), over_cache(p).log_sum_exp.nbytes());
   const int64_t splits = Split(p).splits;
   const int64_t partial_bytes = (p.v.shape(3) + 2) * itemsize(compute_dtype(p.dtype()));
   return splits == 1 ? 0 : checked_mul(p.batch() * p.heads(), splits * partial_bytes);

@@ -55,8 +55,8 @@ void cached_attention(const attend::CachedProblem& host) {
     copy_turned(q, own(host.q), host.frequencies, first);
     copy_turned(slice(keys, 2, first, {}), own(host.k), host.frequencies, first);
     copy_turned(slice(values, 2, first, {}), own(host.v), {}, first);
-    const Tensor log_total = detail::host_scratch({1, host.heads(), host.tokens(), 1}, f64);
-    attention({{.causal = true, .scale = host.scale}, {{q, keys, values}, {own(host.out), log_total}}});
+    const Tensor log_sum_exp = detail::host_scratch({1, host.heads(), host.tokens(), 1}, f64);
+    attention({{.causal = true, .scale = host.scale}, {{q, keys, values}, {own(host.out), log_sum_exp}}});
   }
 }
 

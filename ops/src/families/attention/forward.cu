@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(threads) attention(Arguments a) {
     inverse[half] = sum == 0 ? 0 : 1 / sum;
     const i64 query = share.first + out.row(half);
     if (share.slice == 0 && lane_id() % 4 == 0 && query < a.queries) {
-      Matrix<W>(a.log_total, share.batch, share.head)(query) = sum == 0 ? 0 : peak[half] + log(sum);
+      Matrix<W>(a.log_sum_exp, share.batch, share.head)(query) = sum == 0 ? 0 : peak[half] + log(sum);
     }
   }
   write<value_size>(Matrix<T>(a.out, share.batch, share.head), share, a.queries, out, inverse);

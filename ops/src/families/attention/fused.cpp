@@ -45,10 +45,10 @@ int64_t cudnn_workspace(const Problem& problem) {
     // A lone query is spread over the GPU by cutting its keys into parts, each with a result and two
     // statistics.
     const int64_t parts = problem.queries() == 1 ? std::min<int64_t>(ceil_div(problem.keys(), 64), 32) : 0;
-    return bookkeeping + parts * (problem.value_size() + 2) * problem.log_total.nbytes();
+    return bookkeeping + parts * (problem.value_size() + 2) * problem.log_sum_exp.nbytes();
   }
   // The sums for d_q in f32, a number for each query, and d_k and d_v for each head of a group.
-  int64_t bytes = bookkeeping + problem.q.size() * itemsize(f32) + problem.log_total.nbytes();
+  int64_t bytes = bookkeeping + problem.q.size() * itemsize(f32) + problem.log_sum_exp.nbytes();
   const int64_t group = problem.heads() / problem.key_heads();
   if (group > 1) bytes += group * (problem.k.nbytes() + problem.v.nbytes());
   return round_up(bytes, detail::allocation_alignment);

@@ -1,9 +1,10 @@
-// The gradients of attention. With the weights p = exp(score - log_total) computed again, a score's gradient
-// is p * (d_out . v - d_out . out). One part sums over keys and one over queries: that computes the scores
-// twice, but needs no atomics.
+// The gradients of attention. With the weights p = exp(score - log_sum_exp) computed again, a score's
+// gradient is p * (d_out . v - d_out . out). One part sums over keys and one over queries: that computes the
+// scores twice, but needs no atomics.
 //
-// log_total is rounded at the size of the scores, and beside a mask of -1e9 nothing is left of the logarithm.
-// So it serves only as a shift: the first part adds the weights up again, and both divide by that sum.
+// log_sum_exp is rounded at the size of the scores, and beside a mask of -1e9 nothing is left of the
+// logarithm. So it serves only as a shift: the first part adds the weights up again, and both divide by that
+// sum.
 //
 // The host also defines `wants_d_mask`.
 #pragma once
@@ -78,11 +79,11 @@ DEVICE void find_d_queries(const Arguments& a, const Share& share) {
   const Side queries = query_side(a, share.batch, share.head);
   const Side keys = key_side(a, share.batch, share.head / (a.heads / a.key_heads));
 
-  Vec<W, 2> log_total = {}, baseline;
+  Vec<W, 2> log_sum_exp = {}, baseline;
   UNROLL for (int half = 0; half < 2; ++half) {
     const i64 query = share.first + Scores::row(half);
     baseline[half] = baseline_of(a, share, query);
-    if (query < a.queries) log_total[half] = Matrix<W>(a.log_total, share.batch, share.head)(query);
+    if (query < a.queries) log_sum_exp[half] = Matrix<W>(a.log_sum_exp, share.batch, share.head)(query);
   }
 
   Result d_q;
@@ -93,7 +94,7 @@ DEVICE void find_d_queries(const Arguments& a, const Share& share) {
     multiply(scores, d_scores, staged, share, queries, keys, first_key, first_key == 0);
     scale_and_mask<true>(scores, a, share.batch, share.head, share.first, first_key);
     scores.for_each([&](int block, int half, int i) {
-      const W weight = exponential<T>(scores.at[block][half][i] - log_total[half]);
+      const W weight = exponential<T>(scores.at[block][half][i] - log_sum_exp[half]);
       total[half] += weight;
       d_scores.at[block][half][i] = weight * (d_scores.at[block][half][i] - baseline[half]);
     });
@@ -128,7 +129,7 @@ DEVICE void find_d_keys(const Arguments& a, const Share& share) {
   Result d_k, d_v;
   for (i64 head = share.head * group; head < (share.head + 1) * group; ++head) {
     const Side queries = query_side(a, share.batch, head);
-    const Matrix<W> log_total(a.log_total, share.batch, head);
+    const Matrix<W> log_sum_exp(a.log_sum_exp, share.batch, head);
     const Matrix<W> notes(a.notes, share.batch, head);
     for (i64 first_query = start; first_query < a.queries; first_query += step) {
       Scores weights, d_scores;
@@ -142,7 +143,7 @@ DEVICE void find_d_keys(const Arguments& a, const Share& share) {
         const Vec<W, 2> note = load<2>(&notes(query));
         const W baseline = note[0], correction = note[1];
         W& weight = weights.at[block][half][i];
-        weight = exponential<T>(weight - log_total(query)) * correction;
+        weight = exponential<T>(weight - log_sum_exp(query)) * correction;
         d_scores.at[block][half][i] = weight * (d_scores.at[block][half][i] - baseline);
       });
       add_product(d_v, weights, staged.for_values);

@@ -14,9 +14,9 @@ void name_in_order(const std::vector<Tensor>& operands, const std::vector<Tensor
 Problem::Problem(const Settings& settings, const Operands& operands) : Settings(settings) {
   if (pass == Pass::forward) {
     name_in_order(operands.inputs, {&q, &k, &v, &mask});
-    name_in_order(operands.outputs, {&out, &log_total});
+    name_in_order(operands.outputs, {&out, &log_sum_exp});
   } else {
-    name_in_order(operands.inputs, {&q, &k, &v, &out, &log_total, &d_out, &mask});
+    name_in_order(operands.inputs, {&q, &k, &v, &out, &log_sum_exp, &d_out, &mask});
     name_in_order(operands.outputs, {&d_q, &d_k, &d_v, &d_mask});
   }
 }

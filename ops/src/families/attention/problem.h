@@ -17,11 +17,11 @@ struct Settings {
 /// The operands of either pass, by their place. Each has four axes.
 ///
 ///             inputs                                   outputs
-///   forward   q, k, v, [mask]                          out, log_total
-///   backward  q, k, v, out, log_total, d_out, [mask]   d_q, d_k, d_v, [d_mask]
+///   forward   q, k, v, [mask]                          out, log_sum_exp
+///   backward  q, k, v, out, log_sum_exp, d_out, [mask]   d_q, d_k, d_v, [d_mask]
 ///
-/// `log_total` is the logarithm of a query's softmax denominator, or 0 if it sees no key. It and `d_mask` are
-/// of the compute dtype. The mask has the scores' shape.
+/// `log_sum_exp` is the logarithm of a query's softmax denominator, or 0 if it sees no key. It and `d_mask`
+/// are of the compute dtype. The mask has the scores' shape.
 struct Problem : Settings {
   Problem(const Settings& settings, const Operands& operands);
 
@@ -37,7 +37,7 @@ struct Problem : Settings {
   /// The operands whose rows are heads, all of which are of `dtype()`.
   std::vector<Tensor> matrices() const;
 
-  Tensor q, k, v, mask, out, log_total;
+  Tensor q, k, v, mask, out, log_sum_exp;
   /// Only the tiled forward pass takes one, as its last input, in place of a mask: see arguments.cuh.
   Tensor position;
   Tensor d_out, d_q, d_k, d_v, d_mask;

@@ -27,7 +27,7 @@ struct Band {
 
 struct Softmax {
   Matrix weights;
-  Matrix log_totals;
+  Matrix log_sum_exps;
 };
 
 Matrix scores_of(const Problem& p, const Band& band, const Matrix& k) {
@@ -57,7 +57,7 @@ Softmax softmax_of(const Matrix& scores) {
     result.weights.row(i) = scores.row(i).unaryExpr([&](double score) { return std::exp(score - peak); });
     const double total = result.weights.row(i).sum();
     result.weights.row(i) /= total;
-    result.log_totals(i, 0) = peak + std::log(total);
+    result.log_sum_exps(i, 0) = peak + std::log(total);
   }
   return result;
 }
@@ -72,10 +72,10 @@ void attend_to(const Problem& p, int64_t batch, int64_t key_head) {
   const int64_t group = p.heads() / p.key_heads();
   for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
     for (Band band{batch, head, 0}; band.first < p.queries(); band.first += band_height) {
-      const auto [weights, log_totals] = softmax_of(scores_of(p, band, k));
+      const auto [weights, log_sum_exps] = softmax_of(scores_of(p, band, k));
       if (p.pass == attend::Pass::forward) {
         store_matrix(band.of(p.out), product(weights, v));
-        store_matrix(band.of(p.log_total), log_totals);
+        store_matrix(band.of(p.log_sum_exp), log_sum_exps);
         continue;
       }
       const Matrix d_out = load_matrix(band.of(p.d_out));

@@ -5,7 +5,7 @@
 namespace snug::reference {
 
 /// Either pass, by the textbook's formulas on whole rows of scores. The backward pass finds the softmax
-/// again, and trusts neither `out` nor `log_total`.
+/// again, and trusts neither `out` nor `log_sum_exp`.
 void attention(const attend::Problem& host);
 
 }  // namespace snug::reference

@@ -1,6 +1,6 @@
-// Follows cuDNN's backward pass, which takes exp(score - log_total) for a weight. That is off by the rounding
-// of log_total, so this finds the gradients of a head again if its scores are large enough for that to show.
-// It is rare, so a block does all of a head of keys, and the usual case costs one brief launch.
+// Follows cuDNN's backward pass, which takes exp(score - log_sum_exp) for a weight. That is off by the
+// rounding of log_sum_exp, so this finds the gradients of a head again if its scores are large enough for
+// that to show. It is rare, so a block does all of a head of keys, and the usual case costs one brief launch.
 
 #include "attention/gradients.cuh"
 
@@ -12,9 +12,10 @@ extern "C" __global__ void __launch_bounds__(threads) attention_repair(const Arg
   const i64 group = a.heads / a.key_heads;
   W largest = 0;
   for (i64 i = 0; i < group; ++i) {
-    const Matrix<W> log_total(a.log_total, blockIdx.x / a.key_heads, blockIdx.x % a.key_heads * group + i);
+    const Matrix<W> log_sum_exp(a.log_sum_exp, blockIdx.x / a.key_heads,
+                                blockIdx.x % a.key_heads * group + i);
     _Pragma("unroll 8") for (i64 query = threadIdx.x; query < a.queries; query += threads) largest =
-        fmax(largest, fabs(log_total(query)));
+        fmax(largest, fabs(log_sum_exp(query)));
   }
   if (!__syncthreads_or(largest >= large_score)) return;
 

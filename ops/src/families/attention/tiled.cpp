@@ -58,7 +58,7 @@ class TiledLaunch final : public jit::NamedLaunch {
                    .v = view_of(p.v),
                    .mask = view_of(p.mask),
                    .out = view_of(p.out),
-                   .log_total = view_of(p.log_total),
+                   .log_sum_exp = view_of(p.log_sum_exp),
                    .d_q = view_of(p.d_q),
                    .d_k = view_of(p.d_k),
                    .d_v = view_of(p.d_v),
@@ -94,9 +94,9 @@ class TiledLaunch final : public jit::NamedLaunch {
     Arguments a = arguments_;
     if (pass_ == Pass::forward) {
       bind(at.inputs, {&a.q, &a.k, &a.v, is_cached_ ? &a.position : &a.mask});
-      bind(at.outputs, {&a.out, &a.log_total});
+      bind(at.outputs, {&a.out, &a.log_sum_exp});
     } else {
-      bind(at.inputs, {&a.q, &a.k, &a.v, &a.out, &a.log_total, &a.d_out, &a.mask});
+      bind(at.inputs, {&a.q, &a.k, &a.v, &a.out, &a.log_sum_exp, &a.d_out, &a.mask});
       bind(at.outputs, {&a.d_q, &a.d_k, &a.d_v, &a.d_mask});
       a.notes.data = at.workspace;
     }
@@ -122,7 +122,7 @@ class TiledLaunch final : public jit::NamedLaunch {
 }  // namespace
 
 int64_t tiled_workspace(const Problem& problem) {
-  return problem.pass == Pass::forward ? 0 : checked_mul(2, problem.log_total.nbytes());
+  return problem.pass == Pass::forward ? 0 : checked_mul(2, problem.log_sum_exp.nbytes());
 }
 
 double tiled_instructions_per_flop(const Problem& problem) {

@@ -48,7 +48,7 @@ std::unique_ptr<Launch> prepare_byte_tiles(const Matvec& matvec, const Target& t
   const std::string kernel = fmt::format(
       R"(extern "C" __global__ void __launch_bounds__(threads) matvec(const __grid_constant__ Parameters parameters) {{
   multiply(global_pointer<i8>({}), global_pointer<T>({}), {}, {},
-           [&](u32 vector, u32 output) {{ return finisher(parameters, vector, output); }});
+           [&](u32 vector, u32 output) {{ return epilogue(parameters, vector, output); }});
 }}
 )",
       arguments[0], arguments[1], arguments[2], arguments[3]);

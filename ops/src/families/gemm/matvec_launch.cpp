@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(threads, 2) matvec(const __grid_con
   const int count = min(u32({}) - block * group, u32(group));
   multiply({{global_pointer<Weight>({}), {}, u32({}), blockIdx.x / groups, gridDim.x / groups, count}},
            [&] {{ stage(parameters, block); }},
-           [&](u32 vector, u32 output) {{ return finisher(parameters, block * group + vector, output); }});
+           [&](u32 vector, u32 output) {{ return epilogue(parameters, block * group + vector, output); }});
 }}
 )",
                      vectors.staging, source.hints(), groups, count, matrix, vectors.address, outputs);

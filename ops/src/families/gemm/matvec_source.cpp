@@ -9,8 +9,8 @@ using codegen::Part;
 using codegen::Slot;
 using loop::Access;
 
-/// Its body is that of a `finisher` for matvec.cuh, at row `r` and column `c`.
-Part finisher_part(const Matvec& matvec) {
+/// Its body is that of an `epilogue` for matvec.cuh, at row `r` and column `c`.
+Part epilogue_part(const Matvec& matvec) {
   const codegen::Plane plane(matvec.after, {true, false});
   codegen::Writer out(plane);
   const codegen::Lanes one{codegen::Direction::columns, 1};
@@ -44,7 +44,7 @@ MatvecSource::MatvecSource(const Matvec& matvec) : matvec_(matvec) {
   int64_t next = 1;
   while (inputs_before_.size() < matvec.before.inputs.size()) inputs_before_.push_back(next++);
   for (const Access& input : matvec.after.inputs) inputs_after_.push_back(matvec.part_of(input) ? 0 : next++);
-  finisher_ = adopt(finisher_part(matvec), inputs_after_);
+  epilogue_ = adopt(epilogue_part(matvec), inputs_after_);
 }
 
 std::string MatvecSource::slot(Slot slot) {
@@ -88,11 +88,11 @@ std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std
       "constexpr int terms = {}, parts = {};\n"
       "constexpr i64 row_stride = {}, part_stride = {};\n"
       "{}{}"
-      "DEVICE auto finisher(const Parameters& parameters, u32 r, u32 c) {{\n{}}}\n"
+      "DEVICE auto epilogue(const Parameters& parameters, u32 r, u32 c) {{\n{}}}\n"
       "{}",
       jit::no_contraction, matvec_.dtype(), matvec_.matrix.dtype(), matvec_.terms(), matvec_.parts(),
       strides[1], matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()),
-      finisher_, rest);
+      epilogue_, rest);
   return std::make_unique<MatvecLaunch>(codegen::SlotKernel{jit::load(text, target)->kernel("matvec"), grid,
                                                             slots_, jit::index_fault_address(target)});
 }

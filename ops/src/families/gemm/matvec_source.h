@@ -7,7 +7,7 @@
 
 namespace snug::gemm {
 
-/// What the kernels of a Matvec have in common: their parameters, the function `finisher`, and the
+/// What the kernels of a Matvec have in common: their parameters, the function `epilogue`, and the
 /// definitions of T, Weight, terms, parts, row_stride and part_stride.
 class MatvecSource {
  public:
@@ -36,7 +36,7 @@ class MatvecSource {
   /// With 0 for sums.
   std::vector<int64_t> inputs_after_;
   std::vector<codegen::Slot> slots_;
-  std::string finisher_;
+  std::string epilogue_;
 };
 
 /// What a block of either kernel may use. Two fit on a multiprocessor of sm_90, where the second may be the

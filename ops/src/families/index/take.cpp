@@ -65,7 +65,7 @@ Tensor take_along_axis(const Arg& t, const Tensor& indices, int64_t axis) {
       // Each index becomes a position in the flattened gradient.
       const Tensor index = b.inputs[1].to(i64);
       const Tensor row_starts =
-          Storage::counting(grad.shape(), grad.device()).with_layout({others, grad.strides()});
+          Storage::iota(grad.shape(), grad.device()).with_layout({others, grad.strides()});
       const Tensor positions =
           row_starts + where(index < 0, index + grad.shape(axis), index) * grad.strides()[axis];
       scatter_add(flatten(grad), positions, b.grads[0]);

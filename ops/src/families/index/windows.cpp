@@ -102,12 +102,12 @@ void write_mapped(const std::string& name, Tensor result, Tensor t, std::vector<
   std::vector<loop::Instruction> maps;
   for (const AxisRead& read : reads) {
     const int64_t size = t.shape(read.axis);
-    // A counting tensor has no negative elements, so the map subtracts what is added here.
+    // An iota tensor has no negative elements, so the map subtracts what is added here.
     const int64_t shift = read.boundary == Boundary::wrap ? -size : read.start;
     Layout steps{shape, Strides(shape.size(), 0), read.start - shift};
     steps.strides[read.axis] = read.step;
     const Tensor coordinates =
-        Storage::counting({checked_add(steps.highest(), 1)}, t.device()).with_layout(steps);
+        Storage::iota({checked_add(steps.highest(), 1)}, t.device()).with_layout(steps);
     maps.push_back({.code = Code::index,
                     .dtype = i64,
                     .args = {loop.load(coordinates).id},

@@ -21,7 +21,7 @@ Tensor positions_in(const Tensor& t) {
     layout.strides[*axis] = stride;
     stride *= t.shape(*axis);
   }
-  return Storage::counting(t.shape(), t.device()).with_layout(std::move(layout));
+  return Storage::iota(t.shape(), t.device()).with_layout(std::move(layout));
 }
 
 }  // namespace

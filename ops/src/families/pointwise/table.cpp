@@ -46,8 +46,8 @@ Reference numbers(auto f) { return {on<double>(f), on<int64_t>(f), on<Complex>(f
 
 // The costs of an op that takes the special function unit or a division, and of one that takes a long
 // routine.
-constexpr int dear = 10;
-constexpr int very_dear = 40;
+constexpr int expensive = 10;
+constexpr int very_expensive = 40;
 
 /// Half of the gradient goes to each side of a tie. A NaN does not stop it.
 Tensor unless_loses(const Tensor& loses, P p) { return where(loses, 0, where(p.a == p.b, p.g * 0.5, p.g)); }
@@ -71,12 +71,12 @@ std::vector<Row> make_rows() { return {
    {[](P p) { return -p.g; }}},
   {"pow", "power(a, b)", ordered([](auto a, auto b) { return host::power(a, b); }),
    {[](P p) { return p.g * scaled_power(p.a, p.b - 1, p.b); },
-    [](P p) { return p.g * slope_by_exponent(p.a, p.b); }}, very_dear},
+    [](P p) { return p.g * slope_by_exponent(p.a, p.b); }}, very_expensive},
   // The derivatives of a power by its base, to any order.
   {"scaled_power", "scaled_power(a, b, c)", reals([](double a, double b, double c) { return host::scaled_power(a, b, c); }),
    {[](P p) { return p.g * scaled_power(p.a, p.b - 1, p.c * p.b); },
     [](P p) { return p.g * p.c * slope_by_exponent(p.a, p.b); },
-    [](P p) { return p.g * pow(p.a, p.b); }}, very_dear},
+    [](P p) { return p.g * pow(p.a, p.b); }}, very_expensive},
   // At a bound the gradient goes to `a`, so that a value which was clipped to it can leave it again.
   {"clip", "clipped(a, b, c)", ordered([](auto a, auto b, auto c) { return host::clip(a, b, c); }),
    {[](P p) { return where((p.a >= p.b) & (p.a <= p.c), p.g, 0); },
@@ -113,15 +113,15 @@ std::vector<Row> make_rows() { return {
   {"one_minus_square", "fma(-a, a, T(1))", reals([](double a) { return (1 - a) * (1 + a); }),
    {[](P p) { return p.g * p.a * -2; }}, 2},
   {"silu_slope", "silu_slope(a)", reals([](double a) { return host::gate_slope(a, a, 1); }),
-   {[](P p) { return p.g * curvature_of_silu(p.a); }}, dear + 5},
+   {[](P p) { return p.g * curvature_of_silu(p.a); }}, expensive + 5},
   {"gelu_tanh_slope", "gelu_by_tanh_slope(a)", reals([](double a) { return host::gelu_tanh_slope(a); }),
-   {[](P p) { return p.g * curvature_of_gelu_tanh(p.a); }}, dear + 10},
+   {[](P p) { return p.g * curvature_of_gelu_tanh(p.a); }}, expensive + 10},
 
   // For the norms: a square, and beside it one that cannot overflow; and from `b` of those, summed, and an
   // epsilon `c`, one over the root mean square.
   {"two_squares", "two_squares(a.re)", complexes([](Complex a) { return std::norm(a) * Complex(1, 0x1p-160); })},
   {"inverse_rms", "inverse_rms(a, b.re, c.re)",
-   complexes([](Complex a, Complex b, Complex c) { return host::inverse_rms(a, b.real(), c.real()); }), {}, dear + 7, Result::real},
+   complexes([](Complex a, Complex b, Complex c) { return host::inverse_rms(a, b.real(), c.real()); }), {}, expensive + 7, Result::real},
 
   {"complex", "c64{a.re, b.re}", complexes([](Complex a, Complex b) { return Complex(a.real(), b.real()); }),
    {[](P p) { return real(p.g); }, [](P p) { return imag(p.g); }}},
@@ -131,13 +131,13 @@ std::vector<Row> make_rows() { return {
    {[](P p) { return conj(p.g); }}},
 
   // For random numbers, on i64 only.
-  {"philox", "philox(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox(a, b, c); }), {}, very_dear},
+  {"philox", "philox(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox(a, b, c); }), {}, very_expensive},
   {"multiply_high", "__umul64hi(a, b)", integers([](int64_t a, int64_t b) { return host::multiply_high(a, b); }), {}, 4},
 
   // For optimisers. The dither of a position and a key, on i32, decides the roundings, on f32.
-  {"dither", "dither(a, b)", integers([](int64_t a, int64_t b) { return host::dither(a, b); }), {}, dear},
+  {"dither", "dither(a, b)", integers([](int64_t a, int64_t b) { return host::dither(a, b); }), {}, expensive},
   {"dithered_bf16", "dithered_bf16(a, b)", reals([](double a, double b) { return host::dithered(a, b, 8, -133); }), {}, 3},
-  {"dithered_f16", "dithered_f16(a, b)", reals([](double a, double b) { return host::dithered(a, b, 11, -24); }), {}, dear},
+  {"dithered_f16", "dithered_f16(a, b)", reals([](double a, double b) { return host::dithered(a, b, 11, -24); }), {}, expensive},
 }; }
 // clang-format on
 

@@ -58,7 +58,7 @@ Tensor choose(const Tensor& logits, double temperature) {
     key = apply("where", {apply("isfinite", {logit}).to(i64), key, key.constant(detail::no_class_drawn)});
     const Value best = arg_reduce(loop::Reduction::argmax, score, key);
     const Value index = apply("minimum", {best, apply("bitwise_and", {best, best.constant(mask)})});
-    loop.store(chosen, loop.gather(Storage::counting({classes}, device), index, /*wraps=*/false));
+    loop.store(chosen, loop.gather(Storage::iota({classes}, device), index, /*wraps=*/false));
     loop.run();
     return chosen;
   };

@@ -23,7 +23,7 @@ Layout layout_of(const Tensor& t) {
 }
 
 /// One number for each query.
-Layout per_query(const Problem& p) { return Layout::contiguous(p.log_total.shape()); }
+Layout per_query(const Problem& p) { return Layout::contiguous(p.log_sum_exp.shape()); }
 
 Value hide_later_keys(cudnn::Graph& graph, const Value& x) {
   const Value visible = graph.pointwise(CUDNN_POINTWISE_CMP_GE, {graph.position(x, 2), graph.position(x, 3)});
@@ -73,18 +73,18 @@ cudnn::Graph backward_graph(const Problem& p) {
   const Value k_transposed = graph.input(1, transposed(layout_of(p.k)), p.dtype());
   const Value v_transposed = graph.input(2, transposed(layout_of(p.v)), p.dtype());
   const Value out = graph.input(3, layout_of(p.out), p.dtype());
-  const Value log_total = graph.input(4, per_query(p), f32);
+  const Value log_sum_exp = graph.input(4, per_query(p), f32);
   const Value d_out = graph.input(5, layout_of(p.d_out), p.dtype());
   const Value scale = graph.number(static_cast<float>(p.scale));
 
   const Value along_out =
       graph.reduce(CUDNN_REDUCE_TENSOR_ADD, graph.pointwise(CUDNN_POINTWISE_MUL, {d_out, out}),
                    graph.temporary(per_query(p)));
-  const Value baseline =
-      graph.pointwise(CUDNN_POINTWISE_MUL, {along_out, graph.number(1)}, graph.scratch(p.log_total.shape()));
+  const Value baseline = graph.pointwise(CUDNN_POINTWISE_MUL, {along_out, graph.number(1)},
+                                         graph.scratch(p.log_sum_exp.shape()));
 
   const Value scores = graph.pointwise(CUDNN_POINTWISE_MUL, {graph.matmul(q, k_transposed), scale});
-  Value log_weights = graph.pointwise(CUDNN_POINTWISE_SUB, {scores, log_total});
+  Value log_weights = graph.pointwise(CUDNN_POINTWISE_SUB, {scores, log_sum_exp});
   if (p.causal) log_weights = hide_later_keys(graph, log_weights);
   const Value weights = graph.pointwise(CUDNN_POINTWISE_EXP, {log_weights});
   sum_over_queries(graph, weights, d_out, 2, p.d_v);

@@ -25,7 +25,7 @@ Tensor host_buffer(const Shape& shape, DType dtype) {
 /// Whether a kernel that walks along the last axis can use the operand as well as the loop's own kernel
 /// would.
 bool suits_frames(const loop::Access& access) {
-  return !access.indexed && access.storage->kind() != Storage::Kind::counting &&
+  return !access.indexed && access.storage->kind() != Storage::Kind::iota &&
          std::abs(access.strides.back()) <= 1;
 }
 

@@ -68,10 +68,10 @@ DEVICE void add_chunk(Sums& sums, Stage& stage, u32 row, u32 term, bool is_insid
   }
 }
 
-// `finisher` is as for matvec.cuh. Blocks that read the same rows are neighbours, so that all but one find
+// `epilogue` is as for matvec.cuh. Blocks that read the same rows are neighbours, so that all but one find
 // them in L2.
-template <class Finisher>
-DEVICE void multiply(const i8* matrix, const T* vectors, u32 outputs, u32 count, Finisher finisher) {
+template <class Epilogue>
+DEVICE void multiply(const i8* matrix, const T* vectors, u32 outputs, u32 count, Epilogue epilogue) {
   const u32 groups = (count + group - 1) / group;
   const u32 first_vector = blockIdx.x % groups * group, first_output = blockIdx.x / groups * block_outputs;
   Stage* ring = dynamic_shared<Stage>();
@@ -118,6 +118,6 @@ DEVICE void multiply(const i8* matrix, const T* vectors, u32 outputs, u32 count,
     UNROLL for (int s = 0; s < splits; ++s) {
       UNROLL for (int p = 0; p < parts; ++p) totals[p] += of_splits[s][vector][p * block_outputs + output];
     }
-    finisher(first_vector + vector, first_output + output)(totals);
+    epilogue(first_vector + vector, first_output + output)(totals);
   }
 }

@@ -202,17 +202,17 @@ DEVICE void warm(u64 address, u32 bytes) {
   if (offset < bytes) prefetch_to_l2(global_pointer<u8>(address) + offset);
 }
 
-// `stage()` computes the vectors. `finisher(vector, output)` loads what that element needs, and returns a
+// `stage()` computes the vectors. `epilogue(vector, output)` loads what that element needs, and returns a
 // function that stores it, given its sums.
-template <class Stage, class Finisher>
-DEVICE void multiply(const Share& share, Stage stage, Finisher finisher) {
+template <class Stage, class Epilogue>
+DEVICE void multiply(const Share& share, Stage stage, Epilogue epilogue) {
   auto* of_warps = dynamic_shared<TileSums[threads / 32]>(sums_offset);
   // In a turn, each of the first threads finishes one element.
   const u32 own_set = threadIdx.x / (set_rows * group), vector = threadIdx.x / set_rows % group;
   const u32 row = threadIdx.x % set_rows;
   const auto output_from = [&](u32 first) { return first + own_set * share.step() + row; };
-  const auto finisher_from = [&](u32 first) {
-    return finisher(min(vector, u32(share.count - 1)), min(output_from(first), share.outputs - 1));
+  const auto epilogue_from = [&](u32 first) {
+    return epilogue(min(vector, u32(share.count - 1)), min(output_from(first), share.outputs - 1));
   };
 
   // Memory would be idle between two kernels, so those that wait for their turn fill their rings meanwhile.
@@ -223,7 +223,7 @@ DEVICE void multiply(const Share& share, Stage stage, Finisher finisher) {
   if (!is_constant) stream.fill();
 
   for (u32 first = share.first_row(); first < share.outputs; first += sets_per_turn * share.step()) {
-    const auto finish = finisher_from(first);
+    const auto finish = epilogue_from(first);
     // Only now, so that its loads and those above wait together.
     if (first == share.first_row()) stage();
     _Pragma("unroll 1") for (int set = 0; set < sets_per_turn && first + set * share.step() < share.outputs;
