@@ -2,6 +2,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp workloads/*.cpp)
 add_executable(snug-bench ${sources})
 snug_set_warnings(snug-bench)
 target_include_directories(snug-bench PRIVATE .)
+set_source_files_properties(
+  listing.cpp PROPERTIES INCLUDE_DIRECTORIES $<TARGET_PROPERTY:snug_graph,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(snug-bench PRIVATE snug_example_common snug_example_models nlohmann_json::nlohmann_json)
 if(SNUG_QUICK_BUILD)
   target_precompile_headers(snug-bench PRIVATE <snug/snug.h>)

@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "listing.h"
+
 namespace bench {
 
 /// As in peers/harness.py: `runs` timings, each of `inner` calls, after three calls to warm up.
@@ -21,6 +23,8 @@ inline bool only_plans() { return snug::default_device().is_meta(); }
 
 /// Whether each step's kernels are listed on stderr: its profile, or with --plan its plan.
 inline bool lists_kernels = false;
+/// Whether, with --plan, each step's `listing` is printed on stderr.
+inline bool lists_sources = false;
 
 /// One line of results. Make it when the inputs exist and before the capture: its peak memory and its time to
 /// the first result count from then, so both include compiling and tuning.
@@ -36,6 +40,10 @@ class Measurement {
                                                                  Step&& step, const Inputs&... inputs) {
     if (only_plans()) {
       set_plan(snug::plan(options, step, inputs...));
+      if (lists_sources) {
+        const auto flat = snug::detail::flatten_step(step, std::index_sequence_for<Inputs...>{});
+        fmt::print(stderr, "{} {}\n{}", workload_, variant_, listing(options, flat, {inputs...}));
+      }
       return {};
     }
     pool_.emplace(snug::default_device(), options);
