@@ -22,7 +22,8 @@ class ListedKernel final : public jit::Kernel {
   ListedKernel(std::string name, std::string& text) : name_(std::move(name)), text_(text) {}
 
   void launch_with(const jit::Grid& grid, NativeStream /*stream*/, void** /*arguments*/) const override {
-    text_ += fmt::format("  launch {}<<<{}, {}, {}>>>\n", name_, grid.blocks, grid.threads, grid.shared_bytes);
+    text_ +=
+        fmt::format("  launch {}<<<{}, {}, {}>>>\n", name_, grid.blocks, grid.threads, grid.shared_bytes);
   }
   int resident_blocks(int threads, int64_t /*shared_bytes*/) const override { return 1024 / threads; }
 
@@ -74,9 +75,12 @@ std::string listing(const PoolOptions& options, const detail::FlatStep& step,
     text += fmt::format("kernel {}: {}, with a workspace of {} bytes\n{}{}", node.op->name(),
                         planned.plan.kernels[position].implementation, target.workspace,
                         describe("in", node.inputs), describe("out", node.outputs));
+    // Only a number has an address, from which a launch reads it.
+    Addresses at{.outputs = std::vector<void*>(node.outputs.size())};
+    for (const Tensor& t : node.inputs)
+      at.inputs.push_back(t.storage()->is_addressed() ? nullptr : t.storage()->data());
     try {
-      node.op->prepare(node, target)
-          ->enqueue({std::vector<void*>(node.inputs.size()), std::vector<void*>(node.outputs.size())});
+      node.op->prepare(node, target)->enqueue(at);
     } catch (const Error&) {
       text += "  needs a GPU\n";
     }

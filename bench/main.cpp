@@ -12,7 +12,8 @@ int main(int argc, char** argv) {
       .flag("--plan", only_plan, "Only plan them, on meta tensors; this needs no GPU")
       .flag("--kernels", bench::lists_kernels,
             "Print each step's profile on stderr, or with --plan its kernels")
-      .flag("--sources", bench::lists_sources, "With --plan, print each kernel's source and launches on stderr")
+      .flag("--sources", bench::lists_sources,
+            "With --plan, print each kernel's source and launches on stderr")
       .run(argc, argv, [&] {
         for (const std::string& name : chosen) {
           if (!bench::workloads().contains(name))
