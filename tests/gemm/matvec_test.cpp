@@ -2,7 +2,7 @@
 
 #include <snug/snug.h>
 
-#include "gemm/matvec.h"
+#include "fusion/heavy_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "support/emulator.h"
@@ -96,7 +96,7 @@ TEST(MatvecFusion, ReadsAheadOnlyAMatrixThatNothingWrites) {
       if (writes) in[1] *= 2;
       return List{nn::linear(in[0], in[1])};
     };
-    EXPECT_EQ(gemm::Matvec::of(optimized(step, mlp_inputs(f32, 1, 64, 64)).nodes.back())->is_constant,
+    EXPECT_EQ(loop::Fused::of(optimized(step, mlp_inputs(f32, 1, 64, 64)).nodes.back())->is_constant,
               !writes);
   }
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gemm/matvec.h"
+#include "fusion/heavy_op.h"
 #include "ir/editor.h"
 #include "passes/passes.h"
 
@@ -60,40 +60,41 @@ std::optional<size_t> absorb_a_consumer(Editor& editor, size_t position, decltyp
   return {};
 }
 
+bool takes_merged_loops(const Node& node) {
+  const loop::HeavyOp* op = loop::HeavyOp::of(node);
+  return op != nullptr && op->takes_merged_loops();
+}
+
+/// Whether the loop at `producer` may run inside the node that reads its result, or inside each such node.
+bool may_run_in_readers(const Editor& editor, size_t producer) {
+  const Editor::Positions& readers = editor.readers(*editor.node(producer).outputs[0].storage());
+  if (std::ranges::all_of(readers, [&](size_t reader) { return takes_merged_loops(editor.node(reader)); }))
+    return editor.loop(producer) != nullptr;
+  return readers.size() == 1 && editor.elementwise(producer) != nullptr;
+}
+
 bool absorb_a_producer(Editor& editor, size_t position) {
   const Node& node = editor.node(position);
   for (size_t input = 0; input < node.inputs.size(); ++input) {
-    const std::shared_ptr<Storage>& storage = node.inputs[input].storage();
+    const std::shared_ptr<Storage> storage = node.inputs[input].storage();
     const Editor::Positions& writers = editor.writers(*storage);
-    if (!editor.is_temporary(*storage) || writers.size() != 1 || editor.readers(*storage).size() != 1)
-      continue;
+    if (!editor.is_temporary(*storage) || writers.size() != 1) continue;
     const size_t producer = *writers.begin();
-    if (producer >= position || editor.elementwise(producer) == nullptr ||
-        editor.node(producer).outputs.size() != 1 || only_view(node.inputs, storage) == nullptr ||
-        !editor.can_move(producer, position)) {
+    const auto has_changed = [&](const Tensor& t) {
+      return editor.is_written_between(t, producer, position);
+    };
+    if (producer >= position || editor.node(producer).outputs.size() != 1 ||
+        only_view(node.inputs, storage) == nullptr || !may_run_in_readers(editor, producer) ||
+        std::ranges::any_of(editor.node(producer).inputs, has_changed)) {
       continue;
     }
     if (std::optional<Node> joined = node.op->absorb_producer(node, input, editor.node(producer))) {
-      editor.erase(producer);
       editor.replace(position, std::move(*joined));
+      if (editor.readers(*storage).empty()) editor.erase(producer);
       return true;
     }
   }
   return false;
-}
-
-/// Has the product compute its vectors itself, if only such products read them.
-void absorb_vectors(Editor& editor, size_t position, gemm::Matvec matvec) {
-  const std::shared_ptr<Storage> vectors = editor.node(position).inputs[1].storage();
-  const Editor::Positions& writers = editor.writers(*vectors);
-  const size_t from = writers.size() == 1 ? *writers.begin() : position;
-  const auto is_matvec = [&](size_t reader) { return gemm::Matvec::of(editor.node(reader)).has_value(); };
-  const auto has_changed = [&](const Tensor& t) { return editor.is_written_between(t, from, position); };
-  const bool may_absorb = from < position && editor.loop(from) != nullptr && editor.is_temporary(*vectors) &&
-                          std::ranges::all_of(editor.readers(*vectors), is_matvec) &&
-                          std::ranges::none_of(editor.node(from).inputs, has_changed);
-  if (may_absorb) matvec = matvec.with_producer(*editor.loop(from)).value_or(matvec);
-  editor.replace(position, matvec.to_node(editor.node(position).line));
 }
 
 }  // namespace
@@ -102,7 +103,7 @@ void fold_neighbours(Editor& editor) {
   editor.sweep([&](size_t position) {
     if (editor.loop(position) != nullptr) return;
     editor.try_edit([&] {
-      while (absorb_a_producer(editor, position)) {
+      while (!takes_merged_loops(editor.node(position)) && absorb_a_producer(editor, position)) {
       }
     });
     // They are priced together: results that go to parts of one tensor take more memory until all do.
@@ -114,17 +115,18 @@ void fold_neighbours(Editor& editor) {
   });
 }
 
-void fold_into_matvecs(Editor& editor) {
+void fold_merged_loops(Editor& editor) {
   editor.sweep([&](size_t position) {
-    if (!gemm::Matvec::of(editor.node(position))) return;
+    if (!takes_merged_loops(editor.node(position))) return;
     editor.try_edit([&] {
       while (absorb_a_consumer(editor, position, is_last_reader) == position) {
       }
     });
-    std::optional<gemm::Matvec> matvec = gemm::Matvec::of(editor.node(position));
-    if (!matvec) return;
-    matvec->is_constant = editor.writers(*matvec->matrix.storage()).empty();
-    absorb_vectors(editor, position, std::move(*matvec));
+    if (!takes_merged_loops(editor.node(position))) return;
+    absorb_a_producer(editor, position);
+    loop::Fused fused = loop::Fused::of(editor.node(position)).value();
+    fused.is_constant = editor.writers(*editor.node(position).inputs[0].storage()).empty();
+    editor.replace(position, fused.to_node());
   });
 }
 

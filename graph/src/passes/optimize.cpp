@@ -18,7 +18,7 @@ constexpr std::array<Pass, 5> simplifying = {{{"limit_arena", limit_arena},
                                               {"fold_neighbours", fold_neighbours},
                                               {"inline_elementwise", inline_elementwise}}};
 constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
-                                          {"fold_into_matvecs", fold_into_matvecs},
+                                          {"fold_merged_loops", fold_merged_loops},
                                           {"remove_dead_code", remove_dead_code},
                                           {"write_in_place", write_in_place},
                                           {"pack_loops", pack_loops}}};

@@ -27,9 +27,9 @@ void inline_elementwise(Editor& editor);
 Ir choose_layouts(Ir ir);
 /// Joins loops that share an operand, reductions included.
 void merge_loops(Editor& editor);
-/// Lets a matrix-vector product absorb the whole loops next to it, such as a norm and a gated activation, and
-/// tells it if nothing writes its matrix.
-void fold_into_matvecs(Editor& editor);
+/// Lets a brief op, such as a matrix-vector product, absorb the whole loops next to it, such as a norm and a
+/// gated activation, and tells it if nothing writes its weights.
+void fold_merged_loops(Editor& editor);
 /// Lets a loop write over an input that nothing needs afterwards.
 void write_in_place(Editor& editor);
 /// Puts independent loops in one launch.

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <utility>
 
-#include "gemm/gemm_op.h"
+#include "fusion/heavy_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "planner/layout.h"
@@ -196,10 +196,15 @@ class Search {
   std::optional<PlannedStep> best_;
 };
 
-/// Whether it is a product over a batch, as a weight's gradient is, with an addition folded into it.
+/// Whether it sums large operands to a small result, as a weight's gradient does, and adds something to that.
 bool adds_to_long_sum(const Node& node) {
-  if (dynamic_cast<const gemm::GemmOp*>(node.op.get()) == nullptr || node.inputs.size() < 3) return false;
-  return node.inputs[0].shape(-1) > std::max(node.outputs[0].shape(-2), node.outputs[0].shape(-1));
+  const loop::HeavyOp* op = loop::HeavyOp::of(node);
+  bool adds = false;
+  for (size_t i = 0; op != nullptr && i < node.inputs.size(); ++i) {
+    if (!op->is_addend(i) && node.inputs[i].size() <= node.outputs[0].size()) return false;
+    adds |= op->is_addend(i);
+  }
+  return adds;
 }
 
 PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& need,

@@ -122,6 +122,26 @@ int64_t Access::traffic(const Shape& shape) const {
   return bytes;
 }
 
+Loop Loop::assignment(const Tensor& to, const Tensor& from, bool adds) {
+  using Code = Instruction::Code;
+  Loop loop{.shape = to.shape(), .reduced = std::vector<bool>(to.ndim()), .outputs = {Access::of(to)}};
+  Program& program = loop.program;
+  const auto cast = [&](int id, DType dtype) {
+    return program.code[id].dtype == dtype ? id : program.add({Code::cast, dtype, {id}});
+  };
+  const auto load = [&](const Tensor& t) {
+    return program.add({Code::load, t.dtype(), {}, loop.add_input(Access::of(t))});
+  };
+  int value = load(from);
+  if (adds) {
+    const DType wider = promote(to.dtype(), from.dtype());
+    value = program.add(
+        {Code::apply, wider, {cast(value, wider), cast(load(to), wider)}, -1, &pointwise::row("add")});
+  }
+  program.results = {cast(value, to.dtype())};
+  return loop;
+}
+
 std::string Loop::name() const {
   std::string joined;
   for (const std::string& part : names) joined += (joined.empty() ? "" : "+") + part;

@@ -127,6 +127,8 @@ struct Loop {
   /// If set, the reference uses it instead of `program`, so that the two share no formula.
   PlainReference plain_reference = nullptr;
 
+  /// `to = from`, or `to += from`, for tensors of one shape. It has no name.
+  static Loop assignment(const Tensor& to, const Tensor& from, bool adds = false);
   /// Empty unless the node's op is a loop.
   static std::optional<Loop> of(const Node& node);
   Node to_node(SourceLine line) const;

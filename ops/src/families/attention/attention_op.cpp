@@ -1,13 +1,10 @@
 #include "attention/attention_op.h"
 
-#include <snug/views.h>
-
 #include <algorithm>
 
 #include "attention/fused.h"
 #include "attention/reference.h"
 #include "attention/tiled.h"
-#include "fusion/fuse.h"
 
 namespace snug::attend {
 
@@ -85,24 +82,18 @@ KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
           .instructions = tiled_instructions_per_flop(p) * flops(operands)};
 }
 
-std::optional<Node> AttentionOp::absorb_consumer(const Node& self, size_t output,
-                                                 const Node& consumer) const {
-  const Tensor& result = self.outputs[output];
+std::optional<Node> AttentionOp::lower(loop::Fused fused) const {
+  if (fused.prologue) return {};
+  const auto& [output, copy] = fused.epilogue.value();
+  const Tensor& result = fused.core.outputs[output];
   const bool is_log_sum_exp = settings_.pass == Pass::forward && output == 1;
-  std::optional<loop::Loop> copy = loop::Loop::of(consumer);
-  if (is_log_sum_exp || !copy || !copy->is_copy() || copy->outputs[0].dtype != result.dtype()) return {};
-  copy = loop::over_axes_of(*copy, copy->inputs[0], result);
-  if (!copy) return {};
+  if (is_log_sum_exp || !copy.is_copy() || copy.outputs[0].dtype != result.dtype()) return {};
 
-  const Tensor destination = copy->outputs[0].tensor(result.shape());
-  const auto overlaps = [&](const Tensor& t) { return may_overlap(t, destination); };
-  if (std::ranges::any_of(self.inputs, overlaps) || std::ranges::any_of(self.outputs, overlaps)) return {};
-  Node absorbed = self;
-  absorbed.outputs[output] = destination;
+  Node node{fused.operands(), fused.core.op, fused.core.line};
   // A copy costs less than slower kernels would.
-  if (has_aligned_rows(result) && !has_aligned_rows(destination)) return {};
-  if (suits_cudnn({settings_, self}) && !suits_cudnn({settings_, absorbed})) return {};
-  return absorbed;
+  if (has_aligned_rows(result) && !has_aligned_rows(node.outputs[output])) return {};
+  if (suits_cudnn({settings_, fused.core}) && !suits_cudnn({settings_, node})) return {};
+  return node;
 }
 
 }  // namespace snug::attend

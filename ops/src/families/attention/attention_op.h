@@ -1,11 +1,12 @@
 #pragma once
 
 #include "attention/problem.h"
+#include "fusion/heavy_op.h"
 
 namespace snug::attend {
 
 /// Either pass of attention, on the operands that Problem lists.
-class AttentionOp final : public Op {
+class AttentionOp final : public loop::HeavyOp {
  public:
   explicit AttentionOp(const Settings& settings) : settings_(settings) {}
 
@@ -20,7 +21,7 @@ class AttentionOp final : public Op {
   double flops(const Operands& operands) const override;
   KernelEstimate kernel_estimate(const Operands& operands) const override;
   /// Takes over a copy of a result, such as the one that joins d_q, d_k and d_v in one buffer.
-  std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
+  std::optional<Node> lower(loop::Fused fused) const override;
 
  private:
   Settings settings_;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <snug/op.h>
-
 #include <string>
 #include <vector>
+
+#include "fusion/heavy_op.h"
 
 namespace snug::fourier {
 
@@ -71,7 +71,7 @@ class RowOrder {
 std::vector<ParallelAxis> leading_axes(const Operands& operands, int64_t rank);
 
 /// The parts of an Op that are the same however the convolution is computed.
-class ConvolutionOp : public Op {
+class ConvolutionOp : public loop::HeavyOp {
  public:
   explicit ConvolutionOp(Convolution convolution) : convolution_(std::move(convolution)) {}
 
@@ -86,13 +86,13 @@ class ConvolutionOp : public Op {
 
  protected:
   const Convolution& convolution() const { return convolution_; }
-  virtual ConvOperands roles(const Operands& operands) const {
+  static ConvOperands roles(const Operands& operands) {
     return {operands.inputs[0], operands.inputs[1], operands.outputs[0]};
   }
-  /// About how many points one row's transform has.
-  int64_t row_size(const ConvOperands& operands) const;
 
  private:
+  /// About how many points one row's transform has.
+  int64_t row_size(const ConvOperands& operands) const;
   /// The same for the shortest transform that will do, as a periodic signal needs no padding.
   double shortest_row(const Operands& operands) const;
 

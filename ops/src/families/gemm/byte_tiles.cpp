@@ -41,7 +41,7 @@ std::unique_ptr<Launch> prepare_byte_tiles(const Matvec& matvec, const Target& t
       "constexpr i64 vector_stride = {};\n"
       "constexpr int group = {}, threads = {}, splits = {}, depth = {}, stages = {};\n"
       "#include \"gemm/kernels/byte_tiles.cuh\"\n",
-      matvec.before.inputs[0].strides[0], tile.group, threads, tile.splits, tile.depth(), stages);
+      matvec.before.loop.inputs[0].strides[0], tile.group, threads, tile.splits, tile.depth(), stages);
   MatvecSource source(matvec);
   const std::array arguments = {source.input(0), source.input(1), source.number(matvec.outputs()),
                                 source.number(matvec.count())};

@@ -1,11 +1,7 @@
-#include "gemm/epilogue.h"
+// Translates an epilogue into what cuBLASLt has: a bias, a residual and an activation.
 
-#include <snug/views.h>
-
-#include <algorithm>
-
-#include "fusion/fuse.h"
 #include "gemm/blas_calls.h"
+#include "gemm/gemm_op.h"
 
 namespace snug::gemm {
 namespace {
@@ -13,6 +9,11 @@ namespace {
 using Code = loop::Instruction::Code;
 
 constexpr size_t max_inputs = 4;
+
+struct Gemm {
+  Operands operands;
+  Settings settings;
+};
 
 /// Reads a loop's program as the tail of a GEMM. The loop is over the axes of the GEMM's result.
 class EpilogueMatcher {
@@ -77,24 +78,6 @@ class EpilogueMatcher {
   const loop::Loop& loop_;
 };
 
-/// The consumer as a loop over the axes of `product`, if it reads that in one way and writes one tensor.
-std::optional<loop::Loop> lined_up(const Node& consumer, const Tensor& product) {
-  const std::optional<loop::Loop> loop = loop::Loop::of(consumer);
-  if (!loop || loop->reduces() || loop->outputs.size() != 1) return {};
-  const auto reads_product = [&](const loop::Access& input) { return input.storage == product.storage(); };
-  if (std::ranges::count_if(loop->inputs, reads_product) != 1) return {};
-  return loop::over_axes_of(*loop, *std::ranges::find_if(loop->inputs, reads_product), product);
-}
-
-bool writes_what_it_reads(const Operands& operands) {
-  const Tensor& out = operands.outputs[0];
-  for (size_t i = 0; i < operands.inputs.size(); ++i) {
-    const bool is_accumulation = i >= 2 && same_view(operands.inputs[i], out);
-    if (!is_accumulation && may_overlap(operands.inputs[i], out)) return true;
-  }
-  return false;
-}
-
 /// The tiled kernel takes any epilogue. The library must still take the problem, with its batch as folded and
 /// its result as aligned, since a misaligned one confines it to kernels that are several times slower.
 bool is_as_fast(const Problem& before, const Problem& after) {
@@ -110,17 +93,15 @@ bool is_as_fast(const Problem& before, const Problem& after) {
 
 }  // namespace
 
-std::optional<Gemm> with_epilogue(const Gemm& gemm, const Node& consumer) {
-  const Tensor& product = gemm.operands.outputs[0];
-  const std::optional<loop::Loop> loop =
-      is_inexact(product.dtype()) ? lined_up(consumer, product) : std::nullopt;
-  if (!loop) return {};
-  std::optional<Gemm> fused = EpilogueMatcher(gemm, *loop).match(loop->program.results[0]);
-  if (!fused) return {};
-  fused->operands.outputs = {loop->outputs[0].tensor(loop->shape)};
-  if (writes_what_it_reads(fused->operands)) return {};
-  if (!is_as_fast({gemm.operands, gemm.settings}, {fused->operands, fused->settings})) return {};
-  return fused;
+std::optional<Node> GemmOp::lower(loop::Fused fused) const {
+  if (fused.prologue || fused.slices != 1 || !is_inexact(fused.core.outputs[0].dtype())) return {};
+  const loop::Loop& loop = fused.epilogue.value().loop;
+  std::optional<Gemm> gemm = EpilogueMatcher({fused.core, settings_}, loop).match(loop.program.results[0]);
+  if (!gemm) return {};
+  gemm->operands.outputs = fused.operands().outputs;
+  if (!is_as_fast({fused.core, settings_}, {gemm->operands, gemm->settings})) return {};
+  return Node{std::move(gemm->operands), std::make_shared<GemmOp>(gemm->settings, fused.name()),
+              fused.core.line};
 }
 
 }  // namespace snug::gemm

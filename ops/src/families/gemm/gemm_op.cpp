@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "gemm/blas_calls.h"
-#include "gemm/epilogue.h"
 #include "gemm/reference.h"
 #include "gemm/tiled.h"
 
@@ -103,13 +102,6 @@ KernelEstimate GemmOp::kernel_estimate(const Operands& operands) const {
           .flop_efficiency = (work + half_full / 2) / (work + 2 * half_full),
           .launches = 2 * calls,
           .tf32 = settings_.tf32};
-}
-
-std::optional<Node> GemmOp::absorb_consumer(const Node& self, size_t /*output*/, const Node& consumer) const {
-  std::optional<Gemm> fused = with_epilogue({self, settings_}, consumer);
-  if (!fused) return {};
-  return Node{std::move(fused->operands),
-              std::make_shared<GemmOp>(fused->settings, name_ + "+" + consumer.op->name()), self.line};
 }
 
 }  // namespace snug::gemm

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <snug/op.h>
-
+#include "fusion/heavy_op.h"
 #include "gemm/settings.h"
 
 namespace snug::gemm {
@@ -9,7 +8,7 @@ namespace snug::gemm {
 /// output = activation(inputs[0] * inputs[1] + the other inputs), of which there are two at most. All
 /// operands have the output's batch axes, and the addends its whole shape. An addend may be the output
 /// itself, but nothing else may overlap that.
-class GemmOp final : public Op {
+class GemmOp final : public loop::HeavyOp {
  public:
   GemmOp(const Settings& settings, std::string name) : settings_(settings), name_(std::move(name)) {}
 
@@ -28,7 +27,9 @@ class GemmOp final : public Op {
   bool takes_any_strides() const override { return true; }
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   Node add_tile(const Node& tile, bool is_first) const override;
-  std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const override;
+  /// Takes additions, an activation, a cast to the accumulator's dtype and a copy, if it gets no slower.
+  std::optional<Node> lower(loop::Fused fused) const override;
+  bool is_addend(size_t input) const override { return input >= 2; }
 
  private:
   Settings settings_;

@@ -52,18 +52,18 @@ struct Vectors {
 Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSource& source) {
   if (!matvec.is_staged()) {
     return {fmt::format("global_pointer<T>({}) + i64(block) * group * vector_stride", source.input(1)),
-            matvec.before.inputs[0].strides[0]};
+            matvec.before.loop.inputs[0].strides[0]};
   }
   // Two rows that a quarter of a warp reads together then meet different banks.
   const int64_t item = itemsize(matvec.dtype());
   const int64_t row_bytes = round_up(matvec.terms() * item, 128) + chunk_bytes;
-  loop::Loop loop = matvec.before;
+  loop::Loop loop = matvec.before.loop;
   loop.outputs[0].strides[0] = matvec.count() > 1 ? row_bytes / item : 0;
   const codegen::Part part = codegen::shared_rows_part(loop, threads, static_cast<int>(schedule.group));
   const std::string address = fmt::format("dynamic_shared<T>({})", part.grid.shared_bytes);
   return {address, row_bytes / item,
           fmt::format("  T* const out0 = {} - i64(block) * group * vector_stride;\n{}  __syncthreads();\n",
-                      address, source.adopt_before(part)),
+                      address, source.adopt(part, matvec.before)),
           part.grid.shared_bytes + schedule.group * row_bytes};
 }
 
@@ -106,7 +106,7 @@ std::unique_ptr<Launch> prepare_matvec(const Matvec& matvec, const Target& targe
       "constexpr bool on_tensor_cores = {}, is_constant = {};\n"
       "#include \"gemm/kernels/matvec.cuh\"\n",
       vectors.stride, schedule.group, threads, schedule.splits, schedule.depth, stages,
-      schedule.sets_per_turn, vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.is_constant);
+      schedule.sets_per_turn, vectors.shared_bytes, ring_offset, on_tensor_cores, matvec.fused.is_constant);
   const jit::Grid grid{.blocks = schedule.blocks * schedule.groups,
                        .threads = threads,
                        .shared_bytes = shared_bytes,

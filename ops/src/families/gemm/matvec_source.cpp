@@ -11,18 +11,18 @@ using loop::Access;
 
 /// Its body is that of an `epilogue` for matvec.cuh, at row `r` and column `c`.
 Part epilogue_part(const Matvec& matvec) {
-  const codegen::Plane plane(matvec.after, {true, false});
+  const codegen::Plane plane(matvec.after.loop, {true, false});
   codegen::Writer out(plane);
   const codegen::Lanes one{codegen::Direction::columns, 1};
-  const std::vector<Access>& inputs = matvec.after.inputs;
+  const std::vector<Access>& inputs = matvec.after.loop.inputs;
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    if (!out.is_loaded(i) || matvec.part_of(inputs[i])) continue;
+    if (!out.is_loaded(i) || !matvec.after.places[i]) continue;
     out.line("Vec<{}, 1> x{};", inputs[i].dtype, i);
     out.load(i, fmt::format("x{}", i), one);
   }
   out.line("return [=](const Vec<f32, parts>& sums) {{");
   out.compute_and_store(one, [&](int i) {
-    const std::optional<int64_t> part = matvec.part_of(inputs[i]);
+    const std::optional<int64_t> part = matvec.fused.slice_of(inputs[i]);
     return part ? fmt::format("sums[{}]", *part) : fmt::format("x{}[0]", i);
   });
   out.line("}};");
@@ -41,10 +41,7 @@ class MatvecLaunch final : public Launch {
 }  // namespace
 
 MatvecSource::MatvecSource(const Matvec& matvec) : matvec_(matvec) {
-  int64_t next = 1;
-  while (inputs_before_.size() < matvec.before.inputs.size()) inputs_before_.push_back(next++);
-  for (const Access& input : matvec.after.inputs) inputs_after_.push_back(matvec.part_of(input) ? 0 : next++);
-  epilogue_ = adopt(epilogue_part(matvec), inputs_after_);
+  epilogue_ = adopt(epilogue_part(matvec), matvec.after);
 }
 
 std::string MatvecSource::slot(Slot slot) {
@@ -52,30 +49,27 @@ std::string MatvecSource::slot(Slot slot) {
   return fmt::format("parameters.slots[{}]", slots_.size() - 1);
 }
 
-std::string MatvecSource::adopt(const Part& part, const std::vector<int64_t>& numbers) {
+std::string MatvecSource::adopt(const Part& part, const loop::Fused::Spliced& from) {
   const size_t first = slots_.size();
   for (Slot own : part.slots) {
-    if (own.kind == Slot::Kind::input || own.kind == Slot::Kind::immediate) own.value = numbers[own.value];
+    if (own.kind == Slot::Kind::input || own.kind == Slot::Kind::immediate)
+      own.value = static_cast<int64_t>(from.places[own.value].value_or(0));
     slots_.push_back(own);
   }
   return fmt::format("  constexpr u32 first_slot = {};\n{}", first, part.body);
 }
 
-std::string MatvecSource::adopt_before(const Part& part) { return adopt(part, inputs_before_); }
-
 std::string MatvecSource::hints() {
   std::string text;
   // Weights such as a norm's have left the caches since the last token.
-  const auto add = [&](const loop::Loop& loop, const std::vector<int64_t>& numbers) {
-    for (size_t i = 0; i < numbers.size(); ++i) {
+  for (const auto& [loop, places] : {matvec_.before, matvec_.after}) {
+    for (size_t i = 0; i < places.size(); ++i) {
       const Access& operand = loop.inputs[i];
-      if (numbers[i] == 0 || !operand.storage->is_addressed() || operand.strides != Strides{0, 1}) continue;
-      text += fmt::format("  warm({}, {});\n", input(numbers[i]),
+      if (!places[i] || !operand.storage->is_addressed() || operand.strides != Strides{0, 1}) continue;
+      text += fmt::format("  warm({}, {});\n", input(static_cast<int64_t>(*places[i])),
                           std::min<int64_t>(operand.traffic(loop.shape), 1_MiB));
     }
-  };
-  add(matvec_.before, inputs_before_);
-  add(matvec_.after, inputs_after_);
+  }
   return text;
 }
 

@@ -17,8 +17,8 @@ class MatvecSource {
   std::string number(int64_t value) { return slot({codegen::Slot::Kind::number, value}); }
   std::string input(int64_t index) { return slot({codegen::Slot::Kind::input, index}); }
 
-  /// The body of a part of `before`, for a function that has `parameters`.
-  std::string adopt_before(const codegen::Part& part);
+  /// The body of a part of one of the loops, for a function that has `parameters`.
+  std::string adopt(const codegen::Part& part, const loop::Fused::Spliced& from);
   /// Statements that bring the loops' small operands into L2, by `warm` of matvec.cuh.
   std::string hints();
 
@@ -28,13 +28,8 @@ class MatvecSource {
 
  private:
   std::string slot(codegen::Slot slot);
-  /// `numbers` has the op's input for each of the loop's.
-  std::string adopt(const codegen::Part& part, const std::vector<int64_t>& numbers);
 
   const Matvec& matvec_;
-  std::vector<int64_t> inputs_before_;
-  /// With 0 for sums.
-  std::vector<int64_t> inputs_after_;
   std::vector<codegen::Slot> slots_;
   std::string epilogue_;
 };

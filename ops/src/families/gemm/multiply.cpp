@@ -64,9 +64,8 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Mu
   const auto operand = [&](const Tensor& t) { return batched_as(out, may_overlap(t, out) ? clone(t) : t); };
   Operands operands{{operand(a), operand(b)}, {out}};
   const Problem problem(operands, {});
-  if (const std::optional<Matvec> matvec = Matvec::from(problem, operands, options.accumulate)) {
-    const Node node = matvec->to_node({});
-    run(node.op, node.inputs, node.outputs);
+  if (const std::optional<Node> node = as_matvec(problem, operands, options.accumulate)) {
+    run(node->op, node->inputs, node->outputs);
     return;
   }
   if (suits_loop(problem)) {

@@ -6,6 +6,7 @@
 
 #include "fft/fused/ops.h"
 #include "fft/fused/passes.h"
+#include "scratch.h"
 
 namespace snug::fourier {
 namespace {
@@ -50,14 +51,13 @@ class SumLaunch final : public Launch {
     const int64_t channels = sums.order.channels();
     frames_ = channels * count;
     const auto input = [&](const Window& window, size_t slot) {
-      const Tensor& t = operands.inputs[slot];
-      return Side{window, Elementwise::before(t.dtype()), {t}, slot};
+      return Side{window, loop::Fused{{operands}}.reader(slot)};
     };
     const auto output = [&](const Tensor& t, size_t slot) {
-      return Side{sums.framing.output, Elementwise::after(sums.real, t.dtype()), {}, 0, t, slot};
+      return Side{sums.framing.output, loop::Fused{{{{}, {t}}}}.writer(), slot};
     };
-    const Tensor partials(Storage::symbolic(Device::meta(), count * sums.partial_bytes, 0), sums.real,
-                          Layout::contiguous({channels, count, sums.framing.output.length}));
+    const Tensor partials =
+        detail::placeholder({channels, count, sums.framing.output.length}, sums.real, Device::meta());
     const std::string sides =
         define_side("Signal", input(sums.framing.signal, 0), sums.order) +
         define_side("Kernel", input(sums.framing.kernel, 1), sums.order) +

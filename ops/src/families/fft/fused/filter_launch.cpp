@@ -35,6 +35,7 @@ class FilterLaunch final : public Launch {
         channels_(filter.order.channels()),
         frames_per_channel_(filter.frames_per_channel()),
         frame_bytes_(filter.frame_bytes()),
+        spectra_slot_(filter.spectra_slot),
         has_kernels_(filter.kernel),
         has_signals_(filter.signals),
         tiling_(tile(filter, split_rows > 1, target.workspace)) {
@@ -73,7 +74,7 @@ class FilterLaunch final : public Launch {
   }
 
   void enqueue(const Addresses& at) const override {
-    void* const held = !has_signals_ ? at.outputs[0] : has_kernels_ ? at.workspace : at.inputs.back();
+    void* const held = !has_signals_ ? at.outputs[0] : has_kernels_ ? at.workspace : at.inputs[spectra_slot_];
     auto* const spectra = static_cast<std::byte*>(held);
     void* const scratch = static_cast<std::byte*>(at.workspace) + tiling_.spectra * frame_bytes_;
     const Arguments arguments = bind_(at);
@@ -106,6 +107,7 @@ class FilterLaunch final : public Launch {
   int64_t channels_;
   int64_t frames_per_channel_;
   int64_t frame_bytes_;
+  size_t spectra_slot_;
   bool has_kernels_;
   bool has_signals_;
   Tiling tiling_;

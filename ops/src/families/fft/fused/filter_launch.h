@@ -10,7 +10,7 @@ struct Filter {
   DType real;
   int64_t size;
   RowOrder order;
-  /// Absent if the spectra are the last input.
+  /// Absent if the spectra are an input.
   std::optional<Side> kernel;
 
   /// Absent if the spectra are the output.
@@ -21,6 +21,7 @@ struct Filter {
     bool correlates;
   };
   std::optional<Signals> signals;
+  size_t spectra_slot = 0;
 
   int64_t frame_bytes() const { return size * itemsize(real); }
   int64_t frames_per_channel() const { return signals ? checked_mul(order.batch(), signals->segments) : 1; }

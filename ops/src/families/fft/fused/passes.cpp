@@ -33,16 +33,22 @@ std::string row_initialiser(std::string_view name, const Tensor& t, size_t slot,
 
 /// The body of a side's `evaluate`.
 std::string evaluation(const Side& side) {
-  loop::Program program = side.elementwise.program();
+  loop::Program program = side.through.loop.program;
   loop::Instruction& last = program.code[program.results[0]];
   // The rounding to half precision is left to the store, which does two in one instruction.
-  if (side.output.defined()) last.dtype = compute_dtype(last.dtype);
+  if (side.output_slot) last.dtype = compute_dtype(last.dtype);
+  DType of_result = last.dtype;
   for (loop::Instruction& instruction : program.code) {
-    if (instruction.code == loop::Instruction::Code::load)
+    if (instruction.code != loop::Instruction::Code::load) continue;
+    if (side.through.places[instruction.input]) {
       instruction.dtype = compute_dtype(instruction.dtype);
+    } else {
+      of_result = instruction.dtype;
+    }
   }
-  const auto input = [](int i) {
-    return i == Elementwise::convolved ? "sample" : fmt::format("fft::widened(raw.in{}, i)", i);
+  const auto input = [&](int i) {
+    return side.through.places[i] ? fmt::format("fft::widened(raw.in{}, i)", i)
+                                  : fmt::format("cast<{}>(sample)", of_result);
   };
   // A transform alone is a sum, and is a little faster with contraction.
   return fmt::format("{}{}return v{};", program.cost() > 0 ? jit::no_contraction : "",
@@ -77,19 +83,22 @@ std::string define_side(std::string_view name, const Side& side, const RowOrder&
   std::string prefetches;
   std::vector<std::string> initialisers;
   int64_t widest = 1;
-  for (size_t i = 0; i < side.inputs.size(); ++i) {
-    const Tensor& t = side.inputs[i];
+  const auto& [loop, slots] = side.through;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!slots[i]) continue;
+    const Tensor t = loop.inputs[i].tensor(loop.shape);
     const std::string row = fmt::format("in{}", i);
     raw += fmt::format("Vec<{}, width> {}; ", t.dtype(), row);
     rows += fmt::format("{} {}; ", row_type(t), row);
     reads += fmt::format("{}.read<width>(at), ", row);
     prefetches += fmt::format("{}.prefetch(at); ", row);
-    initialisers.push_back(row_initialiser(row, t, side.first_slot + i, order));
+    initialisers.push_back(row_initialiser(row, t, *slots[i], order));
     widest = std::max(widest, itemsize(t.dtype()));
   }
-  if (side.output.defined()) {
-    rows += fmt::format("{} result;", row_type(side.output));
-    initialisers.push_back(row_initialiser("result", side.output, side.output_slot, order));
+  if (side.output_slot) {
+    const Tensor output = loop.outputs[0].tensor(loop.shape);
+    rows += fmt::format("{} result;", row_type(output));
+    initialisers.push_back(row_initialiser("result", output, *side.output_slot, order));
   }
   const Window& w = side.window;
   return fmt::format(

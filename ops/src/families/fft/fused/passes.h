@@ -1,9 +1,9 @@
 #pragma once
 
-#include "fft/fused/elementwise.h"
 #include "fft/fused/framing.h"
 #include "fft/fused/schedule.h"
 #include "fft/kernels/arguments.cuh"
+#include "fusion/heavy_op.h"
 #include "jit/module.h"
 
 // Writes the preambles of the kernels in kernels/, and launches them.
@@ -24,13 +24,10 @@ class ArgumentBinder {
 /// What a kernel reads or writes frames of.
 struct Side {
   Window window;
-  Elementwise elementwise;
-  /// The program's tensors, and the slot of the first.
-  std::vector<Tensor> inputs;
-  size_t first_slot = 0;
+  /// The slot of an input is its place.
+  loop::Fused::Spliced through;
   /// Only if it is written.
-  Tensor output;
-  size_t output_slot = 0;
+  std::optional<size_t> output_slot;
 };
 
 /// The struct that FrameOf takes.

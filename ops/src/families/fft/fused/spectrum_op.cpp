@@ -49,7 +49,7 @@ class SpectrumOp final : public Op {
     const Tensor& kernel = operands.inputs[0];
     const Tensor& bins = operands.outputs[0];
     return {bins.dtype(), bins.shape(-1), RowOrder({kernel, kernel, bins}, 1, kernel),
-            Side{{kernel.shape(-1)}, Elementwise::before(kernel.dtype()), {kernel}}};
+            Side{{kernel.shape(-1)}, loop::Fused{{operands}}.reader(0)}};
   }
 
   int64_t split_rows_;

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+
+#include "loop/loop.h"
+
+// The one way to fuse around an op that is not a loop, such as a product or a transform:
+//
+//   operand = prologue(inputs);  result = core(operand, ...);  output = epilogue(result, further inputs)
+//
+// The prologue and the epilogue are loops. Lining them up, joining them and checking for overlap is done
+// here. An op only says which it can take.
+
+namespace snug::loop {
+
+/// A heavy op and the loops that run inside it.
+struct Fused {
+  struct Attached {
+    /// The input of the core that it computes, or the output that it reads. The loop has that operand's axes.
+    size_t operand;
+    Loop loop;
+  };
+
+  /// The op alone. What it shares with a loop stands for no memory.
+  Node core;
+  /// It has one output, and may reduce.
+  std::optional<Attached> prologue;
+  /// It is elementwise, with one output.
+  std::optional<Attached> epilogue;
+  /// The epilogue reads the result as so many equal slices of its last axis: two for a gated activation.
+  int64_t slices = 1;
+  /// Whether nothing in the step writes the first input, so that it may be read while earlier kernels run.
+  bool is_constant = false;
+
+  /// Empty unless the node's op is a HeavyOp.
+  static std::optional<Fused> of(const Node& node);
+  /// A node that carries the loops as they are, and is launched through `HeavyOp::prepare_fused`.
+  Node to_node() const;
+  /// Those of that node. The prologue's inputs stand in place of its result, and the epilogue's come last.
+  Operands operands() const;
+  std::string name() const;
+
+  /// The slice of the result that an input of the epilogue reads, if it is such an input.
+  std::optional<int64_t> slice_of(const Access& input) const;
+
+  /// A loop to splice into a kernel.
+  struct Spliced {
+    Loop loop;
+    /// For each of its inputs, the place among those of `operands()`. A slice of the result has none.
+    std::vector<std::optional<size_t>> places;
+  };
+  /// How a kernel gets an input of the core: by the prologue, or else by a plain copy.
+  Spliced reader(size_t input) const;
+  /// The same for storing its only result.
+  Spliced writer() const;
+};
+
+class HeavyOp : public Op {
+ public:
+  /// Null unless the node has such an op.
+  static const HeavyOp* of(const Node& node) { return dynamic_cast<const HeavyOp*>(node.op.get()); }
+
+  /// One node for all of `fused`, or none if its back end cannot take those loops, which then stay nodes of
+  /// their own. A library's op translates them into its settings. One with kernels of its own returns
+  /// `fused.to_node()`.
+  virtual std::optional<Node> lower(Fused /*fused*/) const { return {}; }
+  /// Prepares such a node.
+  virtual std::unique_ptr<Launch> prepare_fused(const Fused& fused, const Target& target) const;
+
+  /// Whether it adds that input to its result, which may then overwrite it.
+  virtual bool is_addend(size_t /*input*/) const { return false; }
+  /// Whether it is so brief that launches dominate. Its prologue is then chosen once loops are merged, and
+  /// may be a loop that other such ops repeat.
+  virtual bool takes_merged_loops() const { return false; }
+
+  std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const final;
+  std::optional<Node> absorb_producer(const Node& self, size_t input, const Node& producer) const final;
+};
+
+}  // namespace snug::loop
