@@ -4,6 +4,7 @@
 
 #include "support/emulator.h"
 #include "support/fixtures.h"
+#include "support/optimized.h"
 
 namespace snug::test {
 namespace {
@@ -49,39 +50,54 @@ TEST(FftFusionPlan, IsOneKernelAndNoTemporary) {
   EXPECT_LT(planned.arena, 1_MiB);
 }
 
-/// Keeps ops instead of running them.
-class Recorder final : public detail::Tracer {
- public:
-  std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override {
-    return eager().allocate(device, bytes);
-  }
-  void record(Node node) override { nodes.push_back(std::move(node)); }
-  bool defers() const override { return false; }
-  void require_values(const Tensor& /*tensor*/, std::string_view /*action*/) const override {}
+using List = std::vector<Tensor>;
 
-  std::vector<Node> nodes;
-};
+/// Whether the step becomes so many kernels, which give its eager result on the emulator.
+testing::AssertionResult runs_fused(const detail::FlatStep& step, List inputs, size_t kernels) {
+  const std::vector<std::string> names = kernels_of(step, inputs);
+  if (names.size() != kernels) return testing::AssertionFailure() << testing::PrintToString(names);
+  const detail::FlatStep emulated = fused(step, inputs);
+  const Tensor expected = step(inputs)[0];
+  const EmulatedGpu gpu;
+  return close(emulated(inputs)[0], expected, staged);
+}
 
-// Captures are not emulated, so this makes the offers that the fold pass would.
 TEST(FftFusionKernel, RunsWhatItAbsorbed) {
-  for (const int64_t length : {100, 1001}) {
-    const std::vector<Tensor> in = gated_inputs(length);
-    const auto step = [&] { return (fft_conv(in[0] * in[2] + 0.5, in[1], causal) * in[2] + in[3]).to(bf16); };
-    const Tensor expected = step();
-    Recorder recorder;
-    const Tensor result = [&] {
-      const detail::TracerScope scope(recorder);
-      return step();
-    }();
-    ASSERT_EQ(recorder.nodes.size(), 6);
-    Node node = recorder.nodes[2];
-    for (const size_t before : {1, 0})
-      node = node.op->absorb_producer(node, 0, recorder.nodes[before]).value();
-    for (const size_t after : {3, 4, 5})
-      node = node.op->absorb_consumer(node, 0, recorder.nodes[after]).value();
-    EmulatedGpu().record(node);
-    EXPECT_TRUE(close(result, expected, staged)) << length;
-  }
+  const auto step = [](List& in) {
+    return List{(fft_conv(in[0] * in[2] + 0.5, in[1], causal) * in[2] + in[3]).to(bf16)};
+  };
+  for (const int64_t length : {100, 1001}) EXPECT_TRUE(runs_fused(step, gated_inputs(length), 1)) << length;
+}
+
+TEST(FftFusionKernel, FindsASpectrumAmongTheLoopsOperands) {
+  const auto step = [](List& in) {
+    const KernelSpectrum spectrum(in[1], 100, causal);
+    return List{fft_conv(in[0] * in[2], spectrum) * in[2] + in[3]};
+  };
+  EXPECT_TRUE(runs_fused(step, gated_inputs(100), 2));
+}
+
+TEST(FftFusionKernel, RoundsItsResultBeforeTheEpilogue) {
+  List in = gated_inputs(100);
+  const auto step = [](List& given) { return List{fft_conv(given[0], given[1], causal).to(f32) * 2}; };
+  ASSERT_EQ(kernels_of(step, in).size(), 1);
+  const detail::FlatStep emulated = fused(step, in);
+  const Tensor got = [&] {
+    const EmulatedGpu gpu;
+    return emulated(in)[0];
+  }();
+  EXPECT_TRUE(equal(got, got.to(bf16).to(f32)));
+}
+
+TEST(FftFusionPlan, TilesAnOpWithItsLoops) {
+  const auto step = [](const Tensor& x, const Tensor& k, const Tensor& gate) {
+    return sum(softmax(fft_conv(x * gate, k, causal) * gate, -1) * fft_conv(x, k, same), {1, 2});
+  };
+  const List in = {sample({64, 2, 256}), sample({2, 256}), sample({64, 1, 256})};
+  const PoolOptions tight{.budget = plan({.budget = 0}, step, in[0], in[1], in[2]).peak};
+  const auto graph = Pool(Device::cpu(), tight).capture(step, in[0], in[1], in[2]);
+  EXPECT_GT(std::ranges::count(graph.plan().kernels, "multiply+fft_conv+multiply", &PlannedKernel::name), 1);
+  EXPECT_TRUE(close(graph(in[0], in[1], in[2]), step(in[0], in[1], in[2]), staged));
 }
 
 }  // namespace

@@ -3,48 +3,16 @@
 #include <snug/snug.h>
 
 #include "fusion/heavy_op.h"
-#include "ir/trace.h"
-#include "passes/passes.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
+#include "support/optimized.h"
 
 namespace snug::test {
 namespace {
 
 using List = std::vector<Tensor>;
-using Step = std::function<List(List&)>;
+using Step = detail::FlatStep;
 using Names = std::vector<std::string>;
-
-detail::Ir optimized(const Step& step, const List& inputs) {
-  return detail::optimize(detail::trace(step, {inputs.begin(), inputs.end()}, {}));
-}
-
-Names kernels_of(const Step& step, const List& inputs) {
-  Names names;
-  for (const Node& node : optimized(step, inputs).nodes) names.push_back(node.op->name());
-  return names;
-}
-
-/// The step after the passes, with its nodes run one by one, so that the emulator sees the fused kernels.
-Step fused(const Step& step, const List& examples) {
-  return [ir = optimized(step, examples)](List& inputs) {
-    std::map<const Storage*, std::shared_ptr<Storage>> real;
-    for (size_t i = 0; i < inputs.size(); ++i) real[ir.inputs[i].storage().get()] = inputs[i].storage();
-    const auto bound = [&](const Tensor& t) {
-      if (!t.storage()->is_addressed()) return t;
-      std::shared_ptr<Storage>& storage = real[t.storage().get()];
-      if (!storage) storage = empty({t.storage()->bytes()}, u8).storage();
-      return detail::with_storage(t, storage);
-    };
-    for (Node node : ir.nodes) {
-      detail::transform_operands(node, bound);
-      run(node.op, node.inputs, node.outputs);
-    }
-    List outputs;
-    for (const Tensor& t : ir.outputs) outputs.push_back(bound(t));
-    return outputs;
-  };
-}
 
 /// x, two matrices, and a weight and a bias for the norm.
 List mlp_inputs(DType dtype, int64_t count, int64_t width, int64_t hidden) {
