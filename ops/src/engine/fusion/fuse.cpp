@@ -43,26 +43,21 @@ Loop splice(const Loop& first, const Loop& second) {
     return static_cast<size_t>(std::find(first.outputs.begin(), first.outputs.end(), access) -
                                first.outputs.begin());
   };
-  std::vector<int> new_id;
-  for (Instruction instruction : second.program.code) {
-    for (int& arg : instruction.args) arg = new_id[arg];
+  const std::vector<int> results = second.program.replay([&](Instruction instruction) {
     if (instruction.input >= 0) {
       const Access& access = second.inputs[instruction.input];
-      if (const size_t output = stored_by_first(access); output < first.outputs.size()) {
-        new_id.push_back(first.program.results[output]);
-        continue;
-      }
+      if (const size_t output = stored_by_first(access); output < first.outputs.size())
+        return first.program.results[output];
       instruction.input = joined.add_input(access);
     }
-    new_id.push_back(joined.program.add(std::move(instruction)));
-  }
+    return joined.program.add(std::move(instruction));
+  });
   for (size_t i = 0; i < second.outputs.size(); ++i) {
-    const int result = new_id[second.program.results[i]];
     if (const size_t output = stored_by_first(second.outputs[i]); output < first.outputs.size()) {
-      joined.program.results[output] = result;
+      joined.program.results[output] = results[i];
     } else {
       joined.outputs.push_back(second.outputs[i]);
-      joined.program.results.push_back(result);
+      joined.program.results.push_back(results[i]);
     }
   }
   return joined;
@@ -234,19 +229,9 @@ std::optional<Loop> inline_through_maps(Loop consumer, size_t input, const Loop&
     read.input = joined.add_input(access);
     return read;
   };
-  const auto append = [&](const Program& program, const auto& add) {
-    std::vector<int> new_id;
-    for (Instruction instruction : program.code) {
-      for (int& arg : instruction.args) arg = new_id[arg];
-      new_id.push_back(add(instruction));
-    }
-    std::vector<int> results = program.results;
-    for (int& result : results) result = new_id[result];
-    return results;
-  };
-  joined.program.results = append(consumer.program, [&](const Instruction& outer) {
+  joined.program.results = consumer.program.replay([&](const Instruction& outer) {
     if (outer.input != static_cast<int>(input)) return joined.program.add(outer);
-    return append(source.program, [&](const Instruction& inner) {
+    return source.program.replay([&](const Instruction& inner) {
       return joined.program.add(inner.input < 0 ? inner : read_at(inner, outer.args));
     })[0];
   });

@@ -40,6 +40,17 @@ std::string_view reduction_name(Reduction reduction) {
 
 int Program::add(Instruction instruction) { return add_unique(code, std::move(instruction)); }
 
+std::vector<int> Program::replay(const std::function<int(Instruction)>& add) const {
+  std::vector<int> new_id;
+  for (Instruction instruction : code) {
+    for (int& arg : instruction.args) arg = new_id[arg];
+    new_id.push_back(add(std::move(instruction)));
+  }
+  std::vector<int> new_results = results;
+  for (int& result : new_results) result = new_id[result];
+  return new_results;
+}
+
 bool Program::is_checked(const Instruction& instruction) const {
   return instruction.code == Instruction::Code::gather &&
          code[instruction.args.back()].code != Instruction::Code::index;
@@ -203,17 +214,14 @@ void Loop::prune() {
   const std::vector<bool> needed = program.needed_for(program.results);
   const Program old = std::exchange(program, {});
   const std::vector<Access> old_inputs = std::exchange(inputs, {});
-  std::vector<int> new_id(old.code.size(), -1);
   bool has_reduction = false;
-  for (size_t id = 0; id < old.code.size(); ++id) {
-    if (!needed[id]) continue;
-    Instruction instruction = old.code[id];
-    for (int& arg : instruction.args) arg = new_id[arg];
+  auto is_needed = needed.begin();
+  program.results = old.replay([&](Instruction instruction) {
+    if (!*is_needed++) return -1;
     if (instruction.input >= 0) instruction.input = add_input(old_inputs[instruction.input]);
     has_reduction |= instruction.code == Instruction::Code::reduce;
-    new_id[id] = program.add(std::move(instruction));
-  }
-  for (const int result : old.results) program.results.push_back(new_id[result]);
+    return program.add(std::move(instruction));
+  });
   if (has_reduction || !reduces()) return;
 
   const auto full =

@@ -68,6 +68,9 @@ struct Program {
 
   /// Appends the instruction unless an equal one is there, and returns its number.
   int add(Instruction instruction);
+  /// Calls `add` for each instruction in order, with its arguments renumbered by what `add` returned for
+  /// them. Returns the numbers of the results. This is how one program is copied into another.
+  std::vector<int> replay(const std::function<int(Instruction)>& add) const;
   /// Whether the instruction is a gather whose last index is data, and so may be out of range.
   bool is_checked(const Instruction& instruction) const;
   /// The sum of its ops' costs.

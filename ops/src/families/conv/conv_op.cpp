@@ -1,10 +1,9 @@
 #include "conv/conv_op.h"
 
-#include <cmath>
-
 #include "conv/generated.h"
 #include "conv/library.h"
 #include "conv/reference.h"
+#include "gemm/settings.h"
 
 namespace snug::conv {
 
@@ -64,18 +63,12 @@ std::vector<ParallelAxis> ConvOp::summed_axes(const Operands& /*operands*/) cons
 
 double ConvOp::relative_error(const Operands& operands) const {
   const Problem p(settings_, operands);
-  const double rounding = epsilon(compute_dtype(p.dtype()));
-  const auto terms = static_cast<double>(p.terms());
-  // Roundings to nearest add up as a random walk does. Tensor cores truncate, so their errors point one way.
-  double error = rounding * (16 + 2 * std::sqrt(terms));
-  if (itemsize(p.dtype()) == 2 || p.tf32) error += rounding * terms / 8;
-  // TF32 has the mantissa of f16.
-  return p.tf32 ? error + 4 * epsilon(f16) : error;
+  return gemm::product_error(p.dtype(), compute_dtype(p.dtype()), p.k(), p.tf32);
 }
 
 double ConvOp::reference_cost(const Operands& operands) const {
   const Problem p(settings_, operands);
-  return static_cast<double>(p.result().size()) * static_cast<double>(p.terms());
+  return static_cast<double>(p.result().size()) * static_cast<double>(p.k());
 }
 
 bool ConvOp::prefers_channels_last(const Operands& operands) const {

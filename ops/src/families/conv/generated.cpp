@@ -41,15 +41,15 @@ Scheme depthwise_scheme(const Problem& p) {
 
 Scheme product_scheme(const Problem& p) {
   constexpr int64_t tile_rows = 64;
-  constexpr int64_t tile_terms = 32;
+  constexpr int64_t tile_k = 32;
   const int64_t columns = p.pass == Pass::x ? p.w.shape(1) : p.w.shape(0) / p.groups();
   const int64_t rows = p.result().size() / p.groups() / columns;
   const int64_t tile_columns = std::min<int64_t>(round_up(columns, 16), 64);
-  return {fmt::format("constexpr int tile_rows = {}, tile_columns = {}, tile_terms = {};\n"
+  return {fmt::format("constexpr int tile_rows = {}, tile_columns = {}, tile_k = {};\n"
                       "#include \"conv/product.cu\"\n",
-                      tile_rows, tile_columns, tile_terms),
+                      tile_rows, tile_columns, tile_k),
           2 * tile_rows, p.groups() * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns),
-          p.pass == Pass::w ? p.terms() / tile_terms / 8 : 1};
+          p.pass == Pass::w ? p.k() / tile_k / 8 : 1};
 }
 
 Scheme scheme_for(const Problem& p) {

@@ -10,7 +10,7 @@ Problem::Problem(const Settings& settings, const Operands& operands) : Settings(
   y = all[2];
 }
 
-int64_t Problem::terms() const {
+int64_t Problem::k() const {
   if (pass == Pass::w) return y.size() / y.shape(1);
   return taps() * (pass == Pass::y ? w.shape(1) : w.shape(0) / groups());
 }

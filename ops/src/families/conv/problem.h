@@ -36,8 +36,8 @@ struct Problem : Settings {
   int64_t groups() const { return x.shape(1) / w.shape(1); }
   int64_t taps() const { return w.shape(2) * w.shape(3); }
   const Tensor& result() const { return pass == Pass::x ? x : pass == Pass::w ? w : y; }
-  /// The products that are summed for an element of the result, at most.
-  int64_t terms() const;
+  /// The K of its implicit GEMM: the products that are summed for an element of the result, at most.
+  int64_t k() const;
 
   Tensor x, w, y;
 };

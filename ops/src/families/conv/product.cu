@@ -1,12 +1,12 @@
 // A pass as one matrix product for each group, whose operands are gathered straight into shared memory. No
 // matrix of patches is ever stored.
 //
-//   pass   rows                  columns    terms
+//   pass   rows                  columns    K
 //   y      image, position in y  outputs    tap, channel
 //   x      image, position in x  channels   tap, output
 //   w      tap, channel          outputs    image, position in y
 //
-// The host also defines the sizes of a tile: tile_rows, tile_columns and tile_terms.
+// The host also defines the sizes of a tile: tile_rows, tile_columns and tile_k.
 
 #include "conv/weight_sums.cuh"
 #include "jit/kernels/warp_product.cuh"
@@ -42,9 +42,9 @@ constexpr Index rows = pass == Pass::y   ? PixelOfY::count
                        : pass == Pass::x ? PixelOfX::count
                                          : ChannelTap::count;
 constexpr Index columns = pass == Pass::x ? W::channels : group_outputs;
-constexpr Index terms = pass == Pass::y   ? ChannelTap::count
-                        : pass == Pass::x ? OutputTap::count
-                                          : PixelOfY::count;
+constexpr Index k_size = pass == Pass::y   ? ChannelTap::count
+                         : pass == Pass::x ? OutputTap::count
+                                           : PixelOfY::count;
 
 // The operands of one group.
 struct Group {
@@ -66,39 +66,38 @@ struct Group {
     return y[Y::offset(at.image, first_output + output, at.row, at.column)];
   }
 
-  DEVICE T left(Index row, Index term) const {
-    if (pass == Pass::y) return patch_of_x(PixelOfY(row), ChannelTap(term));
-    if (pass == Pass::x) return patch_of_y(PixelOfX(row), OutputTap(term));
-    return patch_of_x(PixelOfY(term), ChannelTap(row));
+  DEVICE T left(Index row, Index k) const {
+    if (pass == Pass::y) return patch_of_x(PixelOfY(row), ChannelTap(k));
+    if (pass == Pass::x) return patch_of_y(PixelOfX(row), OutputTap(k));
+    return patch_of_x(PixelOfY(k), ChannelTap(row));
   }
-  DEVICE T right(Index column, Index term) const {
-    if (pass == Pass::w) return y_at(PixelOfY(term), column);
+  DEVICE T right(Index column, Index k) const {
+    if (pass == Pass::w) return y_at(PixelOfY(k), column);
     if (pass == Pass::y) {
-      const ChannelTap tap(term);
+      const ChannelTap tap(k);
       return w[W::offset(first_output + column, tap.channel, tap.row, tap.column)];
     }
-    const OutputTap tap(term);
+    const OutputTap tap(k);
     return w[W::offset(first_output + tap.channel, column, tap.row, tap.column)];
   }
 };
 
-// Fills the tile with read(row, term), and with zeros beyond the ends.
-template <bool ThreadsAlongTerms, int Rows, class Read>
-DEVICE void gather(Tile<T, Rows, tile_terms>& tile, Index first_row, Index row_end, Index first_term,
-                   Read read) {
-  UNROLL for (int start = 0; start < Rows * tile_terms; start += threads) {
+// Fills the tile with read(row, k), and with zeros beyond the ends.
+template <bool ThreadsAlongK, int Rows, class Read>
+DEVICE void gather(Tile<T, Rows, tile_k>& tile, Index first_row, Index row_end, Index first_k, Read read) {
+  UNROLL for (int start = 0; start < Rows * tile_k; start += threads) {
     const int i = start + threadIdx.x;
-    const int row = ThreadsAlongTerms ? i / tile_terms : i % Rows;
-    const int term = ThreadsAlongTerms ? i % tile_terms : i / Rows;
-    const bool inside = first_row + row < row_end && first_term + term < terms;
-    tile.at[row][term] = inside ? read(first_row + row, first_term + term) : T{};
+    const int row = ThreadsAlongK ? i / tile_k : i % Rows;
+    const int k = ThreadsAlongK ? i % tile_k : i / Rows;
+    const bool inside = first_row + row < row_end && first_k + k < k_size;
+    tile.at[row][k] = inside ? read(first_row + row, first_k + k) : T{};
   }
 }
 
 extern "C" __global__ void __launch_bounds__(threads) convolve(T* x, T* w, T* y, Wide<T>* partial) {
   await_inputs();
-  __shared__ Tile<T, tile_rows, tile_terms> left;
-  __shared__ Tile<T, tile_columns, tile_terms> right;
+  __shared__ Tile<T, tile_rows, tile_k> left;
+  __shared__ Tile<T, tile_columns, tile_k> right;
   Index block = blockIdx.x;
   const Index first_column = take_digit(block, (columns + tile_columns - 1) / tile_columns) * tile_columns;
   const Index first_row = take_digit(block, (rows + tile_rows - 1) / tile_rows) * tile_rows;
@@ -107,13 +106,12 @@ extern "C" __global__ void __launch_bounds__(threads) convolve(T* x, T* w, T* y,
   const Group group{x, w, y, index * W::channels, index * group_outputs};
 
   Fragment<T, tile_columns> sums;
-  for (Index first_term = part * tile_terms; first_term < terms; first_term += parts * tile_terms) {
+  for (Index first_k = part * tile_k; first_k < k_size; first_k += parts * tile_k) {
     __syncthreads();
-    gather<channels_last != (pass == Pass::w)>(left, first_row, rows, first_term,
-                                               [&](Index row, Index term) { return group.left(row, term); });
-    gather<!channels_last || pass == Pass::y>(
-        right, first_column, columns, first_term,
-        [&](Index column, Index term) { return group.right(column, term); });
+    gather<channels_last != (pass == Pass::w)>(left, first_row, rows, first_k,
+                                               [&](Index row, Index k) { return group.left(row, k); });
+    gather<!channels_last || pass == Pass::y>(right, first_column, columns, first_k,
+                                              [&](Index column, Index k) { return group.right(column, k); });
     __syncthreads();
     add_row_products(sums, left, right);
   }

@@ -1,7 +1,6 @@
 #include "gemm/gemm_op.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "gemm/blas_calls.h"
 #include "gemm/reference.h"
@@ -55,10 +54,10 @@ std::vector<ParallelAxis> GemmOp::summed_axes(const Operands& operands) const {
       !std::all_of(operands.inputs.begin() + 2, operands.inputs.end(), is_wide)) {
     return {};
   }
-  ParallelAxis terms{std::vector(operands.inputs.size(), ParallelAxis::whole), {ParallelAxis::whole}};
-  terms.inputs[0] = out.ndim() - 1;
-  terms.inputs[1] = out.ndim() - 2;
-  return {terms};
+  ParallelAxis k{std::vector(operands.inputs.size(), ParallelAxis::whole), {ParallelAxis::whole}};
+  k.inputs[0] = out.ndim() - 1;
+  k.inputs[1] = out.ndim() - 2;
+  return {k};
 }
 
 Node GemmOp::add_tile(const Node& tile, bool is_first) const {
@@ -70,14 +69,9 @@ Node GemmOp::add_tile(const Node& tile, bool is_first) const {
 double GemmOp::relative_error(const Operands& operands) const {
   const Tensor& a = operands.inputs[0];
   const DType out = operands.outputs[0].dtype();
-  const double rounding = epsilon(accumulator_dtype(a.dtype(), operands.inputs[1].dtype(), out));
-  const auto terms = static_cast<double>(a.shape(-1));
-  // Roundings to nearest add up as a random walk does.
-  double error = rounding * (16 + 2 * std::sqrt(terms));
-  // Tensor cores truncate instead, once for every 8 or 16 terms, so their errors all point one way.
-  if (itemsize(a.dtype()) == 2 || settings_.tf32) error += rounding * terms / 8;
-  // TF32 has the mantissa of f16, and the GELU epilogue's tanh is about as good.
-  if (settings_.tf32) error += 4 * epsilon(f16);
+  const DType accumulator = accumulator_dtype(a.dtype(), operands.inputs[1].dtype(), out);
+  double error = product_error(a.dtype(), accumulator, a.shape(-1), settings_.tf32);
+  // The GELU epilogue's tanh is about as good as f16.
   if (settings_.activation == Activation::gelu_tanh) error += epsilon(f16);
   // Some of the library's kernels round the product before they add to it.
   if (operands.inputs.size() > 2) error += epsilon(out);

@@ -17,7 +17,7 @@ using loop::Fused;
 
 // Other kernels suit a smaller matrix, or one with a few very long rows.
 constexpr int64_t shortest_side = 32;
-constexpr int64_t most_terms = 1 << 17;
+constexpr int64_t largest_k = 1 << 17;
 constexpr int64_t most_parts = 2;
 constexpr int64_t most_staged_bytes = 32_KiB;
 
@@ -33,7 +33,7 @@ bool takes_prologue(const Matvec& matvec) {
   const loop::Loop& loop = matvec.before.loop;
   const int64_t work = std::ssize(loop.program.code) + loop.program.cost();
   return matvec.is_staged() && matvec.count() <= Matvec::largest_group && !loop.reduced[0] &&
-         matvec.count() * matvec.terms() * work <= most_work;
+         matvec.count() * matvec.k() * work <= most_work;
 }
 
 /// Takes the matrix and the vectors, and gives sums in f32, as (vectors, parts * outputs).
@@ -108,7 +108,7 @@ std::optional<Node> as_matvec(const Problem& problem, const Operands& operands, 
   if (!problem.batch.empty() || !is_floating(dtype) || (!is_bytes && problem[of_matrix].dtype != dtype) ||
       accumulator_dtype(dtype, dtype, problem[result].dtype) != f32 || count.size > most_vectors ||
       std::min(outputs.size, problem.k.size) < shortest_side || outputs.size > INT32_MAX / 2 ||
-      problem.k.size > most_terms) {
+      problem.k.size > largest_k) {
     return {};
   }
 
@@ -133,6 +133,6 @@ int64_t Matvec::group() const {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(count(), largest_group)));
 }
 
-bool Matvec::is_staged() const { return group() * terms() * itemsize(dtype()) <= most_staged_bytes; }
+bool Matvec::is_staged() const { return group() * k() * itemsize(dtype()) <= most_staged_bytes; }
 
 }  // namespace snug::gemm

@@ -20,7 +20,7 @@ struct Matvec {
       : fused(given), matrix(given.core.inputs[0]), before(given.reader(1)), after(given.writer()) {}
 
   const loop::Fused& fused;
-  /// (parts, outputs, terms), with a part for each slice of the sums.
+  /// (parts, outputs, K), with a part for each slice of the sums.
   Tensor matrix;
   /// It may reduce along the vectors.
   loop::Fused::Spliced before;
@@ -29,7 +29,7 @@ struct Matvec {
   int64_t count() const { return before.loop.shape[0]; }
   int64_t parts() const { return matrix.shape(0); }
   int64_t outputs() const { return matrix.shape(1); }
-  int64_t terms() const { return matrix.shape(2); }
+  int64_t k() const { return matrix.shape(2); }
   /// The vectors that its blocks have room for: a power of two, so that few kernels serve every count.
   int64_t group() const;
   DType dtype() const { return before.loop.outputs[0].dtype; }

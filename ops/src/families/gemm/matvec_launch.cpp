@@ -20,7 +20,7 @@ struct Schedule {
         group(matvec.group()),
         groups(ceil_div(matvec.count(), group)),
         depth(4 / parts) {
-    const int64_t chunks = ceil_div(matvec.terms() * itemsize(matvec.matrix.dtype()), chunk_bytes);
+    const int64_t chunks = ceil_div(matvec.k() * itemsize(matvec.matrix.dtype()), chunk_bytes);
     if (chunks <= warps * depth / 2) depth = 2;
     // A set must not have more elements than a block has threads.
     splits = std::clamp(static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(chunks, depth))),
@@ -56,7 +56,7 @@ Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSour
   }
   // Two rows that a quarter of a warp reads together then meet different banks.
   const int64_t item = itemsize(matvec.dtype());
-  const int64_t row_bytes = round_up(matvec.terms() * item, 128) + chunk_bytes;
+  const int64_t row_bytes = round_up(matvec.k() * item, 128) + chunk_bytes;
   loop::Loop loop = matvec.before.loop;
   loop.outputs[0].strides[0] = matvec.count() > 1 ? row_bytes / item : 0;
   const codegen::Part part = codegen::shared_rows_part(loop, threads, static_cast<int>(schedule.group));

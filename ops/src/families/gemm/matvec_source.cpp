@@ -79,14 +79,14 @@ std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std
   const std::string text = fmt::format(
       "{}using T = {};\n"
       "using Weight = {};\n"
-      "constexpr int terms = {}, parts = {};\n"
+      "constexpr int k_size = {}, parts = {};\n"
       "constexpr i64 row_stride = {}, part_stride = {};\n"
       "{}{}"
       "DEVICE auto epilogue(const Parameters& parameters, u32 r, u32 c) {{\n{}}}\n"
       "{}",
-      jit::no_contraction, matvec_.dtype(), matvec_.matrix.dtype(), matvec_.terms(), matvec_.parts(),
-      strides[1], matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()),
-      epilogue_, rest);
+      jit::no_contraction, matvec_.dtype(), matvec_.matrix.dtype(), matvec_.k(), matvec_.parts(), strides[1],
+      matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()), epilogue_,
+      rest);
   return std::make_unique<MatvecLaunch>(codegen::SlotKernel{jit::load(text, target)->kernel("matvec"), grid,
                                                             slots_, jit::index_fault_address(target)});
 }

@@ -8,7 +8,7 @@
 namespace snug::gemm {
 
 /// What the kernels of a Matvec have in common: their parameters, the function `epilogue`, and the
-/// definitions of T, Weight, terms, parts, row_stride and part_stride.
+/// definitions of T, Weight, k_size, parts, row_stride and part_stride.
 class MatvecSource {
  public:
   explicit MatvecSource(const Matvec& matvec);

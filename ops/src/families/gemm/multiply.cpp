@@ -20,7 +20,7 @@ Tensor batched_as(const Tensor& out, const Tensor& t) {
   return broadcast_to(t, shape);
 }
 
-/// With one row, column or term, an operand's elements are used once each, so memory is the limit. A loop
+/// If M, N or K is 1, an operand's elements are used once each, so memory is the limit. A loop
 /// reaches that limit, and fuses with its neighbours. It also spreads one sum over the whole GPU, which suits
 /// the few sums that there is room for when each is too long for cuBLASLt.
 bool suits_loop(const Problem& problem) {

@@ -91,9 +91,9 @@ void multiply_block(const Operands& host, Activation activation, int64_t batch, 
     sum += HostMatrix(host.inputs[i], batch).load<Wide>(rows, columns);
 
   const int64_t k = host.inputs[0].shape(-1);
-  for (int64_t term = 0; term < k; term += block_side) {
-    const Range terms = Range::block_at(term, k);
-    add_product(sum, a.load<Wide>(rows, terms), b.load<Wide>(terms, columns));
+  for (int64_t first = 0; first < k; first += block_side) {
+    const Range inner = Range::block_at(first, k);
+    add_product(sum, a.load<Wide>(rows, inner), b.load<Wide>(inner, columns));
   }
   if constexpr (std::is_same_v<Wide, double>) {
     if (activation != Activation::none)

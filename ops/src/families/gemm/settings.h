@@ -2,6 +2,8 @@
 
 #include <snug/dtype.h>
 
+#include <cmath>
+
 namespace snug::gemm {
 
 enum class Activation : uint8_t { none, relu, gelu_tanh };
@@ -19,6 +21,16 @@ inline DType accumulator_dtype(DType a, DType b, DType result) {
   const DType widest = promote(promote(a, b), result);
   if (is_inexact(widest)) return compute_dtype(widest);
   return widest == i64 || widest == boolean ? i64 : i32;
+}
+
+/// The relative error of a sum of `k` products on a GPU.
+inline double product_error(DType operands, DType accumulator, int64_t k, bool tf32) {
+  // Roundings to nearest add up as a random walk does.
+  double roundings = 16 + 2 * std::sqrt(static_cast<double>(k));
+  // Tensor cores truncate instead, once for every 8 or 16 terms, so their errors all point one way.
+  if (itemsize(operands) == 2 || tf32) roundings += static_cast<double>(k) / 8;
+  // TF32 has the mantissa of f16.
+  return roundings * epsilon(accumulator) + (tf32 ? 4 * epsilon(f16) : 0);
 }
 
 }  // namespace snug::gemm

@@ -52,7 +52,7 @@ std::string describe(const Problem& problem, Role role, std::string_view name) {
       codegen::offset_expression(shape, strides, "batch"));
 }
 
-std::string kernel_source(const Problem& problem, DType accumulator, Tile tile, bool splits_terms) {
+std::string kernel_source(const Problem& problem, DType accumulator, Tile tile, bool splits_k) {
   // Unsigned, because that is the arithmetic that wraps.
   const std::string sum =
       is_integer(accumulator) ? fmt::format("u{}", 8 * itemsize(accumulator)) : to_string(accumulator);
@@ -69,7 +69,7 @@ matmul(const void* left, const void* right, void* result, const void* bias, cons
   multiply<Problem>(left, right, result, bias, residual);
 }}
 )",
-                     splits_terms ? "small" : "tiled", sum, problem.m.size, problem.n.size, problem.k.size,
+                     splits_k ? "small" : "tiled", sum, problem.m.size, problem.n.size, problem.k.size,
                      tile_count(problem, tile), tile.m, tile.n, static_cast<int>(problem.settings.activation),
                      describe(problem, left, "Left"), describe(problem, right, "Right"),
                      describe(problem, result, "Result"), describe(problem, bias, "Bias"),
@@ -78,11 +78,11 @@ matmul(const void* left, const void* right, void* result, const void* bias, cons
 
 class TiledLaunch final : public jit::NamedLaunch {
  public:
-  TiledLaunch(const Problem& problem, const Target& target, bool splits_terms) : problem_(problem) {
+  TiledLaunch(const Problem& problem, const Target& target, bool splits_k) : problem_(problem) {
     const DType accumulator =
         accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype);
-    const Tile tile = splits_terms ? Tile{side, side} : choose_tile(problem, accumulator, target.gpu);
-    kernel_ = jit::load(kernel_source(problem, accumulator, tile, splits_terms), target)->kernel("matmul");
+    const Tile tile = splits_k ? Tile{side, side} : choose_tile(problem, accumulator, target.gpu);
+    kernel_ = jit::load(kernel_source(problem, accumulator, tile, splits_k), target)->kernel("matmul");
     grid_ = {.blocks = std::min<int64_t>(tile_count(problem, tile), INT32_MAX), .threads = side * side};
   }
 

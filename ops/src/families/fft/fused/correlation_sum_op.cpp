@@ -50,8 +50,8 @@ class SumLaunch final : public Launch {
     const int64_t count = sums.count(target.workspace);
     const int64_t channels = sums.order.channels();
     frames_ = channels * count;
-    const auto input = [&](const Window& window, size_t slot) {
-      return Side{window, loop::Fused{{operands}}.reader(slot)};
+    const auto input = [&](const Placement& placement, size_t slot) {
+      return Side{placement, loop::Fused{{operands}}.reader(slot)};
     };
     const auto output = [&](const Tensor& t, size_t slot) {
       return Side{sums.framing.output, loop::Fused{{{{}, {t}}}}.writer(), slot};

@@ -19,7 +19,7 @@ std::optional<Framing> single_frame(const Convolution& convolution, const Length
       convolution.periodic ? size == lengths.signal : size >= convolution.alias_free_size(0, lengths);
   if (!fits) return {};
   Framing framing{size, 1, {lengths.signal}, {lengths.kernel}, {lengths.output}};
-  Window& shifted = convolution.correlates ? framing.signal : framing.output;
+  Placement& shifted = convolution.correlates ? framing.signal : framing.output;
   shifted.begin = convolution.offsets[0];
   shifted.end += shifted.begin;
   shifted.shift = -shifted.begin;

@@ -12,7 +12,7 @@ namespace snug::fourier {
 /// Sample i of segment s is element `i + shift + s * step` of a row, if `begin <= i < end` and the row has
 /// such an element. Other samples read as zero and are not written. A periodic row goes on for one more
 /// length either way.
-struct Window {
+struct Placement {
   int64_t length;
   int64_t shift = 0;
   int64_t step = 0;
@@ -28,9 +28,9 @@ struct Framing {
   /// The transform's, in samples.
   int64_t size;
   int64_t segments;
-  Window signal;
-  Window kernel;
-  Window output;
+  Placement signal;
+  Placement kernel;
+  Placement output;
 };
 
 /// The cheapest framing in which the kernel is whole: one frame, or overlap-save. Empty if the kernel is too

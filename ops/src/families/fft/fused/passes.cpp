@@ -100,10 +100,10 @@ std::string define_side(std::string_view name, const Side& side, const RowOrder&
     rows += fmt::format("{} result;", row_type(output));
     initialisers.push_back(row_initialiser("result", output, *side.output_slot, order));
   }
-  const Window& w = side.window;
+  const Placement& w = side.placement;
   return fmt::format(
       "struct {0} {{\n"
-      "  static constexpr Window window{{{1}, {2}, {3}, {4}, {5}, {6}}};\n"
+      "  static constexpr Placement placement{{{1}, {2}, {3}, {4}, {5}, {6}}};\n"
       "  static constexpr int width = {7}, widest_element = {8};\n"
       "  struct Raw {{ {9}}};\n"
       "  {10}\n"
@@ -152,7 +152,7 @@ PassSource::PassSource(BlockShape shape, std::string_view file, std::string_view
       "template <class L> using InverseOf = Transform<L, {}>;\n"
       "}}\n"
       "#include \"fft/kernels/{}.cuh\"\n"
-      "using fft::Arguments, fft::Window, fft::Row, fft::Immediate, fft::Real;\n"
+      "using fft::Arguments, fft::Placement, fft::Row, fft::Immediate, fft::Real;\n"
       "{}",
       shape_.real, shape_.points, shape_.per_thread, shape_.threads(), shape_.shared_bytes, shape_.split_rows,
       shape_.row_length, fmt::join(shape_.radices, ", "), fmt::join(reversed, ", "), file, sides);

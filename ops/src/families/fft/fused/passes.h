@@ -23,7 +23,7 @@ class ArgumentBinder {
 
 /// What a kernel reads or writes frames of.
 struct Side {
-  Window window;
+  Placement placement;
   /// The slot of an input is its place.
   loop::Fused::Spliced through;
   /// Only if it is written.

@@ -32,7 +32,7 @@ DEVICE Frame frame_at(u64 index) {
 }
 
 // A constant of the preamble. fused/framing.h says what it means.
-struct Window {
+struct Placement {
   i64 length, shift, step;
   int begin, end;
   bool periodic;
@@ -100,9 +100,9 @@ class Immediate {
   T value_;
 };
 
-// One frame of a Side, which is generated. A Side has a `window`, and Rows from which it can `read` the `Raw`
-// elements at a position, `width` at a time. It can `evaluate` its elementwise ops on those and, if it is an
-// output, on a sample; an output also has the Row `result`.
+// One frame of a Side, which is generated. A Side has a `placement`, and Rows from which it can `read` the
+// `Raw` elements at a position, `width` at a time. It can `evaluate` its elementwise ops on those and, if it
+// is an output, on a sample; an output also has the Row `result`.
 //
 // `pair_of(slot)` says which pair of samples values[slot] is.
 template <class Side>
@@ -110,7 +110,7 @@ class FrameOf {
  public:
   DEVICE FrameOf(const Arguments& arguments, Frame frame)
       : side_(arguments, frame.channel, frame.batch),
-        start_(Side::window.shift + i64(frame.segment) * Side::window.step) {}
+        start_(Side::placement.shift + i64(frame.segment) * Side::placement.step) {}
 
   template <class PairOf>
   DEVICE void read(Values& values, PairOf pair_of) const {
@@ -136,7 +136,8 @@ class FrameOf {
   // Asks L2 for what the frame will read. Every thread of a team calls this.
   DEVICE void prefetch() const {
     constexpr int per_line = 128 / Side::widest_element;
-    UNROLL for (int first = Side::window.begin; first < Side::window.end; first += team_size * per_line) {
+    UNROLL for (int first = Side::placement.begin; first < Side::placement.end;
+                first += team_size * per_line) {
       const int sample = first + threadIdx.x % team_size * per_line;
       if (holds(sample)) side_.prefetch(element(sample));
     }
@@ -166,15 +167,15 @@ class FrameOf {
   }
 
   DEVICE i64 element(int sample) const {
-    constexpr i64 length = Side::window.length;
+    constexpr i64 length = Side::placement.length;
     const i64 at = start_ + sample;
-    if constexpr (Side::window.periodic) return at < 0 ? at + length : at >= length ? at - length : at;
+    if constexpr (Side::placement.periodic) return at < 0 ? at + length : at >= length ? at - length : at;
     return at;
   }
 
   DEVICE bool holds(int sample) const {
-    return sample >= Side::window.begin && sample < Side::window.end &&
-           u64(element(sample)) < u64(Side::window.length);
+    return sample >= Side::placement.begin && sample < Side::placement.end &&
+           u64(element(sample)) < u64(Side::placement.length);
   }
 
   Side side_;

@@ -160,7 +160,7 @@ DEVICE void sum_correlations(const Arguments& arguments, Complex* /*scratch*/, v
 // Adds up the Sums rows that sum_correlations left for each channel, one thread to an element.
 template <class Output, u64 Sums>
 DEVICE void add_sums(const Arguments& arguments, const Real* sums, u64 elements) {
-  constexpr u64 length = Output::window.length;
+  constexpr u64 length = Output::placement.length;
   const u64 index = u64(blockIdx.x) * block_threads + threadIdx.x, channel = index / length;
   await_inputs();
   if (index >= elements) return;

@@ -5,7 +5,7 @@
 // lane takes 16 consecutive terms of a chunk from both operands, as the order of a sum's terms does not
 // matter.
 //
-// The host defines T, terms, parts and the three strides, as for matvec.cuh, and:
+// The host defines T, k_size, parts and the three strides, as for matvec.cuh, and:
 //   group                  the vectors of a block: a multiple of 8
 //   threads, splits, stages
 //   depth                  the chunks that a warp takes from one stage
@@ -14,8 +14,8 @@
 #include "gemm/kernels/bytes.cuh"
 #include "jit/kernels/tensor_cores.cuh"
 
-constexpr int chunk = 64, stage_terms = splits * depth * chunk;
-constexpr int rounds = (terms + stage_terms - 1) / stage_terms;
+constexpr int chunk = 64, stage_k = splits * depth * chunk;
+constexpr int rounds = (k_size + stage_k - 1) / stage_k;
 constexpr int block_rows = threads / 32 / splits * 16, block_outputs = block_rows / parts;
 
 struct RowOffset {
@@ -27,18 +27,18 @@ struct RowOffset {
 // of a warp meet different banks.
 template <class Element, int Rows, int Flip>
 struct StagedRows {
-  static constexpr int lanes = 16 / sizeof(Element), pieces = stage_terms / lanes;
+  static constexpr int lanes = 16 / sizeof(Element), pieces = stage_k / lanes;
   u32 words[Rows][pieces][4];
 
-  DEVICE u32* at(u32 row, u32 term) { return words[row][term / lanes ^ row % 2 * Flip]; }
+  DEVICE u32* at(u32 row, u32 k) { return words[row][k / lanes ^ row % 2 * Flip]; }
 
   // Row `i` is at `offset_of(i)` from `first`.
   template <class OffsetOf>
   DEVICE void fetch(const Element* first, int round, OffsetOf offset_of) {
     UNROLL for (int start = 0; start < Rows * pieces; start += threads) {
-      const u32 row = (start + threadIdx.x) / pieces, term = (start + threadIdx.x) % pieces * lanes;
-      if (row < Rows && offset_of(row).exists && round * stage_terms + term < terms)
-        start_copy(at(row, term), first + offset_of(row).elements + round * stage_terms + term);
+      const u32 row = (start + threadIdx.x) / pieces, k = (start + threadIdx.x) % pieces * lanes;
+      if (row < Rows && offset_of(row).exists && round * stage_k + k < k_size)
+        start_copy(at(row, k), first + offset_of(row).elements + round * stage_k + k);
     }
   }
 };
@@ -51,9 +51,9 @@ struct Stage {
 using Sums = f32[group / 8][2][2];
 
 // `row` is the first of the lane's two, which are half a block apart.
-DEVICE void add_chunk(Sums& sums, Stage& stage, u32 row, u32 term, bool is_inside) {
-  const auto upper = load_if<4>(is_inside, stage.matrix.at(row, term));
-  const auto lower = load_if<4>(is_inside, stage.matrix.at(row + block_rows / 2, term));
+DEVICE void add_chunk(Sums& sums, Stage& stage, u32 row, u32 k, bool is_inside) {
+  const auto upper = load_if<4>(is_inside, stage.matrix.at(row, k));
+  const auto lower = load_if<4>(is_inside, stage.matrix.at(row + block_rows / 2, k));
   UNROLL for (int half = 0; half < 2; ++half) {
     Vec<u32, 4> weights[2];
     UNROLL for (int i = 0; i < 2; ++i) {
@@ -62,7 +62,7 @@ DEVICE void add_chunk(Sums& sums, Stage& stage, u32 row, u32 term, bool is_insid
       weights[i] = {above[0], below[0], above[1], below[1]};
     }
     UNROLL for (int v = 0; v < group / 8; ++v) {
-      const auto x = load_if<4>(is_inside, stage.vectors.at(8 * v + threadIdx.x % 32 / 4, term + 8 * half));
+      const auto x = load_if<4>(is_inside, stage.vectors.at(8 * v + threadIdx.x % 32 / 4, k + 8 * half));
       UNROLL for (int i = 0; i < 2; ++i) multiply_add<T>(sums[v], weights[i], x[2 * i], x[2 * i + 1]);
     }
   }
@@ -97,9 +97,8 @@ DEVICE void multiply(const i8* matrix, const T* vectors, u32 outputs, u32 count,
     __syncthreads();
     fetch(round + stages - 1);
     UNROLL for (int d = 0; d < depth; ++d) {
-      const u32 term = (split * depth + d) * chunk + threadIdx.x % 4 * 16;
-      add_chunk(sums, ring[round % stages], row, term,
-                terms % stage_terms == 0 || round * stage_terms + term < terms);
+      const u32 k = (split * depth + d) * chunk + threadIdx.x % 4 * 16;
+      add_chunk(sums, ring[round % stages], row, k, k_size % stage_k == 0 || round * stage_k + k < k_size);
     }
   }
 

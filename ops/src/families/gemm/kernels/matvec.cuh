@@ -6,7 +6,7 @@
 //
 // The host defines:
 //   T, Weight                  the types of the vectors and of the matrix
-//   terms, parts
+//   k_size, parts
 //   row_stride, part_stride    of the matrix
 //   vector_stride              of the vectors, wherever they are
 //   group                      the most vectors of a block: a power of two, at most 8
@@ -23,8 +23,8 @@
 
 constexpr int tile_rows = 8, set_rows = threads / 32 / splits * tile_rows;
 constexpr int lanes = 16 / sizeof(Weight), chunk = 4 * lanes;
-constexpr int round_terms = splits * depth * chunk;
-constexpr int rounds = (terms + round_terms - 1) / round_terms;
+constexpr int round_k = splits * depth * chunk;
+constexpr int rounds = (k_size + round_k - 1) / round_k;
 
 // 16 bytes of a row. Lane `i` holds piece i % 4 of a chunk of row i / 4.
 using Weights = Vec<u32, 4>;
@@ -43,8 +43,8 @@ struct Share {
 };
 
 DEVICE u32 warp_id() { return threadIdx.x / 32; }
-DEVICE u32 own_term(int round) { return round * round_terms + warp_id() % splits * depth * chunk; }
-DEVICE bool is_inside(u32 term) { return terms % round_terms == 0 || term < terms; }
+DEVICE u32 own_k(int round) { return round * round_k + warp_id() % splits * depth * chunk; }
+DEVICE bool is_inside(u32 k) { return k_size % round_k == 0 || k < k_size; }
 
 // A warp's rounds, in order, through a ring in shared memory.
 class MatrixStream {
@@ -54,7 +54,7 @@ class MatrixStream {
         ring_(dynamic_shared<Stage>(ring_offset) + warp_id() * stages),
         step_(share.step()) {
     const u32 row = share.first_row() + warp_id() / splits * tile_rows + copied_row();
-    from_ = i64(row) * row_stride + own_term(0) + copied_piece() * lanes;
+    from_ = i64(row) * row_stride + own_k(0) + copied_piece() * lanes;
     rows_left_ = share.outputs - row;
   }
 
@@ -73,7 +73,7 @@ class MatrixStream {
   DEVICE void fetch() {
     __syncwarp();
     UNROLL for (int row = 0; row < tile_rows; row += 32 / row_pieces) {
-      if (row >= rows_left_ || !is_inside(own_term(round_) + copied_piece() * lanes)) continue;
+      if (row >= rows_left_ || !is_inside(own_k(round_) + copied_piece() * lanes)) continue;
       UNROLL for (int p = 0; p < parts; ++p)
           start_copy<true>(piece(p, row + copied_row(), copied_piece()),
                            matrix_ + from_ + (row * row_stride + p * part_stride));
@@ -81,7 +81,7 @@ class MatrixStream {
     end_copy_batch();
     stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
     round_ = round_ + 1 == rounds ? 0 : round_ + 1;
-    from_ += round_ == 0 ? step_ * row_stride - (rounds - 1) * round_terms : round_terms;
+    from_ += round_ == 0 ? step_ * row_stride - (rounds - 1) * round_k : round_k;
     rows_left_ -= round_ == 0 ? step_ : 0;
   }
 
@@ -186,10 +186,10 @@ DEVICE void sum_tile(TileSums& to, MatrixStream& stream, const T* vectors, int c
   _Pragma("unroll 1") for (int round = 0; round < rounds; ++round) {
     stream.await_round();
     UNROLL for (int d = 0; d < depth; ++d) {
-      const u32 term = own_term(round) + d * chunk + threadIdx.x % 4 * lanes;
+      const u32 k = own_k(round) + d * chunk + threadIdx.x % 4 * lanes;
       Weights weights[parts];
-      UNROLL for (int p = 0; p < parts; ++p) weights[p] = stream.read(p, d, is_inside(term));
-      sums.add(weights, vectors + term, count, is_inside(term));
+      UNROLL for (int p = 0; p < parts; ++p) weights[p] = stream.read(p, d, is_inside(k));
+      sums.add(weights, vectors + k, count, is_inside(k));
     }
     stream.fetch();
   }

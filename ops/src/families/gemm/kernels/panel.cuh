@@ -19,13 +19,13 @@ struct Operand {
 struct Absent {};
 
 // `Width` lines of an operand (rows of the left, or columns of the right), `Depth` terms at a time.
-template <class Sum, class Matrix, int Width, i64 Lines, i64 Terms, int Depth = depth>
+template <class Sum, class Matrix, int Width, i64 Lines, i64 K, int Depth = depth>
 struct Panel {
   using Element = typename Matrix::Element;
   static constexpr i64 line_stride = Matrix::along_m + Matrix::along_n;  // It has only one of the two.
-  static constexpr i64 term_stride = Matrix::along_k;
+  static constexpr i64 k_stride = Matrix::along_k;
   static constexpr bool lines_are_nearer =
-      (line_stride < 0 ? -line_stride : line_stride) < (term_stride < 0 ? -term_stride : term_stride);
+      (line_stride < 0 ? -line_stride : line_stride) < (k_stride < 0 ? -k_stride : k_stride);
 
   static constexpr int fetches = Width * Depth / threads;
   // The lines that one thread multiplies come in groups, each of which is one read of shared memory.
@@ -46,28 +46,28 @@ struct Panel {
     const int i = fetch * threads + threadIdx.x;
     return lines_are_nearer ? i % Width : i / Depth;
   }
-  static DEVICE int term_of(int fetch) {
+  static DEVICE int k_of(int fetch) {
     const int i = fetch * threads + threadIdx.x;
     return lines_are_nearer ? i / Width : i % Depth;
   }
   static DEVICE int owned_line(int owner, int i) { return (i / group * side + owner) * group + i % group; }
 
-  DEVICE void fetch(i64 first_term) {
+  DEVICE void fetch(i64 first_k) {
     UNROLL for (int i = 0; i < fetches; ++i) {
-      const i64 line = first_line + line_of(i), term = first_term + term_of(i);
-      const bool inside = (Lines % Width == 0 || line < Lines) && (Terms % Depth == 0 || term < Terms);
-      fetched[i] = inside ? matrix[line * line_stride + term * term_stride] : Element{};
+      const i64 line = first_line + line_of(i), k = first_k + k_of(i);
+      const bool inside = (Lines % Width == 0 || line < Lines) && (K % Depth == 0 || k < K);
+      fetched[i] = inside ? matrix[line * line_stride + k * k_stride] : Element{};
     }
   }
 
   DEVICE void publish(Shared& shared) const {
-    UNROLL for (int i = 0; i < fetches; ++i) shared.at[term_of(i)][line_of(i)] = cast<Sum>(fetched[i]);
+    UNROLL for (int i = 0; i < fetches; ++i) shared.at[k_of(i)][line_of(i)] = cast<Sum>(fetched[i]);
   }
 
-  static DEVICE Vec<Sum, owned> read(const Shared& shared, int term, int owner) {
+  static DEVICE Vec<Sum, owned> read(const Shared& shared, int k, int owner) {
     Vec<Vec<Sum, group>, owned / group> groups;
     UNROLL for (int i = 0; i < owned / group; ++i) {
-      groups[i] = load<group>(&shared.at[term][owned_line(owner, i * group)]);
+      groups[i] = load<group>(&shared.at[k][owned_line(owner, i * group)]);
     }
     return bit_cast<Vec<Sum, owned>>(groups);
   }

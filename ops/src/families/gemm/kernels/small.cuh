@@ -9,9 +9,9 @@ template <class P>
 DEVICE void multiply(const void* left, const void* right, void* result, const void* bias,
                      const void* residual) {
   using Sum = typename P::Sum;
-  constexpr int terms = P::k > 128 ? 256 : P::k > 32 ? 128 : 32;
-  using Rows = Panel<Sum, typename P::Left, side, P::m, P::k, terms>;
-  using Columns = Panel<Sum, typename P::Right, side, P::n, P::k, terms>;
+  constexpr int tile_k = P::k > 128 ? 256 : P::k > 32 ? 128 : 32;
+  using Rows = Panel<Sum, typename P::Left, side, P::m, P::k, tile_k>;
+  using Columns = Panel<Sum, typename P::Right, side, P::n, P::k, tile_k>;
   constexpr u32 tiles_m = (P::m + side - 1) / side, tiles_n = (P::n + side - 1) / side;
   // Sixteen threads cover the tile with 4 x 4 elements each, and each such slice takes every sixteenth term.
   constexpr int owned = 4, slices = threads / side, warps = threads / 32;
@@ -31,17 +31,17 @@ DEVICE void multiply(const void* left, const void* right, void* result, const vo
 
   rows.fetch(0);
   columns.fetch(0);
-  for (i64 first_term = 0; first_term < P::k; first_term += terms) {
-    if (first_term > 0) __syncthreads();
+  for (i64 first_k = 0; first_k < P::k; first_k += tile_k) {
+    if (first_k > 0) __syncthreads();
     rows.publish(shared_rows);
     columns.publish(shared_columns);
     __syncthreads();
-    if (first_term + terms < P::k) {
-      rows.fetch(first_term + terms);
-      columns.fetch(first_term + terms);
+    if (first_k + tile_k < P::k) {
+      rows.fetch(first_k + tile_k);
+      columns.fetch(first_k + tile_k);
     }
-    UNROLL for (int step = 0; step < terms; step += slices) {
-      if (first_term + step >= P::k) break;
+    UNROLL for (int step = 0; step < tile_k; step += slices) {
+      if (first_k + step >= P::k) break;
       const Sum* a = shared_rows.at[step + slice] + own_row;
       const Sum* b = shared_columns.at[step + slice] + own_column;
       UNROLL for (int j = 0; j < owned; ++j) {

@@ -26,18 +26,18 @@ DEVICE void multiply(const void* left, const void* right, void* result, const vo
 
     rows.fetch(0);
     columns.fetch(0);
-    for (i64 first_term = 0; first_term < P::k; first_term += depth) {
+    for (i64 first_k = 0; first_k < P::k; first_k += depth) {
       rows.publish(shared_rows);
       columns.publish(shared_columns);
       __syncthreads();
       // The next panels are on their way while these are multiplied.
-      if (first_term + depth < P::k) {
-        rows.fetch(first_term + depth);
-        columns.fetch(first_term + depth);
+      if (first_k + depth < P::k) {
+        rows.fetch(first_k + depth);
+        columns.fetch(first_k + depth);
       }
-      _Pragma("unroll 4") for (int term = 0; term < depth; ++term) {
-        const auto a = Rows::read(shared_rows, term, row_owner);
-        const auto b = Columns::read(shared_columns, term, column_owner);
+      _Pragma("unroll 4") for (int k = 0; k < depth; ++k) {
+        const auto a = Rows::read(shared_rows, k, row_owner);
+        const auto b = Columns::read(shared_columns, k, column_owner);
         UNROLL for (int j = 0; j < Columns::owned; ++j) {
           UNROLL for (int i = 0; i < Rows::owned; ++i) sums[j][i] = sums[j][i] + a[i] * b[j];
         }
