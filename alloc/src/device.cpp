@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "backend/backend.h"
-#include "backend/peer_copy.h"
+#include "backend/gpu.h"
 
 namespace snug {
 namespace detail {
@@ -22,6 +22,8 @@ void copy_to_peer(void* /*to*/, Device /*peer*/, const void* /*from*/, int64_t /
                   const Stream& /*stream*/) {
   throw CudaError(survey_gpus().why_none);
 }
+
+bool is_reachable_from(Device /*gpu*/, const void* /*address*/) { return false; }
 #endif
 
 Backend& backend(Device device) { return device.is_cuda() ? cuda_backend(device.index()) : host_backend(); }

@@ -1,13 +1,24 @@
 #include <snug/error.h>
 #include <snug/stream.h>
 
+#include <map>
+
 #include "backend/backend.h"
-#include "backend/device_failure.h"
+#include "backend/global.h"
+#include "backend/gpu.h"
 #include "memory/stream_use.h"
 
 namespace snug {
 namespace {
+
 thread_local const StreamScope* innermost_scope = nullptr;
+detail::Global<std::map<int, std::exception_ptr>> gpu_failures;
+
+}  // namespace
+
+void detail::set_device_failure(Device gpu, std::exception_ptr failure) {
+  const auto [lock, failures] = gpu_failures.lock();
+  failures[gpu.index()] = std::move(failure);
 }
 
 Stream::Stream(Device device) : device_(device), native_(detail::backend(device).new_stream()) {
@@ -40,7 +51,10 @@ Stream Stream::current(Device device) {
 void Stream::synchronize() const {
   detail::Backend& owner = detail::backend(device_);
   owner.synchronize(native());
-  detail::check_device_failure(device_);
+  if (device_.is_cuda()) {
+    const auto [lock, failures] = gpu_failures.lock();
+    if (const std::exception_ptr failure = failures[device_.index()]) std::rethrow_exception(failure);
+  }
   detail::check_index_fault(owner.index_fault());
 }
 

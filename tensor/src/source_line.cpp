@@ -1,8 +1,9 @@
 #include <fmt/format.h>
 #include <snug/source_line.h>
 
-#include <mutex>
 #include <unordered_set>
+
+#include "backend/global.h"
 
 namespace snug {
 namespace {
@@ -21,9 +22,8 @@ bool is_in_library(std::string_view file) {
 
 /// Each distinct path is kept once and for good, so that a SourceLine stays as cheap to copy as a pointer.
 const char* interned(std::string path) {
-  static std::mutex mutex;
-  static auto& paths = *new std::unordered_set<std::string>;
-  const std::scoped_lock lock(mutex);
+  static detail::Global<std::unordered_set<std::string>> kept;
+  const auto [lock, paths] = kept.lock();
   return paths.insert(std::move(path)).first->c_str();
 }
 

@@ -6,7 +6,7 @@
 
 #include <fstream>
 
-#include "memory/address_range.h"
+#include "memory/arena.h"
 #include "support/fixtures.h"
 #include "support/fresh_process.h"
 

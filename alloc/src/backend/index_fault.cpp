@@ -5,25 +5,19 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <string>
+
+#include "backend/global.h"
 
 namespace snug::detail {
 namespace {
-
-std::mutex names_mutex;
-
-std::map<int32_t, std::string>& names() {
-  static std::map<int32_t, std::string> by_id;
-  return by_id;
+Global<std::map<int32_t, std::string>> names_by_id;
 }
-
-}  // namespace
 
 int32_t index_fault_id(std::string_view op) {
   const auto id = static_cast<int32_t>(std::hash<std::string_view>{}(op) % INT32_MAX) + 1;
-  const std::lock_guard lock(names_mutex);
-  names().try_emplace(id, op);
+  const auto [lock, names] = names_by_id.lock();
+  names.try_emplace(id, op);
   return id;
 }
 
@@ -36,9 +30,9 @@ void throw_index_error(std::string_view op, int64_t index, int64_t bound) {
 void check_index_fault(IndexFault& fault) {
   const std::atomic_ref op(fault.op);
   if (op.load() == 0) return;
-  const std::lock_guard lock(names_mutex);
+  const auto [lock, names] = names_by_id.lock();
   const IndexFault seen = fault;
-  if (op.exchange(0) != 0) throw_index_error(names()[seen.op], seen.index, seen.bound);
+  if (op.exchange(0) != 0) throw_index_error(names[seen.op], seen.index, seen.bound);
 }
 
 }  // namespace snug::detail

@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <mutex>
 #include <unordered_set>
+
+#include "backend/global.h"
 
 namespace snug::cuda {
 namespace {
@@ -39,15 +40,7 @@ bool has_primary_context(int index) {
   return is_active != 0;
 }
 
-struct LastingStreams {
-  std::mutex mutex;
-  std::unordered_set<cudaStream_t> all;
-};
-
-LastingStreams& lasting_streams() {
-  static auto* const streams = new LastingStreams;
-  return *streams;
-}
+detail::Global<std::unordered_set<cudaStream_t>> lasting_streams;
 
 }  // namespace
 
@@ -81,14 +74,14 @@ Owned<cudaStream_t> new_stream() {
 
 cudaStream_t new_lasting_stream() {
   Owned<cudaStream_t> stream = new_stream();
-  const std::lock_guard lock(lasting_streams().mutex);
-  lasting_streams().all.insert(stream.get());
+  const auto [lock, lasting] = lasting_streams.lock();
+  lasting.insert(stream.get());
   return stream.release();
 }
 
 bool is_lasting(cudaStream_t stream) {
-  const std::lock_guard lock(lasting_streams().mutex);
-  return lasting_streams().all.contains(stream);
+  const auto [lock, lasting] = lasting_streams.lock();
+  return lasting.contains(stream);
 }
 
 int driver_version() {

@@ -2,47 +2,37 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <set>
+
+#include "backend/global.h"
 
 namespace snug::cuda {
 namespace {
 
-/// The lasting streams on which nothing is being captured.
-class Recorders {
- public:
-  static Recorders& all() {
-    static auto* const recorders = new Recorders;
-    return *recorders;
-  }
-
-  /// The one that came back last, so that one thread always has the same, and libraries need one handle.
-  cudaStream_t take(int gpu) {
-    const std::lock_guard lock(mutex_);
-    Shelf& shelf = shelves_[gpu];
-    if (shelf.idle.empty()) {
-      shelf.idle.reserve(++shelf.made);  // So that giving back cannot fail.
-      return new_lasting_stream();
-    }
-    cudaStream_t stream = shelf.idle.back();
-    shelf.idle.pop_back();
-    return stream;
-  }
-
-  void give_back(int gpu, cudaStream_t stream) {
-    const std::lock_guard lock(mutex_);
-    shelves_[gpu].idle.push_back(stream);
-  }
-
- private:
-  struct Shelf {
-    std::vector<cudaStream_t> idle;
-    size_t made = 0;
-  };
-
-  std::mutex mutex_;
-  std::map<int, Shelf> shelves_;
+/// A GPU's lasting streams on which nothing is being captured.
+struct CaptureStreams {
+  std::vector<cudaStream_t> idle;
+  size_t made = 0;
 };
+detail::Global<std::map<int, CaptureStreams>> capture_streams;
+
+/// The one that came back last, so that one thread always has the same, and libraries need one handle.
+cudaStream_t take_stream(int gpu) {
+  const auto [lock, by_gpu] = capture_streams.lock();
+  CaptureStreams& streams = by_gpu[gpu];
+  if (streams.idle.empty()) {
+    streams.idle.reserve(++streams.made);  // So that giving back cannot fail.
+    return new_lasting_stream();
+  }
+  cudaStream_t stream = streams.idle.back();
+  streams.idle.pop_back();
+  return stream;
+}
+
+void give_back(int gpu, cudaStream_t stream) {
+  const auto [lock, by_gpu] = capture_streams.lock();
+  by_gpu[gpu].idle.push_back(stream);
+}
 
 struct Edges {
   std::vector<cudaGraphNode_t> from;
@@ -74,8 +64,8 @@ Edges edges_of(cudaGraph_t graph) {
 
 Capture::Capture(cudaStream_t stream) : stream_(stream) { begin(); }
 
-Capture::Capture(Device gpu) : stream_(Recorders::all().take(gpu.index())) {
-  loan_.reset(stream_, [gpu](cudaStream_t stream) { Recorders::all().give_back(gpu.index(), stream); });
+Capture::Capture(Device gpu) : stream_(take_stream(gpu.index())) {
+  loan_.reset(stream_, [gpu](cudaStream_t stream) { give_back(gpu.index(), stream); });
   begin();
 }
 

@@ -5,7 +5,7 @@
 
 #include "backend/architecture.h"
 #include "backend/backend.h"
-#include "backend/peer_copy.h"
+#include "backend/gpu.h"
 #include "cuda/capture.h"
 
 namespace snug::detail {
@@ -285,6 +285,14 @@ void copy_to_peer(void* to, Device peer, const void* from, int64_t bytes, const 
   const DeviceScope scope(stream.device());
   check(cudaMemcpyPeerAsync(to, peer.index(), from, stream.device().index(), bytes, stream.native()),
         "cudaMemcpyPeerAsync");
+}
+
+bool is_reachable_from(Device gpu, const void* address) {
+  const DeviceScope scope(gpu);
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, address), "cudaPointerGetAttributes");
+  return found.type == cudaMemoryTypeManaged ||
+         (found.type == cudaMemoryTypeDevice && found.device == gpu.index());
 }
 
 Backend& cuda_backend(int index) {

@@ -1,12 +1,25 @@
 #include "memory/arena.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+
 #include "memory/acquire.h"
-#include "memory/address_range.h"
 
 namespace snug::detail {
 namespace {
+
+std::atomic<int64_t> reserved_bytes = 0;
+
+/// A quarter of the 47 bits that a process has, or of what `ulimit -v` leaves it.
+int64_t most_reserved_bytes() {
+  constexpr rlim_t whole = rlim_t{1} << 47;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0) limit.rlim_cur = whole;
+  return static_cast<int64_t>(std::min(limit.rlim_cur, whole) / 4);
+}
 
 /// As many addresses as it could ever fill.
 int64_t capacity_for(Device device, int64_t most_bytes) {
@@ -16,6 +29,22 @@ int64_t capacity_for(Device device, int64_t most_bytes) {
 }
 
 }  // namespace
+
+std::shared_ptr<std::byte> reserve_addresses(Device device, int64_t bytes) {
+  if (bytes > most_reserved_bytes() - reserved_bytes) return nullptr;
+  Backend& owner = backend(device);
+  std::byte* start = nullptr;
+  try {
+    start = owner.reserve_range(bytes);
+  } catch (const Error&) {
+    return nullptr;
+  }
+  reserved_bytes += bytes;
+  return {start, [&owner, bytes](std::byte* range) {
+            owner.release_range(range, bytes);
+            reserved_bytes -= bytes;
+          }};
+}
 
 Arena::Arena(Device device, int64_t most_bytes)
     : device_(device),

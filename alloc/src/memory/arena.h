@@ -8,6 +8,10 @@
 
 namespace snug::detail {
 
+/// Reserves `bytes` of a device's addresses, a multiple of its page, until the result is dropped. Null if the
+/// device cannot map memory, or if the process would have too few addresses left for everything else.
+std::shared_ptr<std::byte> reserve_addresses(Device device, int64_t bytes);
+
 /// A reserved address range that grows and shrinks at its end. It does not move, so graphs that hold its
 /// addresses stay valid. The ledger counts the bytes that were asked for as live, and the rest of the last
 /// page as reserved. Where no range can be reserved it is one ordinary allocation, which moves and loses its

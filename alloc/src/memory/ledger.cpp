@@ -6,6 +6,8 @@
 #include <map>
 #include <utility>
 
+#include "backend/global.h"
+
 namespace snug::detail {
 
 MemoryStats Ledger::stats() const {
@@ -35,12 +37,10 @@ void Ledger::set_budget(int64_t bytes) {
 }
 
 const std::shared_ptr<Ledger>& device_ledger(Device device) {
-  // Never destroyed, like the backends.
-  static auto* const ledgers = new std::map<int, std::shared_ptr<Ledger>>;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  static Global<std::map<int, std::shared_ptr<Ledger>>> by_device;
+  const auto [lock, ledgers] = by_device.lock();
   const int host_key = device.is_cpu() ? -1 : -2;
-  std::shared_ptr<Ledger>& ledger = (*ledgers)[device.is_cuda() ? device.index() : host_key];
+  std::shared_ptr<Ledger>& ledger = ledgers[device.is_cuda() ? device.index() : host_key];
   if (!ledger) ledger = std::make_shared<Ledger>(device.str());
   return ledger;
 }

@@ -1,8 +1,8 @@
 #include "core/live_tensors.h"
 
 #include <algorithm>
-#include <mutex>
 
+#include "backend/global.h"
 #include "core/labels.h"
 #include "core/storage.h"
 
@@ -15,16 +15,11 @@ struct Entry {
 };
 
 struct List {
-  std::mutex mutex;
   std::vector<Entry> entries;
   /// Dead entries are swept when the list has doubled, so freeing a tensor costs nothing here.
   size_t sweep_at = 0;
 };
-
-List& list() {
-  static auto* const all = new List;  // Never destroyed, as static tensors may be made at any time.
-  return *all;
-}
+Global<List> live_list;
 
 struct Row {
   std::shared_ptr<Storage> storage;
@@ -36,8 +31,8 @@ struct Row {
 
 std::vector<Row> live_rows() {
   std::vector<Row> rows;
-  const std::lock_guard lock(list().mutex);
-  for (const Entry& entry : list().entries) {
+  const auto [lock, list] = live_list.lock();
+  for (const Entry& entry : list.entries) {
     if (auto storage = entry.storage.lock()) rows.push_back({storage, entry.spec, storage->name()});
   }
   return rows;
@@ -47,18 +42,17 @@ std::vector<Row> live_rows() {
 
 Tensor note_live(Tensor t) {
   if (t.storage()->buffer() == nullptr || t.size() == 0) return t;
-  List& all = list();
-  const std::lock_guard lock(all.mutex);
-  if (all.entries.size() >= all.sweep_at) {
-    std::erase_if(all.entries, [](const Entry& entry) { return entry.storage.expired(); });
-    all.sweep_at = 2 * all.entries.size() + 64;
+  const auto [lock, list] = live_list.lock();
+  if (list.entries.size() >= list.sweep_at) {
+    std::erase_if(list.entries, [](const Entry& entry) { return entry.storage.expired(); });
+    list.sweep_at = 2 * list.entries.size() + 64;
   }
-  all.entries.push_back({t.storage(), t.spec()});
+  list.entries.push_back({t.storage(), t.spec()});
   return t;
 }
 
 void rename(Storage& storage, std::string name) {
-  const std::lock_guard lock(list().mutex);
+  const auto [lock, list] = live_list.lock();
   storage.set_name(std::move(name));
 }
 

@@ -1,7 +1,7 @@
 #include "core/transfer.h"
 
 #include "backend/backend.h"
-#include "backend/peer_copy.h"
+#include "backend/gpu.h"
 #include "core/storage.h"
 
 namespace snug::detail {

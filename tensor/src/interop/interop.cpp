@@ -1,15 +1,10 @@
 #include <snug/interop.h>
 
+#include "backend/gpu.h"
 #include "core/storage.h"
 #include "core/tracer.h"
-#include "interop/pointer_check.h"
 
 namespace snug {
-
-#if !SNUG_WITH_CUDA
-bool detail::is_reachable_from(Device /*gpu*/, const void* /*address*/) { return false; }
-#endif
-
 namespace {
 
 void require_usable(const std::byte* start, int64_t bytes, DType dtype, Device device) {

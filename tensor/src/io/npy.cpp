@@ -4,10 +4,9 @@
 #include <snug/views.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
-#include <numeric>
 
+#include "core/dtype_table.h"
 #include "io/streaming.h"
 
 namespace snug {
@@ -18,20 +17,6 @@ using io::in_quotes;
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr int64_t version_bytes = 2;
 constexpr int64_t longest_header = 1_MiB;
-
-struct TypeCode {
-  std::string_view code;
-  DType dtype;
-};
-constexpr std::array<TypeCode, 9> type_codes = {{{"f8", f64},
-                                                 {"f4", f32},
-                                                 {"f2", f16},
-                                                 {"i8", i64},
-                                                 {"i4", i32},
-                                                 {"i1", i8},
-                                                 {"u1", u8},
-                                                 {"b1", boolean},
-                                                 {"c8", c64}}};
 
 struct Header {
   io::StoredArray array;
@@ -66,14 +51,14 @@ class HeaderParser {
     const std::string_view description = string();
     header_.array.big_endian = description.starts_with('>');
     const std::string_view code = description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto* found = std::ranges::find(type_codes, code, &TypeCode::code);
-    if (found == type_codes.end()) {
+    const std::optional<DType> dtype = detail::find_dtype(&detail::DTypeRow::in_npy, code);
+    if (!dtype) {
       file_.fail(
           fmt::format("snug lacks its dtype {}. Convert it with astype to float64, float32, float16, int64, "
                       "int32, int8, uint8, bool or complex64",
                       in_quotes(description)));
     }
-    header_.array.spec.dtype = found->dtype;
+    header_.array.spec.dtype = *dtype;
   }
 
   void read_order() {
@@ -183,8 +168,7 @@ Tensor load_npy(const std::string& path, Device device, CallSite /*site*/) {
   const io::InputFile file(path);
   auto [array, fortran_order] = read_header(file);
   Shape& shape = array.spec.shape;
-  std::vector<int64_t> axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::vector<int64_t> axes = Axes().resolve(std::ssize(shape), "load_npy");
   if (fortran_order) {
     std::reverse(shape.begin(), shape.end());
     std::reverse(axes.begin(), axes.end());
@@ -197,13 +181,13 @@ Tensor load_npy(const std::string& path, Device device, CallSite /*site*/) {
 void save_npy(const std::string& path, const Arg& tensor) {
   const io::Untraced untraced("save_npy");
   detail::Tracer::current().require_values(tensor, "save_npy to " + path);
-  const auto* found = std::ranges::find(type_codes, tensor.dtype(), &TypeCode::dtype);
-  if (found == type_codes.end()) {
+  const std::string_view code = detail::row_of(tensor.dtype()).in_npy;
+  if (code.empty()) {
     throw TypeError(
         fmt::format("{}: NumPy has no {}. Save it as f32, or in a safetensors file", path, tensor.dtype()));
   }
   io::AtomicFile file(path);
-  file.write(format_header(found->code, tensor));
+  file.write(format_header(code, tensor));
   io::Streamer().write(file, tensor);
   file.commit();
 }

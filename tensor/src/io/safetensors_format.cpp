@@ -1,9 +1,9 @@
 #include "io/safetensors_format.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
+#include "core/dtype_table.h"
 #include "io/bounded_json.h"
 #include "io/streaming.h"
 
@@ -14,21 +14,6 @@ using nlohmann::json;
 
 constexpr int64_t length_bytes = 8;
 constexpr const char* metadata_key = "__metadata__";
-
-struct TypeName {
-  std::string_view name;
-  DType dtype;
-};
-constexpr std::array<TypeName, 10> type_names = {{{"F64", f64},
-                                                  {"F32", f32},
-                                                  {"F16", f16},
-                                                  {"BF16", bf16},
-                                                  {"I64", i64},
-                                                  {"I32", i32},
-                                                  {"I8", i8},
-                                                  {"U8", u8},
-                                                  {"BOOL", boolean},
-                                                  {"C64", c64}}};
 
 /// Null if `object` is not one, or lacks `key`.
 const json& member(const json& object, const char* key) {
@@ -70,13 +55,12 @@ SafetensorsEntry read_entry(const InputFile& file, const std::string& name, cons
                           file.size() - data));
   }
 
-  SafetensorsEntry entry{name, dtype, {}, shape, data + begin, data + end};
-  const auto* known = std::ranges::find(type_names, entry.dtype_name, &TypeName::name);
-  if (known == type_names.end()) return entry;
-  entry.dtype = known->dtype;
-  const Spec spec{entry.shape, known->dtype};
-  if (const int64_t needed = stored_bytes(spec, file, what); needed != end - begin) {
-    file.fail(fmt::format("{} is {}, which needs {} bytes, but has {}", what, spec, needed, end - begin));
+  SafetensorsEntry entry{{name, file.path(), shape, {}, dtype, end - begin}, data + begin};
+  entry.dtype = detail::find_dtype(&detail::DTypeRow::in_safetensors, entry.dtype_name);
+  if (!entry.dtype) return entry;
+  const Spec spec{entry.shape, *entry.dtype};
+  if (const int64_t needed = stored_bytes(spec, file, what); needed != entry.bytes) {
+    file.fail(fmt::format("{} is {}, which needs {} bytes, but has {}", what, spec, needed, entry.bytes));
   }
   return entry;
 }
@@ -89,7 +73,7 @@ void check_end_to_end(const InputFile& file, const std::vector<SafetensorsEntry>
       file.fail(fmt::format("tensor {} {}", in_quotes(entry.name),
                             entry.begin < next ? "overlaps another" : "comes after a gap"));
     }
-    next = entry.end;
+    next += entry.bytes;
   }
   if (next != file.size())
     file.fail(fmt::format("it has {} bytes after its last tensor", file.size() - next));
@@ -113,7 +97,8 @@ SafetensorsHeader read_safetensors_header(const InputFile& file) {
     if (item.key() != metadata_key)
       header.entries.push_back(read_entry(file, item.key(), item.value(), data));
   }
-  std::ranges::sort(header.entries, {}, [](const auto& entry) { return std::pair(entry.begin, entry.end); });
+  std::ranges::sort(header.entries, {},
+                    [](const auto& entry) { return std::pair(entry.begin, entry.bytes); });
   check_end_to_end(file, header.entries, data);
   return header;
 }
@@ -127,7 +112,7 @@ std::string format_safetensors_header(std::string_view path,
   for (const auto& [name, tensor] : tensors) {
     if (name == metadata_key) throw_format_error(path, "no tensor may be named " + in_quotes(name));
     const int64_t end = checked_add(offset, tensor.nbytes());
-    root[name] = {{"dtype", std::ranges::find(type_names, tensor.dtype(), &TypeName::dtype)->name},
+    root[name] = {{"dtype", detail::row_of(tensor.dtype()).in_safetensors},
                   {"shape", tensor.shape()},
                   {"data_offsets", {offset, end}}};
     offset = end;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <snug/io.h>
+#include <snug/safetensors_reader.h>
 
 #include <vector>
 
@@ -11,15 +12,9 @@
 
 namespace snug::io {
 
-struct SafetensorsEntry {
-  std::string name;
-  /// As the file spells it, and ours if we have one.
-  std::string dtype_name;
-  std::optional<DType> dtype;
-  Shape shape;
-  /// In the file.
+struct SafetensorsEntry : StoredTensor {
+  /// Where its bytes start in the file.
   int64_t begin = 0;
-  int64_t end = 0;
 };
 
 struct SafetensorsHeader {

@@ -117,8 +117,7 @@ SafetensorsReader::SafetensorsReader(const std::string& path, std::function<void
     state_->metadata.merge(header.metadata);
     for (const io::SafetensorsEntry& entry : header.entries) {
       state_->places[entry.name] = {&file, &entry};
-      state_->tensors.push_back(
-          {entry.name, file.path(), entry.shape, entry.dtype, entry.dtype_name, entry.end - entry.begin});
+      state_->tensors.push_back(entry);
     }
   }
 }

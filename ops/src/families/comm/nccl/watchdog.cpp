@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "backend/device_failure.h"
+#include "backend/gpu.h"
 #include "cuda/api.h"
 
 namespace snug::comm {
