@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "support/emulator.h"
@@ -119,8 +119,8 @@ TEST(GeneratedSource, EveryStateOfALongRowCompiles) {
   EXPECT_GE(compile_kernels(work), 6 * 4);
 }
 
-std::vector<codegen::Part> parts_of(const Node& node) {
-  return codegen::reduction_parts(loop::Loop::of(node).value(), {});
+std::vector<codegen::Subkernel> subkernels_of(const Node& node) {
+  return codegen::reduction_subkernels(loop::Loop::of(node).value(), {});
 }
 
 TEST(BatchNorm, TakesTwoPassesEachWay) {
@@ -129,10 +129,10 @@ TEST(BatchNorm, TakesTwoPassesEachWay) {
   const std::vector<Node> nodes = fused(forward, {images});
   ASSERT_EQ(nodes.size(), 1);
   // The sums, their merge by a few blocks, and the write.
-  const std::vector<codegen::Part> parts = parts_of(nodes[0]);
-  ASSERT_EQ(parts.size(), 3);
-  EXPECT_LT(parts[1].grid.blocks, parts[0].grid.blocks / 2);
-  EXPECT_EQ(parts[2].body.find("merge"), std::string::npos);
+  const std::vector<codegen::Subkernel> subkernels = subkernels_of(nodes[0]);
+  ASSERT_EQ(subkernels.size(), 3);
+  EXPECT_LT(subkernels[1].grid.blocks, subkernels[0].grid.blocks / 2);
+  EXPECT_EQ(subkernels[2].body.find("merge"), std::string::npos);
 
   // The product stands for the layers after it.
   const auto both_ways = [](auto& in) {
@@ -141,7 +141,7 @@ TEST(BatchNorm, TakesTwoPassesEachWay) {
   const Node backward = fused(both_ways, {images, Spec{{64, 64}, bf16}}).back();
   const std::vector<int> stages = loop::Loop::of(backward).value().program.stages();
   EXPECT_EQ(std::ranges::max(stages), 1);
-  EXPECT_EQ(parts_of(backward).size(), 3);
+  EXPECT_EQ(subkernels_of(backward).size(), 3);
 }
 
 TEST(BatchNorm, UpdatesItsRunningStatisticsInTheSameLoop) {

@@ -2,7 +2,7 @@
 
 #include <snug/snug.h>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "support/emulator.h"
@@ -75,7 +75,9 @@ std::vector<loop::Loop> loops_of(const detail::FlatStep& step, const std::vector
 
 std::string body_of(const Spec& spec, Tensor (*op)(const Tensor&)) {
   const loop::Loop loop = loops_of([&](auto& in) { return std::vector{op(in[0])}; }, {spec}).at(0);
-  return (loop.reduces() ? codegen::reduction_parts(loop, {}) : codegen::elementwise_parts(loop)).at(0).body;
+  const auto subkernels =
+      loop.reduces() ? codegen::reduction_subkernels(loop, {}) : codegen::elementwise_subkernels(loop);
+  return subkernels.at(0).body;
 }
 
 bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }

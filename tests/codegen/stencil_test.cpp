@@ -6,7 +6,7 @@
 #include <map>
 #include <random>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "support/emulator.h"
@@ -279,7 +279,7 @@ TEST(StencilPlan, StoresEachTimeStep) {
 }
 
 std::string source_of(const Step& step, const Spec& spec) {
-  return codegen::stencil_part(loop::Loop::of(optimized(step, spec).nodes.at(0)).value()).value().body;
+  return codegen::stencil_subkernel(loop::Loop::of(optimized(step, spec).nodes.at(0)).value()).value().body;
 }
 
 int64_t count(const std::string& text, std::string_view part) {

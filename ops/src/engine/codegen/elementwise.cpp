@@ -24,7 +24,7 @@ int64_t vectors_per_thread(const Loop& loop, int lanes) {
   return std::bit_floor<uint64_t>(std::clamp<int64_t>(32 / bytes, 1, lanes == 1 ? 8 : 4));
 }
 
-Part write_part(const Loop& loop, int lane_count) {
+Subkernel write_subkernel(const Loop& loop, int lane_count) {
   const Plane plane(loop, std::vector<bool>(loop.shape.size(), false));
   const Lanes lanes{Direction::columns, lane_count};
   const int64_t vectors = vectors_per_thread(loop, lane_count);
@@ -55,28 +55,28 @@ Part write_part(const Loop& loop, int lane_count) {
   return out.finish({ceil_div(plane.size(Direction::columns), step * vectors), threads});
 }
 
-/// `count` points of a loop with one axis. The launch gives a part the addresses of the whole loop.
-Part write_range(Loop loop, int64_t first, int64_t count, int lanes) {
+/// `count` points of a loop with one axis. The launch gives a subkernel the addresses of the whole loop.
+Subkernel write_range(Loop loop, int64_t first, int64_t count, int lanes) {
   loop.shape[0] = count;
   for (Access& input : loop.inputs) input.offset += first * input.strides[0];
   for (Access& output : loop.outputs) output.offset += first * output.strides[0];
-  Part part = write_part(loop, lanes);
-  for (Slot& slot : part.slots) {
+  Subkernel subkernel = write_subkernel(loop, lanes);
+  for (Slot& slot : subkernel.slots) {
     if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) continue;
     const Access& access = (slot.kind == Slot::Kind::input ? loop.inputs : loop.outputs)[slot.value];
     slot.byte_offset = first * access.strides[0] * itemsize(access.dtype);
   }
-  return part;
+  return subkernel;
 }
 
 }  // namespace
 
-std::vector<Part> elementwise_parts(Loop loop) {
+std::vector<Subkernel> elementwise_subkernels(Loop loop) {
   const auto by_traffic = [&](const Access& a, const Access& b) {
     return a.traffic(loop.shape) < b.traffic(loop.shape);
   };
   loop.coalesce(*std::max_element(loop.outputs.begin(), loop.outputs.end(), by_traffic));
-  if (std::optional<Part> tiled = transposing_part(loop)) return {std::move(*tiled)};
+  if (std::optional<Subkernel> tiled = transposing_subkernel(loop)) return {std::move(*tiled)};
 
   const Plane plane(loop, std::vector<bool>(loop.shape.size(), false));
   const int64_t points = plane.size(Direction::columns);
@@ -84,7 +84,7 @@ std::vector<Part> elementwise_parts(Loop loop) {
   const bool may_have_tail = loop.shape.size() == 1 && points > 16384;
   const int lanes = plane.best_lanes(operands_of(loop), Direction::columns, may_have_tail);
   const int64_t tail = points % lanes;
-  if (tail == 0) return {write_part(loop, lanes)};
+  if (tail == 0) return {write_subkernel(loop, lanes)};
   return {write_range(loop, 0, points - tail, lanes), write_range(loop, points - tail, tail, 1)};
 }
 

@@ -1,10 +1,10 @@
-// Joins parts into kernels, and fills in their parameters at each launch.
+// Joins subkernels into kernels, and those into a launch.
 
 #include "codegen/launch.h"
 
 #include <algorithm>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 
 namespace snug::codegen {
 namespace {
@@ -14,22 +14,22 @@ using loop::Loop;
 // A kernel may have 4 KiB of parameters on every card.
 constexpr size_t most_slots = 512;
 
-/// The parts of one launch. If there are several, the first slots say for each where its blocks start, which
-/// body it runs and where its own slots are. Parts that differ only in sizes and addresses share a body.
+/// The subkernels of one launch. If there are several, the first slots say for each where its blocks start,
+/// which body it runs and where its slots are. Those that differ only in sizes and addresses share a body.
 class Batch {
  public:
-  bool has_room_for(const Part& part) const {
-    return parts_.empty() ||
-           (part.grid.threads == grid_.threads && slot_count_ + part.slots.size() + 1 <= most_slots &&
-            grid_.blocks + part.grid.blocks <= INT32_MAX);
+  bool has_room_for(const Subkernel& subkernel) const {
+    return subkernels_.empty() || (subkernel.grid.threads == grid_.threads &&
+                                   slot_count_ + subkernel.slots.size() + 1 <= most_slots &&
+                                   grid_.blocks + subkernel.grid.blocks <= INT32_MAX);
   }
 
-  void add(Part part) {
-    grid_ = {grid_.blocks + part.grid.blocks, part.grid.threads,
-             std::max(grid_.shared_bytes, part.grid.shared_bytes)};
-    slot_count_ += part.slots.size() + 1;
-    if (std::count(bodies_.begin(), bodies_.end(), part.body) == 0) bodies_.push_back(part.body);
-    parts_.push_back(std::move(part));
+  void add(Subkernel subkernel) {
+    grid_ = {grid_.blocks + subkernel.grid.blocks, subkernel.grid.threads,
+             std::max(grid_.shared_bytes, subkernel.grid.shared_bytes)};
+    slot_count_ += subkernel.slots.size() + 1;
+    if (std::count(bodies_.begin(), bodies_.end(), subkernel.body) == 0) bodies_.push_back(subkernel.body);
+    subkernels_.push_back(std::move(subkernel));
   }
 
   const jit::Grid& grid() const { return grid_; }
@@ -37,17 +37,17 @@ class Batch {
   std::vector<Slot> slots() const {
     std::vector<Slot> slots(header_count(), {Slot::Kind::number});
     int64_t first_block = 0;
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      const int64_t body = std::find(bodies_.begin(), bodies_.end(), parts_[i].body) - bodies_.begin();
+    for (size_t i = 0; i < subkernels_.size(); ++i) {
+      const int64_t body = std::find(bodies_.begin(), bodies_.end(), subkernels_[i].body) - bodies_.begin();
       if (i < header_count()) slots[i].value = first_block | body << 32 | std::ssize(slots) << 48;
-      slots.insert(slots.end(), parts_[i].slots.begin(), parts_[i].slots.end());
-      first_block += parts_[i].grid.blocks;
+      slots.insert(slots.end(), subkernels_[i].slots.begin(), subkernels_[i].slots.end());
+      first_block += subkernels_[i].grid.blocks;
     }
     return slots;
   }
 
   std::string source(std::string_view name) const {
-    std::string text = fmt::format("{}#include \"codegen/kernels/parts.cuh\"\n{}", jit::no_contraction,
+    std::string text = fmt::format("{}#include \"codegen/kernels/subkernels.cuh\"\n{}", jit::no_contraction,
                                    declare_parameters(slots().size()));
     for (size_t i = 0; i < bodies_.size(); ++i) {
       text += fmt::format(
@@ -59,22 +59,23 @@ class Batch {
         "parameters) {{\n"
         "  await_inputs();\n",
         grid_.threads, name);
-    if (parts_.size() == 1) return text + "  body0(parameters, 0, blockIdx.x);\n}\n";
+    if (subkernels_.size() == 1) return text + "  body0(parameters, 0, blockIdx.x);\n}\n";
 
-    text += fmt::format("  const PartHeader part = find_part<{}>(parameters.slots);\n", parts_.size());
+    text += fmt::format("  const SubkernelHeader subkernel = find_subkernel<{}>(parameters.slots);\n",
+                        subkernels_.size());
     for (size_t i = 0; i < bodies_.size(); ++i) {
       text += fmt::format(
-          "  if (part.body == {0}) return body{0}(parameters, part.first_slot, blockIdx.x - "
-          "part.first_block);\n",
+          "  if (subkernel.body == {0}) return body{0}(parameters, subkernel.first_slot, blockIdx.x - "
+          "subkernel.first_block);\n",
           i);
     }
     return text + "}\n";
   }
 
  private:
-  size_t header_count() const { return parts_.size() == 1 ? 0 : parts_.size(); }
+  size_t header_count() const { return subkernels_.size() == 1 ? 0 : subkernels_.size(); }
 
-  std::vector<Part> parts_;
+  std::vector<Subkernel> subkernels_;
   std::vector<std::string> bodies_;
   jit::Grid grid_{.blocks = 0};
   size_t slot_count_ = 0;
@@ -88,29 +89,29 @@ std::string kernel_name(const Loop& loop) {
   return name;
 }
 
-std::vector<Part> parts_of(const Loop& loop, const GpuInfo& gpu) {
-  if (std::optional<Part> stencil = stencil_part(loop)) return {std::move(*stencil)};
-  return loop.reduces() ? reduction_parts(loop, gpu) : elementwise_parts(loop);
+std::vector<Subkernel> subkernels_of(const Loop& loop, const GpuInfo& gpu) {
+  if (std::optional<Subkernel> stencil = stencil_subkernel(loop)) return {std::move(*stencil)};
+  return loop.reduces() ? reduction_subkernels(loop, gpu) : elementwise_subkernels(loop);
 }
 
-/// The parts of all the loops, with slots that count through all their operands. Each wave needs the one
+/// The subkernels of all the loops, with slots that count through all their operands. Each wave needs the one
 /// before.
-std::vector<std::vector<Part>> waves_of(const std::vector<Loop>& loops, const GpuInfo& gpu) {
-  std::vector<std::vector<Part>> waves;
+std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, const GpuInfo& gpu) {
+  std::vector<std::vector<Subkernel>> waves;
   int64_t first_input = 0;
   int64_t first_output = 0;
   int64_t workspace = 0;
   for (const Loop& loop : loops) {
     const bool reduces = loop.reduces();
     size_t wave = 0;
-    for (Part& part : parts_of(loop, gpu)) {
-      for (Slot& slot : part.slots) {
+    for (Subkernel& subkernel : subkernels_of(loop, gpu)) {
+      for (Slot& slot : subkernel.slots) {
         if (slot.kind == Slot::Kind::input || slot.kind == Slot::Kind::immediate) slot.value += first_input;
         if (slot.kind == Slot::Kind::output) slot.value += first_output;
         if (slot.kind == Slot::Kind::workspace) slot.byte_offset += workspace;
       }
       waves.resize(std::max(waves.size(), wave + 1));
-      waves[reduces ? wave++ : wave].push_back(std::move(part));
+      waves[reduces ? wave++ : wave].push_back(std::move(subkernel));
     }
     first_input += std::ssize(loop.inputs);
     first_output += std::ssize(loop.outputs);
@@ -118,35 +119,6 @@ std::vector<std::vector<Part>> waves_of(const std::vector<Loop>& loops, const Gp
   }
   return waves;
 }
-
-class LoopLaunch final : public Launch {
- public:
-  LoopLaunch(const std::vector<Loop>& loops, const Target& target) {
-    const std::string name = kernel_name(loops.front());
-    for (std::vector<Part>& wave : waves_of(loops, target.gpu)) {
-      // Equal bodies next to each other make for fewer distinct kernels.
-      const auto key = [](const Part& part) { return std::tie(part.grid.threads, part.body); };
-      std::stable_sort(wave.begin(), wave.end(),
-                       [&](const Part& a, const Part& b) { return key(a) < key(b); });
-      std::vector<Batch> batches(1);
-      for (Part& part : wave) {
-        if (!batches.back().has_room_for(part)) batches.emplace_back();
-        batches.back().add(std::move(part));
-      }
-      for (const Batch& batch : batches) {
-        steps_.push_back({jit::load(batch.source(name), target)->kernel(name), batch.grid(), batch.slots(),
-                          jit::index_fault_address(target)});
-      }
-    }
-  }
-
-  void enqueue(const Addresses& at) const override {
-    for (const SlotKernel& step : steps_) step.launch(at);
-  }
-
- private:
-  std::vector<SlotKernel> steps_;
-};
 
 }  // namespace
 
@@ -157,7 +129,26 @@ int64_t workspace_for(const std::vector<Loop>& loops) {
 }
 
 std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& target) {
-  return std::make_unique<LoopLaunch>(loops, target);
+  const std::string name = kernel_name(loops.front());
+  std::vector<SlotKernel> kernels;
+  for (std::vector<Subkernel>& wave : waves_of(loops, target.gpu)) {
+    // Equal bodies next to each other make for fewer distinct kernels.
+    std::ranges::stable_sort(wave, {}, [](const Subkernel& subkernel) {
+      return std::tie(subkernel.grid.threads, subkernel.body);
+    });
+    std::vector<Batch> batches(1);
+    for (Subkernel& subkernel : wave) {
+      if (!batches.back().has_room_for(subkernel)) batches.emplace_back();
+      batches.back().add(std::move(subkernel));
+    }
+    for (const Batch& batch : batches) {
+      kernels.push_back({jit::load(batch.source(name), target)->kernel(name), batch.grid(), batch.slots(),
+                         jit::index_fault_address(target)});
+    }
+  }
+  return jit::make_launch([kernels = std::move(kernels)](const Addresses& at) {
+    for (const SlotKernel& kernel : kernels) kernel.launch(at);
+  });
 }
 
 }  // namespace snug::codegen

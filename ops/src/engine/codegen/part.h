@@ -1,66 +1,12 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "codegen/subkernel.h"
 
-#include "jit/module.h"
-#include "loop/loop.h"
+// The names by which families/gemm knows a subkernel.
 
 namespace snug::codegen {
 
-/// One 64-bit parameter of a kernel.
-struct Slot {
-  enum class Kind : uint8_t {
-    number,     ///< `value` itself.
-    input,      ///< The address of input number `value`.
-    immediate,  ///< The bits of input number `value`.
-    output,     ///< The address of output number `value`.
-    workspace,  ///< The address of the workspace.
-    fault,      ///< The address of the device's IndexFault.
-  };
-  Kind kind;
-  int64_t value = 0;
-  /// Added to an address.
-  int64_t byte_offset = 0;
-};
-
-/// The work of one loop in one launch. Several parts can share a launch, each with its own range of blocks.
-struct Part {
-  /// Statements in terms of `block`, its number within the part, and `slot(i)`.
-  std::string body;
-  std::vector<Slot> slots;
-  jit::Grid grid;
-};
-
-/// The source that a body needs before it, for a kernel whose one parameter is `Parameters parameters`.
-std::string declare_parameters(size_t slots);
-
-/// Such a kernel, ready to launch.
-struct SlotKernel {
-  std::shared_ptr<const jit::Kernel> kernel;
-  jit::Grid grid;
-  std::vector<Slot> slots;
-  void* fault;
-
-  void launch(const Addresses& at) const;
-};
-
-/// For an elementwise loop: parts that may run side by side.
-std::vector<Part> elementwise_parts(loop::Loop loop);
-
-/// For an elementwise loop whose axes are in the order of its output, if it has a large input in another
-/// order.
-std::optional<Part> transposing_part(const loop::Loop& loop);
-
-/// For a stencil, unless it is small, gathers by data, or has long rows.
-std::optional<Part> stencil_part(loop::Loop loop);
-
-/// For a loop that reduces: parts that must run one after the other.
-std::vector<Part> reduction_parts(loop::Loop loop, const GpuInfo& gpu);
-int64_t reduction_workspace(loop::Loop loop);
-
-/// For a loop of (rows, columns) inside another kernel: each block of `threads` computes `rows` of it. The
-/// body needs `out0`, which may point to shared memory past the part's own.
-Part shared_rows_part(loop::Loop loop, int threads, int rows);
+using Part = Subkernel;
+inline constexpr auto& shared_rows_part = shared_rows_subkernel;
 
 }  // namespace snug::codegen

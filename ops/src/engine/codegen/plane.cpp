@@ -46,15 +46,15 @@ int64_t Plane::run_length(const Access& access, Direction direction) const {
   return std::abs(run.stride) == 1 ? run.size : 1;
 }
 
-Walk Plane::walk(const Access& access, Direction direction, int lanes) const {
+LaneAccess Plane::lane_access(const Access& access, Direction direction, int lanes) const {
   const Run run = innermost_run(access, direction);
   // A run that is the whole direction may end in a partial vector, which the caller leaves to other threads.
-  if (run.size % lanes != 0 && run.size != size(direction)) return Walk::scattered;
-  if (run.stride == 0 || lanes == 1) return Walk::still;
+  if (run.size % lanes != 0 && run.size != size(direction)) return LaneAccess::scattered;
+  if (run.stride == 0 || lanes == 1) return LaneAccess::broadcast;
   const int64_t item = itemsize(access.dtype);
   const int64_t address_bits = access.storage->alignment() | access.offset * item | run.others * item;
   const bool is_aligned = address_bits % std::min(widest_access, lanes * item) == 0;
-  return run.stride == 1 && is_aligned ? Walk::vector : Walk::scattered;
+  return run.stride == 1 && is_aligned ? LaneAccess::vector : LaneAccess::scattered;
 }
 
 int Plane::best_lanes(const std::vector<const Access*>& operands, Direction direction, bool any_size) const {
@@ -72,7 +72,8 @@ int Plane::best_lanes(const std::vector<const Access*>& operands, Direction dire
        lanes > 1; lanes /= 2) {
     int64_t scattered = 0;
     for (const Access* access : operands) {
-      if (walk(*access, direction, lanes) == Walk::scattered) scattered += access->traffic(loop_->shape);
+      if (lane_access(*access, direction, lanes) == LaneAccess::scattered)
+        scattered += access->traffic(loop_->shape);
     }
     if ((any_size || size(direction) % lanes == 0) && scattered <= total / 2) return lanes;
   }

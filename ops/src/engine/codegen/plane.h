@@ -11,8 +11,8 @@ namespace snug::codegen {
 enum class Direction : uint8_t { rows, columns };
 
 /// How the lanes of a thread's vector meet an operand.
-enum class Walk : uint8_t {
-  still,      ///< All at one element.
+enum class LaneAccess : uint8_t {
+  broadcast,  ///< All at one element.
   vector,     ///< At consecutive elements, aligned for one wide access.
   scattered,  ///< Each needs an address of its own.
 };
@@ -29,7 +29,7 @@ class Plane {
 
   /// How many consecutive elements the operand has at a time along `direction`.
   int64_t run_length(const loop::Access& access, Direction direction) const;
-  Walk walk(const loop::Access& access, Direction direction, int lanes) const;
+  LaneAccess lane_access(const loop::Access& access, Direction direction, int lanes) const;
 
   /// The lanes that give the narrowest of `operands` 16-byte accesses, or fewer if most of their traffic
   /// could not then move in vectors. Unless `any_size`, it divides the size of `direction`.

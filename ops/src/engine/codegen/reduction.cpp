@@ -80,7 +80,7 @@ class ReductionWriter {
         out_(plane, declares_outputs) {}
 
   /// For an unsplit schedule.
-  Part all_passes() {
+  Subkernel all_passes() {
     write_start(1);
     if (schedule_.keep == Keep::registers) write_loads([&](int input) { return is_held(input); });
     for (int pass = 1; pass <= passes_.count(); ++pass) {
@@ -92,7 +92,7 @@ class ReductionWriter {
   }
 
   /// For a split one: the launch that merges the partial results of `stage`, and stores the rows' values.
-  Part merge(int stage) {
+  Subkernel merge(int stage) {
     write_start(1);
     write_merges(stage);
     for (int id = 0; id < std::ssize(code_); ++id) {
@@ -104,7 +104,7 @@ class ReductionWriter {
   }
 
   /// And the launch for one pass over the rows.
-  Part one_pass(int pass) {
+  Subkernel one_pass(int pass) {
     // Each pass starts where the one before it, or the input's producer, ended: that part is still in L2.
     write_start(schedule_.splits, /*backwards=*/schedule_.merges_apart() && pass % 2 == 1);
     if (schedule_.merges_apart()) {
@@ -386,7 +386,7 @@ class ReductionWriter {
     out_.close();
   }
 
-  Part finish(int64_t blocks_per_row) {
+  Subkernel finish(int64_t blocks_per_row) {
     return out_.finish(
         {checked_mul(schedule_.row_blocks(plane_), blocks_per_row), schedule_.threads(), shared_bytes_});
   }
@@ -410,7 +410,7 @@ class ReductionWriter {
 
 int64_t reduction_workspace(Loop loop) { return Workspace(ScheduledReduction(std::move(loop), {})).bytes; }
 
-std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
+std::vector<Subkernel> reduction_subkernels(Loop loop, const GpuInfo& gpu) {
   const Passes passes(loop);
   const ScheduledReduction scheduled(std::move(loop), gpu);
   const ReductionSchedule& schedule = scheduled.schedule();
@@ -418,16 +418,16 @@ std::vector<Part> reduction_parts(Loop loop, const GpuInfo& gpu) {
 
   const Workspace workspace(scheduled);
   const ReductionSchedule merging = schedule_merge(scheduled.whole(), schedule);
-  std::vector<Part> parts;
+  std::vector<Subkernel> subkernels;
   for (int pass = 1; pass <= passes.count(); ++pass) {
-    parts.push_back(ReductionWriter(scheduled.plane(), schedule, &workspace).one_pass(pass));
+    subkernels.push_back(ReductionWriter(scheduled.plane(), schedule, &workspace).one_pass(pass));
     if (schedule.merges_after(pass, passes))
-      parts.push_back(ReductionWriter(scheduled.whole(), merging, &workspace).merge(pass));
+      subkernels.push_back(ReductionWriter(scheduled.whole(), merging, &workspace).merge(pass));
   }
-  return parts;
+  return subkernels;
 }
 
-Part shared_rows_part(Loop loop, int threads, int rows) {
+Subkernel shared_rows_subkernel(Loop loop, int threads, int rows) {
   loop.reduced = {false, true};
   const Plane plane(loop, {true, false});
   return ReductionWriter(plane, schedule_in_block(plane, threads, rows), nullptr, false).all_passes();

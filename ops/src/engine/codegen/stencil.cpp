@@ -93,7 +93,7 @@ class StencilWriter {
  public:
   StencilWriter(const Loop& loop, Footprint footprint) : loop_(loop), footprint_(std::move(footprint)) {}
 
-  Part write() && {
+  Subkernel write() && {
     // The values come first, as they may ask the footprint for further variables.
     compute();
     write_indices();
@@ -280,7 +280,7 @@ class StencilWriter {
 
   const Loop& loop_;
   Footprint footprint_;
-  Lines out_;
+  SourceWriter out_;
   /// For each instruction, its value at each point.
   std::vector<std::vector<std::string>> values_;
   std::map<std::string, std::string> names_;
@@ -289,7 +289,7 @@ class StencilWriter {
 
 }  // namespace
 
-std::optional<Part> stencil_part(Loop loop) {
+std::optional<Subkernel> stencil_subkernel(Loop loop) {
   // An index that is data has no symbolic address, and only the reductions up to argmin merge bare values.
   const auto is_unsuited = [&](const Instruction& instruction) {
     return loop.program.is_checked(instruction) || instruction.reduction > loop::Reduction::argmin;
@@ -303,7 +303,7 @@ std::optional<Part> stencil_part(Loop loop) {
   const Access& output =
       *std::ranges::max_element(loop.outputs, {}, [&](const Access& a) { return a.traffic(loop.shape); });
   loop.coalesce(output);
-  if (!loop.reduces() && transposing_part(loop)) return {};
+  if (!loop.reduces() && transposing_subkernel(loop)) return {};
   return StencilWriter(loop, choose_tile(loop, output)).write();
 }
 

@@ -71,7 +71,7 @@ void write_staging(Writer& out, const Plane& plane, const Tile& tile, int input,
   out.close();
 }
 
-Part write_part(const Plane& plane, size_t fastest_row_axis) {
+Subkernel write_subkernel(const Plane& plane, size_t fastest_row_axis) {
   const Loop& loop = plane.loop();
   const auto tile_rows =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(plane.size(Direction::rows), tile_side)));
@@ -122,7 +122,7 @@ Part write_part(const Plane& plane, size_t fastest_row_axis) {
 
 }  // namespace
 
-std::optional<Part> transposing_part(const Loop& loop) {
+std::optional<Subkernel> transposing_subkernel(const Loop& loop) {
   if (loop.shape.size() < 2 || element_count(loop.shape) < tile_points) return {};
   const auto input = std::find_if(loop.inputs.begin(), loop.inputs.end(),
                                   [&](const Access& a) { return is_transposed(loop, a); });
@@ -144,7 +144,7 @@ std::optional<Part> transposing_part(const Loop& loop) {
   const Plane plane(arranged, is_row);
   constexpr int64_t shortest_run = 16;
   if (plane.run_length(arranged.outputs[0], Direction::columns) < shortest_run) return {};
-  return write_part(plane, row_axes - 1);
+  return write_subkernel(plane, row_axes - 1);
 }
 
 }  // namespace snug::codegen

@@ -37,19 +37,19 @@ Writer::Writer(const Plane& plane, bool declares_outputs) : plane_(plane), loop_
   if (gathers) line("IndexFault* fault = global_pointer<IndexFault>({});", slot({Slot::Kind::fault}));
 }
 
-void Lines::append(std::string_view text) {
+void SourceWriter::append(std::string_view text) {
   if (text.starts_with('}')) --depth_;
-  part_.body.append(2 * depth_, ' ').append(text).append("\n");
+  subkernel_.body.append(2 * depth_, ' ').append(text).append("\n");
   if (text.ends_with('{')) ++depth_;
 }
 
-void Lines::unroll(std::string_view counter, int64_t count) {
+void SourceWriter::unroll(std::string_view counter, int64_t count) {
   line("UNROLL for (int {0} = 0; {0} < {1}; ++{0}) {{", counter, count);
 }
 
-std::string Lines::slot(Slot slot) {
-  part_.slots.push_back(slot);
-  return fmt::format("slot({})", part_.slots.size() - 1);
+std::string SourceWriter::slot(Slot slot) {
+  subkernel_.slots.push_back(slot);
+  return fmt::format("slot({})", subkernel_.slots.size() - 1);
 }
 
 bool Writer::is_loaded(int input) const {
@@ -57,7 +57,7 @@ bool Writer::is_loaded(int input) const {
 }
 
 std::string Writer::lane_offset(const Access& access, Lanes lanes) const {
-  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::still)
+  if (plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::broadcast)
     return plane_.offset(access, "r", "c");
   return lanes.direction == Direction::rows ? plane_.offset(access, "r + l", "c")
                                             : plane_.offset(access, "r", "c + l");
@@ -65,7 +65,7 @@ std::string Writer::lane_offset(const Access& access, Lanes lanes) const {
 
 void Writer::load(int input, std::string_view vector, Lanes lanes) {
   const Access& access = loop_.inputs[input];
-  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::vector) {
+  if (plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::vector) {
     line("{} = load<{}>(in{} + ({}));", vector, lanes.count, input, plane_.offset(access, "r", "c"));
   } else {
     line("UNROLL for (int l = 0; l < {}; ++l) {}[l] = in{}[{}];", lanes.count, vector, input,
@@ -75,7 +75,7 @@ void Writer::load(int input, std::string_view vector, Lanes lanes) {
 
 void Writer::store(int output, Lanes lanes) {
   const Access& access = loop_.outputs[output];
-  if (plane_.walk(access, lanes.direction, lanes.count) == Walk::vector) {
+  if (plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::vector) {
     line("store(out{0} + ({1}), y{0});", output, plane_.offset(access, "r", "c"));
   } else {
     line("UNROLL for (int l = 0; l < {0}; ++l) out{1}[{2}] = y{1}[l];", lanes.count, output,
@@ -126,9 +126,9 @@ void Writer::compute_and_store(Lanes lanes, const Names& loaded) {
   for (int i = 0; i < outputs; ++i) store(i, lanes);
 }
 
-Part Lines::finish(const jit::Grid& grid) {
-  part_.grid = grid;
-  return std::move(part_);
+Subkernel SourceWriter::finish(const jit::Grid& grid) {
+  subkernel_.grid = grid;
+  return std::move(subkernel_);
 }
 
 }  // namespace snug::codegen

@@ -5,8 +5,8 @@
 #include <functional>
 #include <string>
 
-#include "codegen/part.h"
 #include "codegen/plane.h"
+#include "codegen/subkernel.h"
 
 namespace snug::codegen {
 
@@ -16,8 +16,8 @@ struct Lanes {
   int count;
 };
 
-/// The statements and the parameters of a part, as they are written.
-class Lines {
+/// The statements and the parameters of a subkernel, as they are written.
+class SourceWriter {
  public:
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
@@ -30,18 +30,18 @@ class Lines {
   /// An expression for a new parameter.
   std::string slot(Slot slot);
 
-  Part finish(const jit::Grid& grid);
+  Subkernel finish(const jit::Grid& grid);
 
  private:
   void append(std::string_view text);
 
-  Part part_;
+  Subkernel subkernel_;
   size_t depth_ = 1;
 };
 
-/// Writes the body of a part. In it, input `i` is at `in<i>` and its values are in `x<i>`; output `i` is at
-/// `out<i>` and its values are in `y<i>`; and instruction `i` is `v<i>`.
-class Writer : public Lines {
+/// Writes the body of a subkernel. In it, input `i` is at `in<i>` and its values are in `x<i>`; output `i` is
+/// at `out<i>` and its values are in `y<i>`; and instruction `i` is `v<i>`.
+class Writer : public SourceWriter {
  public:
   using Names = std::function<std::string(int)>;
 

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "core/lru_cache.h"
+#include "jit/kernel_files.h"
 
 namespace snug::jit {
 namespace {
@@ -11,7 +12,27 @@ Loader& host_loader() {
   return loader;
 }
 
+class FunctionLaunch final : public Launch {
+ public:
+  explicit FunctionLaunch(std::function<void(const Addresses&)> function) : function_(std::move(function)) {}
+  void enqueue(const Addresses& at) const override { function_(at); }
+
+ private:
+  std::function<void(const Addresses&)> function_;
+};
+
 }  // namespace
+
+std::unique_ptr<Launch> make_launch(std::function<void(const Addresses&)> enqueue) {
+  return std::make_unique<FunctionLaunch>(std::move(enqueue));
+}
+
+std::span<const KernelFile> kernel_files() {
+  static const std::vector<KernelFile> files = {
+#include "kernel_files.inc"
+  };
+  return files;
+}
 
 std::shared_ptr<const Module> load(const std::string& source, const Target& target) {
   const std::string whole = "#include \"jit/kernels/prelude.cuh\"\n" + source;

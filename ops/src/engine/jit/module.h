@@ -62,6 +62,9 @@ std::shared_ptr<const Module> load(const std::string& source, const Target& targ
 using Loader = std::function<std::shared_ptr<const Module>(const std::string& source, const Target& target)>;
 void set_host_loader(Loader loader);
 
+/// A Launch that only calls `enqueue`, which must not hold tensors.
+std::unique_ptr<Launch> make_launch(std::function<void(const Addresses&)> enqueue);
+
 /// What a kernel passes to `checked_index`.
 void* index_fault_address(const Target& target);
 

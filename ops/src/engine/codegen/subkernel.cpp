@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 
 namespace snug::codegen {
 namespace {

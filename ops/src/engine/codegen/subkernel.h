@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jit/module.h"
+#include "loop/loop.h"
+
+namespace snug::codegen {
+
+/// One 64-bit parameter of a kernel.
+struct Slot {
+  enum class Kind : uint8_t {
+    number,     ///< `value` itself.
+    input,      ///< The address of input number `value`.
+    immediate,  ///< The bits of input number `value`.
+    output,     ///< The address of output number `value`.
+    workspace,  ///< The address of the workspace.
+    fault,      ///< The address of the device's IndexFault.
+  };
+  Kind kind;
+  int64_t value = 0;
+  /// Added to an address.
+  int64_t byte_offset = 0;
+};
+
+/// The work of one loop in one launch. Several can share a launch, each with its own range of blocks.
+struct Subkernel {
+  /// Statements in terms of `block`, its number within the subkernel, and `slot(i)`.
+  std::string body;
+  std::vector<Slot> slots;
+  jit::Grid grid;
+};
+
+/// The source that a body needs before it, for a kernel whose one parameter is `Parameters parameters`.
+std::string declare_parameters(size_t slots);
+
+/// Such a kernel, ready to launch.
+struct SlotKernel {
+  std::shared_ptr<const jit::Kernel> kernel;
+  jit::Grid grid;
+  std::vector<Slot> slots;
+  void* fault;
+
+  void launch(const Addresses& at) const;
+};
+
+/// For an elementwise loop: subkernels that may run side by side.
+std::vector<Subkernel> elementwise_subkernels(loop::Loop loop);
+
+/// For an elementwise loop whose axes are in the order of its output, if it has a large input in another
+/// order.
+std::optional<Subkernel> transposing_subkernel(const loop::Loop& loop);
+
+/// For a stencil, unless it is small, gathers by data, or has long rows.
+std::optional<Subkernel> stencil_subkernel(loop::Loop loop);
+
+/// For a loop that reduces: subkernels that must run one after the other.
+std::vector<Subkernel> reduction_subkernels(loop::Loop loop, const GpuInfo& gpu);
+int64_t reduction_workspace(loop::Loop loop);
+
+/// For a loop of (rows, columns) inside another kernel: each block of `threads` computes `rows` of it. The
+/// body needs `out0`, which may point to shared memory past the subkernel's own.
+Subkernel shared_rows_subkernel(loop::Loop loop, int threads, int rows);
+
+}  // namespace snug::codegen
