@@ -20,14 +20,14 @@ class MpiCommunicator {
 
   virtual ~MpiCommunicator() = default;
 
-  virtual int rank() const = 0;
-  virtual int size() const = 0;
-  virtual int local_rank() const = 0;
-
   /// Buffers are handed over, as MPI may go on using those of a call that was given up. None passes 2 GiB.
   virtual Bytes all_reduce(Bytes numbers, Number number, Operation operation) = 0;
   virtual Bytes all_gather(Bytes own) = 0;
   virtual Bytes broadcast(Bytes data, int root) = 0;
+
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
 };
 
 struct MpiFailure {

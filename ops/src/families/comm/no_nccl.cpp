@@ -1,6 +1,6 @@
 // Built in place of nccl/ where that library's header is missing.
 
-#include "comm/nccl_transport.h"
+#include "comm/transport.h"
 
 namespace snug::comm {
 namespace {

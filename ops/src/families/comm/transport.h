@@ -53,8 +53,30 @@ class Transport {
   virtual void watch(NativeStream /*stream*/) {}
 };
 
+/// The collectives' reference, among all the processes of the MPI job. It reduces in double, or in i64, and
+/// rounds once. Throws Error if snug was built without MPI, or the machine has none.
+std::pair<Membership, std::unique_ptr<Transport>> mpi_transport(Seconds timeout);
+
+/// This and `new_nccl_id` throw Error if snug was built without NCCL, or the machine has none.
+std::unique_ptr<Transport> nccl_transport(const Membership& member, Device gpu, const std::string& id,
+                                          Seconds timeout);
+/// The bytes by which ranks find each other. Only the root's mean anything, and it must send them to the
+/// rest.
+std::string new_nccl_id(bool is_root);
+
 /// What a rank is told when the others do not answer.
-RankError lost_rank(const Membership& member, std::string_view cause);
-RankError lost_rank(const Membership& member, Seconds timeout);
+inline RankError lost_rank(const Membership& member, std::string_view cause) {
+  return RankError(
+      fmt::format("rank {} of {} lost contact with another rank: {}. This world cannot be used again; start "
+                  "the job anew from its last checkpoint",
+                  member.rank, member.size, cause));
+}
+
+inline RankError lost_rank(const Membership& member, Seconds timeout) {
+  return lost_rank(member,
+                   fmt::format("no answer came within {:g} s (WorldOptions::timeout_seconds), so that "
+                               "rank has died, hangs, or calls other collectives",
+                               timeout.count()));
+}
 
 }  // namespace snug::comm

@@ -6,8 +6,6 @@
 #include <cstdlib>
 
 #include "comm/group.h"
-#include "comm/mpi_transport.h"
-#include "comm/nccl_transport.h"
 #include "comm/rendezvous.h"
 #include "core/held.h"
 #include "core/tracer.h"
@@ -68,8 +66,7 @@ Device device_for(const Membership& member, const WorldOptions& options) {
 }
 
 std::shared_ptr<Group> join_under_mpirun(const WorldOptions& options, comm::Seconds timeout) {
-  auto mpi = std::make_unique<comm::MpiTransport>(timeout);
-  const Membership member = mpi->membership();
+  auto [member, mpi] = comm::mpi_transport(timeout);
   const Device device = device_for(member, options);
   if (member.size == 1) return std::make_shared<Group>(member, device, nullptr);
 

@@ -54,21 +54,17 @@ class Communicator final : public MpiCommunicator {
     // A communicator of its own keeps our messages apart from the program's.
     check(MPI_Comm_dup(MPI_COMM_WORLD, &all_));
     check(MPI_Comm_set_errhandler(all_, MPI_ERRORS_RETURN));
-    check(MPI_Comm_rank(all_, &rank_));
-    check(MPI_Comm_size(all_, &size_));
+    check(MPI_Comm_rank(all_, &rank));
+    check(MPI_Comm_size(all_, &size));
     MPI_Comm machine = MPI_COMM_NULL;
-    check(MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine));
-    check(MPI_Comm_rank(machine, &local_rank_));
+    check(MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &machine));
+    check(MPI_Comm_rank(machine, &local_rank));
     check(MPI_Comm_free(&machine));
   }
 
   ~Communicator() override {
     if (!has_lost_a_rank && !is_finalized()) MPI_Comm_free(&all_);
   }
-
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
-  int local_rank() const override { return local_rank_; }
 
   Bytes all_reduce(Bytes numbers, Number number, Operation operation) override {
     MPI_Datatype type = number == Number::f64 ? MPI_DOUBLE : MPI_INT64_T;
@@ -80,8 +76,8 @@ class Communicator final : public MpiCommunicator {
   }
 
   Bytes all_gather(Bytes own) override {
-    Bytes all(own.size() * size_);
-    std::copy(own.begin(), own.end(), all.begin() + std::ssize(own) * rank_);
+    Bytes all(own.size() * size);
+    std::copy(own.begin(), own.end(), all.begin() + std::ssize(own) * rank);
     return in_place(std::move(all), [&](Bytes& data, MPI_Request* request) {
       return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, data.data(), static_cast<int>(own.size()), MPI_BYTE,
                             all_, request);
@@ -127,9 +123,6 @@ class Communicator final : public MpiCommunicator {
 
   std::chrono::duration<double> timeout_;
   MPI_Comm all_ = MPI_COMM_NULL;
-  int rank_ = 0;
-  int size_ = 1;
-  int local_rank_ = 0;
 };
 
 }  // namespace

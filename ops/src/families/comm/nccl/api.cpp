@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "comm/nccl_transport.h"
+#include "comm/transport.h"
 
 namespace snug::comm {
 namespace {

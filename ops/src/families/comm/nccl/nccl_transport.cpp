@@ -1,5 +1,3 @@
-#include "comm/nccl_transport.h"
-
 #include "comm/nccl/watchdog.h"
 #include "cuda/api.h"
 
