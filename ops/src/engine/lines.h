@@ -4,15 +4,18 @@
 
 #include "codegen/expression.h"
 
-// For an op from one tensor to another that works on each line along the last axis by itself.
-
 namespace snug::detail {
 
-inline std::vector<ParallelAxis> axes_across_lines(const Operands& operands) {
-  std::vector<ParallelAxis> axes;
-  for (int64_t axis = 0; axis + 1 < operands.outputs[0].ndim(); ++axis) axes.push_back({{axis}, {axis}});
-  return axes;
-}
+/// An op from one tensor to another that works on each line along the last axis by itself.
+class LinewiseOp : public Op {
+ public:
+  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
+    std::vector<ParallelAxis> axes;
+    for (int64_t axis = 0; axis + 1 < operands.outputs[0].ndim(); ++axis) axes.push_back({{axis}, {axis}});
+    return axes;
+  }
+  bool takes_any_strides() const override { return true; }
+};
 
 /// CUDA C++ for the offset at which the line with the number `line` starts.
 inline std::string line_start_expression(const Layout& layout) {

@@ -16,38 +16,6 @@ std::string checked_source(const KernelCall& call, size_t pointers) {
       call.source, call.name, pointers, call.numbers.size());
 }
 
-class KernelLaunch final : public Launch {
- public:
-  KernelLaunch(const KernelCall& call, size_t operands, const Target& target)
-      // The user's kernel does not know to wait for the one before it.
-      : grid_{.blocks = call.blocks,
-              .threads = call.threads,
-              .shared_bytes = call.shared_bytes,
-              .may_start_early = false},
-        numbers_(call.numbers),
-        has_workspace_(target.workspace > 0),
-        kernel_(
-            jit::load(checked_source(call, operands + (has_workspace_ ? 1 : 0)), target)->kernel(call.name)) {
-  }
-
-  void enqueue(const Addresses& at) const override {
-    std::vector<void*> pointers = at.inputs;
-    pointers.insert(pointers.end(), at.outputs.begin(), at.outputs.end());
-    if (has_workspace_) pointers.push_back(at.workspace);
-    std::vector<int64_t> numbers = numbers_;
-    std::vector<void*> arguments;
-    for (void*& pointer : pointers) arguments.push_back(&pointer);
-    for (int64_t& number : numbers) arguments.push_back(&number);
-    kernel_->launch_with(grid_, at.stream, arguments.data());
-  }
-
- private:
-  jit::Grid grid_;
-  std::vector<int64_t> numbers_;
-  bool has_workspace_;
-  std::shared_ptr<const jit::Kernel> kernel_;
-};
-
 }  // namespace
 
 std::unique_ptr<Launch> prepare_kernel(const KernelCall& call, const Operands& operands,
@@ -60,7 +28,25 @@ std::unique_ptr<Launch> prepare_kernel(const KernelCall& call, const Operands& o
   require("blocks", call.blocks, 1, INT32_MAX);
   require("threads", call.threads, 1, 1024);
   require("bytes of shared memory", call.shared_bytes, 0, target.gpu.shared_memory_per_block);
-  return std::make_unique<KernelLaunch>(call, operands.inputs.size() + operands.outputs.size(), target);
+
+  const bool has_workspace = target.workspace > 0;
+  const size_t pointer_count = operands.inputs.size() + operands.outputs.size() + (has_workspace ? 1 : 0);
+  const auto kernel = jit::load(checked_source(call, pointer_count), target)->kernel(call.name);
+  // The user's kernel does not know to wait for the one before it.
+  const jit::Grid grid{.blocks = call.blocks,
+                       .threads = call.threads,
+                       .shared_bytes = call.shared_bytes,
+                       .may_start_early = false};
+  return jit::make_launch([=, given = call.numbers](const Addresses& at) {
+    std::vector<void*> pointers = at.inputs;
+    pointers.insert(pointers.end(), at.outputs.begin(), at.outputs.end());
+    if (has_workspace) pointers.push_back(at.workspace);
+    std::vector<int64_t> numbers = given;
+    std::vector<void*> arguments;
+    for (void*& pointer : pointers) arguments.push_back(&pointer);
+    for (int64_t& number : numbers) arguments.push_back(&number);
+    kernel->launch_with(grid, at.stream, arguments.data());
+  });
 }
 
 }  // namespace snug

@@ -6,7 +6,7 @@
 
 #include "backend/index_fault.h"
 #include "codegen/expression.h"
-#include "index/scatter_reference.h"
+#include "index/reference.h"
 #include "jit/module.h"
 
 namespace snug::indexing {
@@ -110,58 +110,48 @@ constexpr std::string_view merge_kernel = R"(extern "C" __global__ void scatter_
 }
 )";
 
-class ScatterLaunch final : public Launch {
- public:
-  ScatterLaunch(Scatter kind, const Operands& operands, const Target& target)
-      : sizes_(kind, operands), fault_(jit::index_fault_address(target)) {
-    constexpr std::array methods = {"put", "add_atomically", "add_in_order"};
-    const std::string write = methods.at(static_cast<size_t>(kind));
-    const bool merges = sizes_.sorts() && sizes_.count > sizes_.run();
+/// Mirrors the members of Scatter.
+struct Arguments {
+  void *indices, *values, *target, *sorted, *chunk_sums, *fault;
+};
 
-    std::string source =
-        "#include \"index/kernels/scatter.cuh\"\n" + describe(sizes_, operands) + kernel_calling(write);
-    if (sizes_.sorts()) source += kernel_calling("sort");
-    if (merges) source += merge_kernel;
-    if (sizes_.chunks() > 0) source += kernel_calling("sum_chunks");
+jit::Grid grid_for(int64_t items) { return {.blocks = ceil_div(items, threads), .threads = threads}; }
 
-    const std::shared_ptr<const jit::Module> module = jit::load(source, target);
-    write_ = module->kernel("scatter_" + write);
-    if (sizes_.sorts()) sort_ = module->kernel("scatter_sort");
-    if (merges) merge_ = module->kernel("scatter_merge");
-    if (sizes_.chunks() > 0) sum_chunks_ = module->kernel("scatter_sum_chunks");
-  }
+std::unique_ptr<Launch> prepare_scatter(Scatter kind, const Operands& operands, const Target& target) {
+  const Sizes sizes(kind, operands);
+  constexpr std::array methods = {"put", "add_atomically", "add_in_order"};
+  const std::string method = methods.at(static_cast<size_t>(kind));
+  const bool merges = sizes.sorts() && sizes.count > sizes.run();
 
-  void enqueue(const Addresses& at) const override {
+  std::string source =
+      "#include \"index/kernels/scatter.cuh\"\n" + describe(sizes, operands) + kernel_calling(method);
+  if (sizes.sorts()) source += kernel_calling("sort");
+  if (merges) source += merge_kernel;
+  if (sizes.chunks() > 0) source += kernel_calling("sum_chunks");
+
+  const auto module = jit::load(source, target);
+  const auto write = module->kernel("scatter_" + method);
+  const auto sort = sizes.sorts() ? module->kernel("scatter_sort") : nullptr;
+  const auto merge = merges ? module->kernel("scatter_merge") : nullptr;
+  const auto sum_chunks = sizes.chunks() > 0 ? module->kernel("scatter_sum_chunks") : nullptr;
+
+  return jit::make_launch([=, fault = jit::index_fault_address(target)](const Addresses& at) {
     auto* const workspace = static_cast<std::byte*>(at.workspace);
-    Arguments arguments{
-        at.inputs[0], at.inputs[1], at.outputs[0], workspace, workspace + sizes_.sums_offset(), fault_};
-    if (sort_) {
-      const auto pairs = static_cast<int>(sizes_.run() / 2);
-      sort_->launch({.blocks = ceil_div(sizes_.count, sizes_.run()), .threads = pairs}, at.stream, arguments);
-      void* spare = workspace + sizes_.entries_bytes();
-      for (int64_t run = sizes_.run(); run < sizes_.count; run *= 2) {
-        merge_->launch(grid_for(sizes_.count), at.stream, arguments.sorted, spare, run);
+    Arguments arguments{at.inputs[0], at.inputs[1], at.outputs[0], workspace, workspace + sizes.sums_offset(),
+                        fault};
+    if (sort) {
+      const auto pairs = static_cast<int>(sizes.run() / 2);
+      sort->launch({.blocks = ceil_div(sizes.count, sizes.run()), .threads = pairs}, at.stream, arguments);
+      void* spare = workspace + sizes.entries_bytes();
+      for (int64_t run = sizes.run(); run < sizes.count; run *= 2) {
+        merge->launch(grid_for(sizes.count), at.stream, arguments.sorted, spare, run);
         std::swap(arguments.sorted, spare);
       }
     }
-    if (sum_chunks_) sum_chunks_->launch(grid_for(sizes_.chunks() * sizes_.width), at.stream, arguments);
-    write_->launch(grid_for(sizes_.count * sizes_.width), at.stream, arguments);
-  }
-
- private:
-  /// Mirrors the members of Scatter.
-  struct Arguments {
-    void *indices, *values, *target, *sorted, *chunk_sums, *fault;
-  };
-
-  static jit::Grid grid_for(int64_t items) {
-    return {.blocks = ceil_div(items, threads), .threads = threads};
-  }
-
-  Sizes sizes_;
-  void* fault_;
-  std::shared_ptr<const jit::Kernel> sort_, merge_, sum_chunks_, write_;
-};
+    if (sum_chunks) sum_chunks->launch(grid_for(sizes.chunks() * sizes.width), at.stream, arguments);
+    write->launch(grid_for(sizes.count * sizes.width), at.stream, arguments);
+  });
+}
 
 class ScatterOp final : public Op {
  public:
@@ -179,7 +169,7 @@ class ScatterOp final : public Op {
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return std::make_unique<ScatterLaunch>(kind_, operands, target);
+    return prepare_scatter(kind_, operands, target);
   }
 
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {

@@ -11,6 +11,7 @@
 #include "loss/labels.h"
 #include "loss/reference.h"
 #include "operand_dtypes.h"
+#include "pointwise/write.h"
 #include "reduce/row_math.h"
 
 namespace snug {
@@ -83,14 +84,12 @@ std::vector<Tensor> second_gradients(const Backward& b, int64_t ignored) {
 Tensor gradient(const Backward& b, const Labels& labels) {
   const Tensor& logits = b.inputs[0];
   const auto compute = [&] {
-    Tensor d_logits = empty_like(logits);
     loop::Builder loop("cross_entropy_backward", logits.shape(), logits.device());
     const Value logit = loop.load(logits).widened();
     const Value g = loop.load(b.grads[0]).to(logit.dtype());
     const Value elsewhere = apply("exp", {logit - loop.load(b.outputs[2])}) * (loop.load(b.outputs[3]) * g);
-    loop.store(d_logits, choose(is_label(loop, labels), loop.load(b.outputs[4]) * g, elsewhere));
-    loop.run();
-    return d_logits;
+    return pointwise::write(empty_like(logits),
+                            choose(is_label(loop, labels), loop.load(b.outputs[4]) * g, elsewhere));
   };
   return detail::differentiable(
       {logits, labels.column, b.grads[0], b.outputs[1]}, compute,
@@ -113,12 +112,8 @@ Tensor cross_entropy(const Arg& logits, const Tensor& labels, const CrossEntropy
   const auto rule = [ignored](const Backward& b) {
     return std::vector<Tensor>{gradient(b, {b.inputs[1], ignored}), {}};
   };
-  return detail::Tracer::current().call(
-      inputs,
-      [&] {
-        return forward(logits, {inputs[1], ignored});
-      },
-      rule)[0];
+  const auto compute = [&] { return forward(logits, {inputs[1], ignored}); };
+  return detail::Tracer::current().call(inputs, compute, rule)[0];
 }
 
 }  // namespace snug

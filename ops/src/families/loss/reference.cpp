@@ -6,7 +6,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/host_convert.h"
+#include "reference/host_address.h"
 #include "reference/matrix.h"
 
 namespace snug::reference {
@@ -16,7 +16,8 @@ namespace {
 class Row {
  public:
   Row(const Operands& host, int64_t index)
-      : index_(index), logits_(load_matrix(of(host.inputs[0]))), label_(first_in(host.inputs[1]).integer()) {
+      : index_(index), logits_(1, host.inputs[0].shape(-1)), label_(first_in(host.inputs[1]).integer()) {
+    load_line(host.inputs[0], index, logits_.data());
     if (!has_class()) return;
     peak_ = logits_.maxCoeff();
     powers_ = logits_.unaryExpr([&](double logit) { return std::exp(logit - peak_); });
@@ -36,20 +37,11 @@ class Row {
   Matrix gradient() const { return powers_ / total_; }
   double gradient_at_label() const { return powers_(0, label_) / total_; }
 
-  /// This row of `t`, as a matrix.
-  Tensor of(Tensor t) const {
-    for (int64_t rest = index_; t.ndim() > 1;) {
-      const int64_t size = t.shape(-2);
-      t = select(t, -2, rest % size);
-      rest /= size;
-    }
-    return expand_dims(t, 0);
-  }
-
-  Scalar first_in(const Tensor& t) const { return detail::load_scalar(of(t).data(), t.dtype()); }
-  void put(const Tensor& t, double value) const { detail::store_scalar(of(t).data(), t.dtype(), value); }
+  Scalar first_in(const Tensor& t) const { return detail::load_scalar(start_in(t), t.dtype()); }
+  void put(const Tensor& t, double value) const { detail::store_scalar(start_in(t), t.dtype(), value); }
 
  private:
+  void* start_in(const Tensor& t) const { return address_of(t, t.ndim() - 1, index_); }
   bool has_class() const { return label_ >= 0 && label_ < logits_.cols(); }
 
   int64_t index_;
@@ -61,12 +53,10 @@ class Row {
   double total_ = 0;
 };
 
-int64_t row_count(const Operands& host) { return host.inputs[0].size() / host.inputs[0].shape(-1); }
-
 }  // namespace
 
 void cross_entropy(const Operands& host) {
-  for (int64_t i = 0; i < row_count(host); ++i) {
+  for (int64_t i = 0; i < line_count(host.inputs[0]); ++i) {
     const Row row(host, i);
     const bool counts = row.counts(row.first_in(host.inputs[3]).integer());
     const double share = row.first_in(host.inputs[4]).real();
@@ -79,13 +69,13 @@ void cross_entropy(const Operands& host) {
 
 void row_loss(const Operands& host, int64_t classes, int64_t ignored, double gradient_scale) {
   const Operands unpadded{{slice(host.inputs[0], 1, 0, classes), host.inputs[1]}, {}};
-  for (int64_t i = 0; i < row_count(host); ++i) {
+  for (int64_t i = 0; i < line_count(host.inputs[0]); ++i) {
     const Row row(unpadded, i);
     row.put(host.outputs[0], row.counts(ignored) ? row.loss() : 0);
     if (host.outputs.size() == 1) continue;
     Matrix gradient = Matrix::Zero(1, host.outputs[1].shape(1));
     if (row.counts(ignored)) gradient.leftCols(classes) = row.gradient() * gradient_scale;
-    store_matrix(row.of(host.outputs[1]), gradient);
+    store_line(host.outputs[1], i, gradient.data());
   }
 }
 

@@ -9,42 +9,33 @@
 namespace snug::loss {
 namespace {
 
-class RowLossLaunch final : public Launch {
- public:
-  RowLossLaunch(const Operands& operands, const Target& target, int64_t classes, int64_t ignored)
-      : label_stride_(operands.inputs[1].strides()[0]), ignored_(ignored) {
-    const Tensor& logits = operands.inputs[0];
-    const bool leaves_gradient = operands.outputs.size() > 1;
-    const int64_t vectors = logits.shape(1) * itemsize(logits.dtype()) / 16;
-    // What the kernel and the driver take for each block, beside the row.
-    constexpr int64_t other_bytes = 2_KiB;
-    const int64_t room = target.gpu.shared_memory_per_block;
-    const int64_t kept = leaves_gradient ? std::min(vectors, (room - other_bytes) / 16) : 0;
-    // Two blocks on a multiprocessor let one read while the other writes.
-    const int64_t most_threads = 2 * (kept * 16 + other_bytes) <= room ? 512 : 1024;
-    const auto threads = std::bit_ceil<uint64_t>(std::clamp<int64_t>(vectors / 8, 32, most_threads));
-    grid_ = {logits.shape(0), static_cast<int>(threads), kept * 16};
-    const std::string source = fmt::format(
-        "using T = {};\nusing Label = {};\nconstexpr int threads = {};\n"
-        "constexpr i64 vectors = {}, kept = {}, classes = {};\nconstexpr bool leaves_gradient = {};\n"
-        "constexpr int gradient_scale = {};\n"
-        "#include \"loss/row_loss.cu\"\n",
-        logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient,
-        gradient_scale(logits.dtype()));
-    kernel_ = jit::load(source, target)->kernel("row_loss");
-  }
-
-  void enqueue(const Addresses& at) const override {
-    kernel_->launch(grid_, at.stream, at.inputs[0], at.outputs.back(), at.inputs[1], label_stride_, ignored_,
-                    at.outputs[0]);
-  }
-
- private:
-  int64_t label_stride_;
-  int64_t ignored_;
-  jit::Grid grid_;
-  std::shared_ptr<const jit::Kernel> kernel_;
-};
+std::unique_ptr<Launch> prepare_row_loss(const Operands& operands, const Target& target, int64_t classes,
+                                         int64_t ignored) {
+  const Tensor& logits = operands.inputs[0];
+  const bool leaves_gradient = operands.outputs.size() > 1;
+  const int64_t vectors = logits.shape(1) * itemsize(logits.dtype()) / 16;
+  // What the kernel and the driver take for each block, beside the row.
+  constexpr int64_t other_bytes = 2_KiB;
+  const int64_t room = target.gpu.shared_memory_per_block;
+  const int64_t kept = leaves_gradient ? std::min(vectors, (room - other_bytes) / 16) : 0;
+  // Two blocks on a multiprocessor let one read while the other writes.
+  const int64_t most_threads = 2 * (kept * 16 + other_bytes) <= room ? 512 : 1024;
+  const auto threads = std::bit_ceil<uint64_t>(std::clamp<int64_t>(vectors / 8, 32, most_threads));
+  const jit::Grid grid{logits.shape(0), static_cast<int>(threads), kept * 16};
+  const std::string source = fmt::format(
+      "using T = {};\nusing Label = {};\nconstexpr int threads = {};\n"
+      "constexpr i64 vectors = {}, kept = {}, classes = {};\nconstexpr bool leaves_gradient = {};\n"
+      "constexpr int gradient_scale = {};\n"
+      "#include \"loss/row_loss.cu\"\n",
+      logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient,
+      gradient_scale(logits.dtype()));
+  const auto kernel = jit::load(source, target)->kernel("row_loss");
+  const int64_t label_stride = operands.inputs[1].strides()[0];
+  return jit::make_launch([=](const Addresses& at) {
+    kernel->launch(grid, at.stream, at.inputs[0], at.outputs.back(), at.inputs[1], label_stride, ignored,
+                   at.outputs[0]);
+  });
+}
 
 /// From the logits and the labels to the losses and perhaps the gradient, which may take the logits' place.
 class RowLossOp final : public Op {
@@ -57,7 +48,7 @@ class RowLossOp final : public Op {
     reference::row_loss(host, classes_, ignored_, gradient_scale(host.inputs[0].dtype()));
   }
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return std::make_unique<RowLossLaunch>(operands, target, classes_, ignored_);
+    return prepare_row_loss(operands, target, classes_, ignored_);
   }
   std::string cache_key() const override { return fmt::format("row_loss {} {}", classes_, ignored_); }
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {

@@ -4,7 +4,6 @@
 
 #include "core/host_convert.h"
 #include "core/tracer.h"
-#include "loop/builder.h"
 #include "pointwise/table.h"
 #include "pointwise/write.h"
 
@@ -63,14 +62,11 @@ std::vector<Tensor> gradients(const Row& op, const Backward& backward) {
 
 void require_fit(const Row& op, const Spec& result, const Tensor& into) {
   require_writable(into, op.name);
-  if (result.shape != into.shape()) {
-    throw ShapeError(
-        fmt::format("{} in place: a result of {} does not fit into {}", op.name, result, into.spec()));
-  }
-  if (kind_of(result.dtype) > kind_of(into.dtype())) {
-    throw TypeError(
-        fmt::format("{} in place: a result of {} does not fit into {}", op.name, result, into.spec()));
-  }
+  const auto misfit = [&] {
+    return fmt::format("{} in place: a result of {} does not fit into {}", op.name, result, into.spec());
+  };
+  if (result.shape != into.shape()) throw ShapeError(misfit());
+  if (kind_of(result.dtype) > kind_of(into.dtype())) throw TypeError(misfit());
 }
 
 }  // namespace
@@ -116,10 +112,8 @@ Tensor apply(std::string_view name, const std::vector<Operand>& operands, const 
       values.push_back(
           loop.load(into.defined() ? safe_to_read(input, into) : input).to(compute_dtype(dtype)));
     }
-    Tensor output = into.defined() ? into : empty(result.shape, result.dtype, device);
-    loop.store(output, loop::apply(name, values));
-    loop.run();
-    return output;
+    return write(into.defined() ? into : empty(result.shape, result.dtype, device),
+                 loop::apply(name, values));
   };
   return detail::differentiable(inputs, forward,
                                 [&op](const Backward& backward) { return gradients(op, backward); });

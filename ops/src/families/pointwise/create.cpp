@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "loop/builder.h"
+#include "pointwise/write.h"
 
 namespace snug {
 namespace {
@@ -51,12 +51,10 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
   const DTypeKind kind = std::max({start.kind(), stop.kind(), step.kind()});
   if (kind == DTypeKind::complex) throw TypeError("arange: its bounds and its step must be real");
   const bool in_integers = kind != DTypeKind::floating;
-  Tensor result =
+  const Tensor result =
       empty({count_steps(start, stop, step, in_integers)}, dtype.value_or(in_integers ? i64 : f32), device);
   loop::Builder loop("arange", result.shape(), device);
-  loop.store(result, loop.position({0}).to(in_integers ? i64 : f64) * step + start);
-  loop.run();
-  return result;
+  return pointwise::write(result, loop.position({0}).to(in_integers ? i64 : f64) * step + start);
 }
 
 }  // namespace snug

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <snug/pointwise.h>
+
+#include <numbers>
+
+#include "core/tracer.h"
 #include "pointwise/table.h"
 
 // The gradients of the table that do not fit into a row. Each has its limit at a singular point, and can be
@@ -8,30 +13,88 @@
 
 namespace snug::pointwise {
 
+using std::numbers::inv_sqrtpi;
+using std::numbers::sqrt2;
+
+/// For a slope that is constant beyond `limit`, even in f64. Further out its formula would multiply a
+/// vanished exponential by a power that has overflowed.
+inline Tensor within(double limit, const Tensor& x) { return clip(x, -limit, limit); }
+
 /// `g`, but in f32 if it is f16 and `operand` was broadcast. The terms of that operand's gradient are then
 /// still to be summed, and each alone may be outside the range of f16.
-Tensor in_range_for(const Tensor& operand, const Tensor& g);
+inline Tensor in_range_for(const Tensor& operand, const Tensor& g) {
+  const bool is_broadcast = operand.size() < g.size() || operand.layout().overlaps_itself();
+  return g.dtype() == f16 && is_broadcast ? g.to(f32) : g;
+}
 
 /// `factor * pow(base, exponent)`, and 0 if either of the two is, whatever the other.
-Tensor scaled_power(const Tensor& base, const Tensor& exponent, const Tensor& factor);
+inline Tensor scaled_power(const Tensor& base, const Tensor& exponent, const Tensor& factor) {
+  return apply("scaled_power", {base, exponent, factor});
+}
+
 /// The derivative of `pow` by its exponent.
-Tensor slope_by_exponent(const Tensor& base, const Tensor& exponent);
+inline Tensor slope_by_exponent(const Tensor& base, const Tensor& exponent) {
+  const Tensor is_flat = (base == 0) | (pow(base, exponent) == 0);
+  const Tensor regular = where(is_flat, 1, base);
+  return pow(regular, where(is_flat, 0, exponent)) * log(regular);
+}
 
 /// `x / (x^2 + y^2)`, the derivative of `atan2(y, x)` by `y`. It is 0 at the origin and at infinity.
-Tensor slope_of_angle(const Tensor& y, const Tensor& x);
+inline Tensor slope_of_angle(const Tensor& y, const Tensor& x) {
+  // Dividing by it keeps the squares in range. It cancels, so no gradient need pass through it.
+  const Tensor size = detail::differentiable(
+      {}, [&] { return maximum(abs(x), abs(y)); }, [](const Backward&) { return std::vector<Tensor>{}; });
+  const Tensor is_flat = (size == 0) | isinf(size);
+  const Tensor unit = where(is_flat, 1, size);
+  const Tensor along = where(is_flat, 0, x) / unit;
+  const Tensor across = where(is_flat, 1, y) / unit;
+  return along / (square(along) + square(across)) / unit;
+}
+
 /// `x / abs(x)`, and 0 at 0.
-Tensor direction(const Tensor& x);
+inline Tensor direction(const Tensor& x) {
+  if (is_floating(x.dtype())) return sign(x);
+  const Tensor is_zero = x == 0;
+  const Tensor regular = where(is_zero, 1, x);
+  return where(is_zero, 0, regular / abs(regular));
+}
+
 /// `1 / sqrt(1 - x^2)`.
-Tensor slope_of_asin(const Tensor& x);
+inline Tensor slope_of_asin(const Tensor& x) { return rsqrt(apply("one_minus_square", {x})); }
 
-Tensor slope_of_atan(const Tensor& x);
-Tensor slope_of_erf(const Tensor& x);
-Tensor slope_of_silu(const Tensor& x);
-Tensor slope_of_gelu(const Tensor& x);
-Tensor slope_of_gelu_tanh(const Tensor& x);
+inline Tensor slope_of_atan(const Tensor& x) {
+  const Tensor is_flat = isinf(x);
+  return where(is_flat, 0, reciprocal(square(where(is_flat, 0, x)) + 1));
+}
 
-/// Second derivatives.
-Tensor curvature_of_silu(const Tensor& x);
-Tensor curvature_of_gelu_tanh(const Tensor& x);
+inline Tensor slope_of_erf(const Tensor& x) { return exp(-square(within(30, x))) * (2 * inv_sqrtpi); }
+
+inline Tensor slope_of_silu(const Tensor& x) { return apply("silu_slope", {x}); }
+
+/// A curvature is a second derivative.
+inline Tensor curvature_of_silu(const Tensor& x) {
+  const Tensor a = within(800, x);
+  const Tensor s = sigmoid(a);
+  const Tensor rest = sigmoid(-a);
+  return s * rest * (a * (rest - s) + 2);
+}
+
+inline Tensor slope_of_gelu(const Tensor& x) {
+  const Tensor a = within(40, x);
+  return erf(a * (1 / sqrt2)) * 0.5 + 0.5 + a * exp(square(a) * -0.5) * (inv_sqrtpi / sqrt2);
+}
+
+inline Tensor slope_of_gelu_tanh(const Tensor& x) { return apply("gelu_tanh_slope", {x}); }
+
+inline Tensor curvature_of_gelu_tanh(const Tensor& x) {
+  constexpr double linear = 2 * sqrt2 * inv_sqrtpi;
+  constexpr double cubic = linear * 0.044715;
+  const Tensor a = within(30, x);
+  const Tensor u = a * (square(a) * cubic + linear);
+  const Tensor s = sigmoid(u);
+  const Tensor rest = sigmoid(-u);
+  const Tensor slope = square(a) * (3 * cubic) + linear;
+  return s * rest * (a * square(slope) * (rest - s) + square(a) * (12 * cubic) + 2 * linear);
+}
 
 }  // namespace snug::pointwise

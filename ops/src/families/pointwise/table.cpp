@@ -9,7 +9,6 @@
 #include <unordered_map>
 
 #include "pointwise/gradients.h"
-#include "pointwise/user_rows.h"
 #include "reference/dither.h"
 #include "reference/scalar_math.h"
 

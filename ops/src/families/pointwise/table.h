@@ -4,6 +4,10 @@
 
 namespace snug::pointwise {
 
+/// Among snug's rows, and among those that users have added. Null if there is none. Thread-safe.
+const Row* find_own_row(std::string_view name);
+const Row* find_user_row(std::string_view name);
+
 /// Promotes and broadcasts the operands, and runs the op. If `into` is defined, the result is written there.
 Tensor apply(std::string_view name, const std::vector<Operand>& operands, const Tensor& into = {});
 

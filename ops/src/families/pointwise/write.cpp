@@ -4,7 +4,6 @@
 
 #include "core/tracer.h"
 #include "core/transfer.h"
-#include "loop/builder.h"
 #include "pointwise/table.h"
 
 namespace snug {
@@ -20,9 +19,7 @@ void fill(const Tensor& target, Scalar value) {
                             : Storage::immediate(value, dtype, target.device());
   const auto forward = [&] {
     loop::Builder loop("fill", target.shape(), target.device());
-    loop.store(target, loop.load(number));
-    loop.run();
-    return target;
+    return pointwise::write(target, loop.load(number));
   };
   differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
 }
@@ -30,9 +27,7 @@ void fill(const Tensor& target, Scalar value) {
 void copy(const Tensor& target, const Tensor& source) {
   const auto forward = [&] {
     loop::Builder loop(source.dtype() == target.dtype() ? "copy" : "cast", target.shape(), target.device());
-    loop.store(target, loop.load(pointwise::safe_to_read(source, target)));
-    loop.run();
-    return target;
+    return pointwise::write(target, loop.load(pointwise::safe_to_read(source, target)));
   };
   differentiable({source}, forward, [](const Backward& b) { return b.grads; });
 }
@@ -67,6 +62,12 @@ void pointwise::require_writable(const Tensor& target, std::string_view op) {
 Tensor pointwise::safe_to_read(const Tensor& source, const Tensor& target) {
   if (!may_overlap(source, target) || same_view(broadcast_to(source, target.shape()), target)) return source;
   return broadcast_to(clone(detail::unbroadcast(source)), source.shape());
+}
+
+Tensor pointwise::write(Tensor target, loop::Value value) {
+  value.builder->store(target, value);
+  value.builder->run();
+  return target;
 }
 
 const Tensor& Tensor::assign(const Operand& value) const {

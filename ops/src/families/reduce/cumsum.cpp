@@ -8,7 +8,7 @@
 #include "core/tracer.h"
 #include "jit/module.h"
 #include "lines.h"
-#include "reduce/scan_reference.h"
+#include "reduce/reference.h"
 
 namespace snug {
 namespace {
@@ -62,7 +62,7 @@ Partition partition(const Tensor& out) {
 std::string sum_type(DType out) { return is_integer(out) ? "u64" : to_string(compute_dtype(out)); }
 
 /// The parameter `P` of the templates in scan.cuh.
-std::string describe(std::string_view name, const Partition& part, DType in_dtype, const Layout& in,
+std::string describe(std::string_view name, const Partition& split, DType in_dtype, const Layout& in,
                      DType out_dtype, const Layout& out) {
   return fmt::format(R"(struct {} {{
   using In = {};
@@ -75,9 +75,9 @@ std::string describe(std::string_view name, const Partition& part, DType in_dtyp
   static DEVICE i64 out_start([[maybe_unused]] u64 line) {{ return {}; }}
 }};
 )",
-                     name, in_dtype, out_dtype, sum_type(out_dtype), part.lines, part.length,
-                     part.segment_length(), in.strides.back(), out.strides.back(), threads, part.lanes,
-                     part.loads(), detail::line_start_expression(in), detail::line_start_expression(out));
+                     name, in_dtype, out_dtype, sum_type(out_dtype), split.lines, split.length,
+                     split.segment_length(), in.strides.back(), out.strides.back(), threads, split.lanes,
+                     split.loads(), detail::line_start_expression(in), detail::line_start_expression(out));
 }
 
 constexpr std::string_view scan_kernel = R"(#include "reduce/kernels/scan.cuh"
@@ -100,41 +100,31 @@ extern "C" __global__ void __launch_bounds__(Data::threads) cumsum_of_totals(Tot
 
 /// One kernel if there are lines enough to fill a GPU. Otherwise two more first find where each segment
 /// starts.
-class CumsumLaunch final : public Launch {
- public:
-  CumsumLaunch(const Tensor& in, const Tensor& out, const Target& target)
-      : data_(partition(out)), totals_{data_.lines, data_.segments, warp} {
-    std::string source =
-        describe("Data", data_, in.dtype(), in.layout(), out.dtype(), out.layout()).append(scan_kernel);
-    if (data_.segments > 1) {
-      const DType dtype = compute_dtype(out.dtype());
-      const Layout layout{{data_.lines, data_.segments}, {1, data_.lines}};
-      source += describe("Totals", totals_, dtype, layout, dtype, layout).append(totals_kernels);
-    }
-    const std::shared_ptr<const jit::Module> module = jit::load(source, target);
-    scan_ = module->kernel("cumsum");
-    if (data_.segments > 1) {
-      sum_segments_ = module->kernel("cumsum_totals");
-      scan_totals_ = module->kernel("cumsum_of_totals");
-    }
+std::unique_ptr<Launch> prepare_cumsum(const Tensor& in, const Tensor& out, const Target& target) {
+  const Partition data = partition(out);
+  const Partition totals{data.lines, data.segments, warp};
+  const bool has_segments = data.segments > 1;
+  std::string source =
+      describe("Data", data, in.dtype(), in.layout(), out.dtype(), out.layout()).append(scan_kernel);
+  if (has_segments) {
+    const DType dtype = compute_dtype(out.dtype());
+    const Layout layout{{data.lines, data.segments}, {1, data.lines}};
+    source += describe("Totals", totals, dtype, layout, dtype, layout).append(totals_kernels);
   }
-
-  void enqueue(const Addresses& at) const override {
-    if (data_.segments > 1) {
-      sum_segments_->launch(data_.grid(), at.stream, at.inputs[0], at.workspace);
-      scan_totals_->launch(totals_.grid(), at.stream, at.workspace);
+  const auto module = jit::load(source, target);
+  const auto scan = module->kernel("cumsum");
+  const auto sum_segments = has_segments ? module->kernel("cumsum_totals") : nullptr;
+  const auto scan_totals = has_segments ? module->kernel("cumsum_of_totals") : nullptr;
+  return jit::make_launch([=](const Addresses& at) {
+    if (has_segments) {
+      sum_segments->launch(data.grid(), at.stream, at.inputs[0], at.workspace);
+      scan_totals->launch(totals.grid(), at.stream, at.workspace);
     }
-    scan_->launch(data_.grid(), at.stream, at.inputs[0], at.outputs[0], at.workspace);
-  }
+    scan->launch(data.grid(), at.stream, at.inputs[0], at.outputs[0], at.workspace);
+  });
+}
 
- private:
-  Partition data_;
-  Partition totals_;
-  std::shared_ptr<const jit::Kernel> sum_segments_, scan_totals_, scan_;
-};
-
-/// Along the last axis.
-class CumsumOp final : public Op {
+class CumsumOp final : public detail::LinewiseOp {
  public:
   std::string name() const override { return "cumsum"; }
   KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"scan kernel"}; }
@@ -144,24 +134,18 @@ class CumsumOp final : public Op {
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
     const Tensor& out = operands.outputs[0];
-    const Partition part = partition(out);
-    return part.segments == 1 ? 0 : part.lines * part.segments * itemsize(compute_dtype(out.dtype()));
+    const Partition split = partition(out);
+    return split.segments == 1 ? 0 : split.lines * split.segments * itemsize(compute_dtype(out.dtype()));
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return std::make_unique<CumsumLaunch>(operands.inputs[0], operands.outputs[0], target);
+    return prepare_cumsum(operands.inputs[0], operands.outputs[0], target);
   }
-
-  std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
-    return detail::axes_across_lines(operands);
-  }
-
-  bool takes_any_strides() const override { return true; }
 
   double relative_error(const Operands& operands) const override {
     // The roundings along the longest chain of additions add up as a random walk does.
-    const Partition part = partition(operands.outputs[0]);
-    const int64_t chain = part.segment_length() / part.lanes + part.segments;
+    const Partition split = partition(operands.outputs[0]);
+    const int64_t chain = split.segment_length() / split.lanes + split.segments;
     return epsilon(compute_dtype(operands.outputs[0].dtype())) *
            (16 + 2 * std::sqrt(static_cast<double>(chain)));
   }

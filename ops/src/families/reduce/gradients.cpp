@@ -11,6 +11,7 @@
 
 #include "core/tracer.h"
 #include "operand_dtypes.h"
+#include "pointwise/write.h"
 #include "reduce/row_math.h"
 
 namespace snug::detail {
@@ -38,13 +39,11 @@ Tensor products_of_others_in_rows(const Tensor& rows) {
 /// capture this joins the reduction itself, and a byte for each element is kept in place of `x`.
 Tensor extremes_of(Reduction reduction, const Tensor& x, const AxisList& axes) {
   const auto forward = [&] {
-    Tensor result = empty(x.shape(), boolean, x.device());
     loop::Builder loop(reduction == Reduction::max ? "is_max" : "is_min", x.shape(), x.device(), axes);
     const Value value = loop.load(x).widened();
     const Value is_extreme = apply("equal", {value, reduce(reduction, value)});
-    loop.store(result, apply("bitwise_or", {is_extreme, apply("isnan", {value})}));
-    loop.run();
-    return result;
+    return pointwise::write(empty(x.shape(), boolean, x.device()),
+                            apply("bitwise_or", {is_extreme, apply("isnan", {value})}));
   };
   return differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
 }
@@ -52,14 +51,12 @@ Tensor extremes_of(Reduction reduction, const Tensor& x, const AxisList& axes) {
 /// One loop, so that the number of `chosen` elements cannot outlive them while they are computed again.
 Tensor share_among(const Tensor& chosen, const Tensor& g, const AxisList& axes) {
   const auto forward = [&] {
-    Tensor result = empty(chosen.shape(), g.dtype(), g.device());
     loop::Builder loop("share_among_ties", chosen.shape(), g.device(), axes);
     const Value is_chosen = loop.load(chosen);
     const Value whole = loop.load(g).widened();
     const Value count = reduce(Reduction::sum, is_chosen.to(i64)).to(whole.dtype());
-    loop.store(result, choose(is_chosen, whole / count, whole.constant(0)));
-    loop.run();
-    return result;
+    return pointwise::write(empty(chosen.shape(), g.dtype(), g.device()),
+                            choose(is_chosen, whole / count, whole.constant(0)));
   };
   return differentiable({chosen, g}, forward, [axes](const Backward& b) {
     const Tensor total = sum(where(b.inputs[0], widened(b.grads[0]), 0), axes, true);
@@ -91,7 +88,6 @@ Tensor products_of_others(const Tensor& x, const AxisList& axes) {
 
 Tensor slopes_of_logsumexp(const Tensor& x, const AxisList& axes) {
   const auto forward = [&] {
-    Tensor result = empty(x.shape(), compute_dtype(x.dtype()), x.device());
     loop::Builder loop("logsumexp_backward", x.shape(), x.device(), axes);
     const Value value = loop.load(x).widened();
     const Value infinity = value.constant(std::numeric_limits<double>::infinity());
@@ -100,9 +96,8 @@ Tensor slopes_of_logsumexp(const Tensor& x, const AxisList& axes) {
     const Value weight = choose(apply("isinf", {peak}), apply("equal", {value, infinity}).to(value.dtype()),
                                 apply("exp", {value - peak}));
     // The total is less than 1 only if there is no weight at all.
-    loop.store(result, weight * (one / apply("maximum", {reduce(Reduction::sum, weight), one})));
-    loop.run();
-    return result;
+    return pointwise::write(empty(x.shape(), compute_dtype(x.dtype()), x.device()),
+                            weight * (one / apply("maximum", {reduce(Reduction::sum, weight), one})));
   };
   return differentiable({x}, forward, [axes](const Backward& b) {
     const Tensor& y = b.outputs[0];

@@ -1,5 +1,3 @@
-#include "reduce/normalize_reference.h"
-
 #include <snug/normalize.h>
 #include <snug/pointwise.h>
 #include <snug/reduce.h>
@@ -8,8 +6,9 @@
 #include <algorithm>
 
 #include "core/tracer.h"
-#include "loop/builder.h"
 #include "operand_dtypes.h"
+#include "pointwise/write.h"
+#include "reduce/reference.h"
 #include "reduce/row_math.h"
 
 namespace snug {
@@ -70,12 +69,10 @@ Tensor row_scale(const Tensor& x, double eps) {
   const auto forward = [&] {
     Shape shape = x.shape();
     shape.back() = 1;
-    Tensor result = empty(shape, x.dtype(), x.device());
     loop::Builder loop("inverse_rms", x.shape(), x.device(), {-1});
     const Value value = loop.load(x);
-    loop.store(result, inverse_root_mean_square(value, length, value.constant(eps), eps));
-    loop.run();
-    return result;
+    return pointwise::write(empty(shape, x.dtype(), x.device()),
+                            inverse_root_mean_square(value, length, value.constant(eps), eps));
   };
   return detail::differentiable({x}, forward, [length](const Backward& b) {
     const Tensor& scale = b.outputs[0];
@@ -126,7 +123,7 @@ Tensor norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double ep
 
   const auto forward = [&] {
     const Tensor& rows = inputs[0];
-    Tensor result = empty(rows.shape(), x.dtype(), common_device(inputs, name));
+    const Tensor result = empty(rows.shape(), x.dtype(), common_device(inputs, name));
     loop::Builder loop(name, rows.shape(), result.device(), {-1});
     std::vector<Value> in;
     in.reserve(inputs.size());
@@ -137,14 +134,12 @@ Tensor norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double ep
     // Two passes, since E[x^2] - E[x]^2 loses everything when the mean is large.
     const Value centred = is_centred ? in[0] - reduce(Reduction::sum, in[0]) / length : in[0];
     const Value scaled = centred * inverse_root_mean_square(centred, length, epsilon, eps) * in[1];
-    loop.store(result, is_centred ? scaled + in[2] : scaled);
     // The plain reference finds its inputs by position, and equal ones are loaded once.
     const bool are_distinct = std::none_of(inputs.begin() + 1, inputs.end(),
                                            [&](const Tensor& t) { return t.storage() == x.storage(); }) &&
                               (!is_centred || !same_view(inputs[1], inputs[2]));
     if (are_distinct) loop.set_plain_reference(is_centred ? reference::layer_norm : reference::rms_norm);
-    loop.run();
-    return result;
+    return pointwise::write(result, is_centred ? scaled + in[2] : scaled);
   };
   const auto rule = [is_centred, eps](const Backward& b) { return norm_gradients(b, is_centred, eps); };
   return reshape(detail::differentiable(inputs, forward, rule), x.shape());

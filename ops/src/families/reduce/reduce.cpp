@@ -19,9 +19,9 @@ using loop::Reduction;
 using loop::Value;
 using AxisList = std::vector<int64_t>;
 
-/// What all reductions have in common. `x` is the operand in the dtype that is accumulated, and the gradient
+/// One kind of reduction. `x` is the operand in the dtype that is accumulated, and the gradient
 /// is given a result and its gradient that still have the reduced axes.
-struct Recipe {
+struct Reducer {
   std::string_view name;
   DType dtype;
   std::function<Value(Value x, const AxisList& axes, int64_t count)> value;
@@ -30,43 +30,40 @@ struct Recipe {
   std::function<Tensor(const pointwise::Point&, const AxisList& axes, int64_t count)> gradient;
   /// Whether the gradient is also given the mean, as `b`, which saves it a pass over `x`.
   bool saves_mean = false;
+  /// The operand is accumulated in the compute dtype of this.
+  DType accumulated = dtype;
 };
 
 Value mean_of(Value x, const AxisList& /*axes*/, int64_t count) { return reduce(Reduction::sum, x) / count; }
 
-Tensor run_reduction(const Recipe& recipe, const Tensor& t, DType accumulated, const Axes& given,
-                     bool keepdims) {
-  const AxisList axes = given.resolve(t.ndim(), recipe.name);
+Tensor run_reduction(const Reducer& reducer, const Tensor& t, const Axes& given, bool keepdims) {
+  const AxisList axes = given.resolve(t.ndim(), reducer.name);
   Shape kept = t.shape();
   int64_t count = 1;
   for (const int64_t axis : axes) count *= std::exchange(kept[axis], 1);
-  if (count == 0 && !recipe.if_empty) {
-    throw ShapeError(fmt::format("{}: axes {} of {} are empty, so it has no result", recipe.name,
+  if (count == 0 && !reducer.if_empty) {
+    throw ShapeError(fmt::format("{}: axes {} of {} are empty, so it has no result", reducer.name,
                                  format_shape(axes), format_shape(t.shape())));
   }
 
   const auto forward = [&]() -> std::vector<Tensor> {
-    if (count == 0) return {full(kept, recipe.if_empty.value(), recipe.dtype, t.device())};
-    std::vector results = {empty(kept, recipe.dtype, t.device())};
-    loop::Builder loop(std::string(recipe.name), t.shape(), t.device(), axes);
-    const Value x = loop.load(t).to(compute_dtype(accumulated));
-    loop.store(results[0], recipe.value(x, axes, count));
-    if (recipe.saves_mean)
+    if (count == 0) return {full(kept, reducer.if_empty.value(), reducer.dtype, t.device())};
+    std::vector results = {empty(kept, reducer.dtype, t.device())};
+    loop::Builder loop(std::string(reducer.name), t.shape(), t.device(), axes);
+    const Value x = loop.load(t).to(compute_dtype(reducer.accumulated));
+    loop.store(results[0], reducer.value(x, axes, count));
+    if (reducer.saves_mean)
       loop.store(results.emplace_back(empty(kept, x.dtype(), t.device())), mean_of(x, axes, count));
     loop.run();
     return results;
   };
-  const auto rule = [gradient = recipe.gradient, axes, count](const Backward& b) -> std::vector<Tensor> {
+  const auto rule = [gradient = reducer.gradient, axes, count](const Backward& b) -> std::vector<Tensor> {
     if (!b.grads[0].defined()) return {};
     const pointwise::Point point{.a = b.inputs[0], .b = b.outputs.back(), .y = b.outputs[0], .g = b.grads[0]};
     return {broadcast_to(gradient(point, axes, count), point.a.shape())};
   };
   const Tensor result = custom_gradient({t}, forward, rule)[0];
   return keepdims ? result : squeeze(result, axes);
-}
-
-Tensor run_reduction(const Recipe& recipe, const Tensor& t, const Axes& axes, bool keepdims) {
-  return run_reduction(recipe, t, recipe.dtype, axes, keepdims);
 }
 
 auto plain(Reduction reduction) {
@@ -94,7 +91,8 @@ Tensor position_of_extreme(std::string_view name, Reduction reduction, const Ten
   const auto value = [reduction](Value x, const AxisList& axes, int64_t /*count*/) {
     return arg_reduce(reduction, x, x.builder->position(axes));
   };
-  return run_reduction({name, i64, value}, t, t.dtype(), axis ? Axes(*axis) : Axes(), keepdims);
+  return run_reduction({.name = name, .dtype = i64, .value = value, .accumulated = t.dtype()}, t,
+                       axis ? Axes(*axis) : Axes(), keepdims);
 }
 
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();

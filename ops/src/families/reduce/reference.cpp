@@ -1,33 +1,22 @@
-#include "reduce/normalize_reference.h"
+#include "reduce/reference.h"
 
 #include <Eigen/Core>
 
-#include "core/host_convert.h"
+#include "reference/host_address.h"
+#include "reference/scalar_math.h"
 
 namespace snug::reference {
 namespace {
 
 using Row = Eigen::ArrayXd;
 
-void* row_address(const Tensor& t, int64_t row) {
-  int64_t offset = 0;
-  for (int64_t axis = t.ndim() - 1; axis-- > 0; row /= t.shape(axis))
-    offset += row % t.shape(axis) * t.strides()[axis];
-  return static_cast<std::byte*>(t.data()) + offset * itemsize(t.dtype());
-}
-
 /// `function` gets the rows of the first `count` inputs. The others are constants of the loop's own formula.
 void for_each_row(const Operands& host, size_t count, Row (*function)(const std::vector<Row>&)) {
   const Tensor& output = host.outputs[0];
-  const int64_t length = output.shape(-1);
-  std::vector<Row> rows(count, Row(length));
-  for (int64_t row = 0; row < output.size() / length; ++row) {
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const Tensor& t = host.inputs[i];
-      detail::load_elements(row_address(t, row), t.dtype(), t.strides().back(), length, rows[i].data());
-    }
-    detail::store_elements(function(rows).data(), length, row_address(output, row), output.dtype(),
-                           output.strides().back());
+  std::vector<Row> rows(count, Row(output.shape(-1)));
+  for (int64_t line = 0; line < line_count(output); ++line) {
+    for (size_t i = 0; i < count; ++i) load_line(host.inputs[i], line, rows[i].data());
+    store_line(output, line, function(rows).data());
   }
 }
 
@@ -52,6 +41,17 @@ Row over_root_mean_square(const LongRow& x, double eps) {
 }
 
 }  // namespace
+
+void cumsum(const Tensor& in, const Tensor& out) {
+  detail::with_wide_type(out.dtype(), [&]<class Wide>(Wide) {
+    std::vector<Wide> sums(in.shape(-1));
+    for (int64_t line = 0; line < line_count(in); ++line) {
+      load_line(in, line, sums.data());
+      for (size_t i = 1; i < sums.size(); ++i) sums[i] = static_cast<Wide>(wrap(sums[i - 1]) + wrap(sums[i]));
+      store_line(out, line, sums.data());
+    }
+  });
+}
 
 void softmax(const Operands& host) {
   for_each_row(host, 1, [](const std::vector<Row>& in) { return exact_exp(log_probabilities(in[0])); });

@@ -11,4 +11,7 @@ namespace snug::reference {
 void scatter(const Tensor& target, const Tensor& indices, const Tensor& values, bool adds,
              std::string_view op);
 
+/// Along the last axis. `indices` may be shorter there than `in`, and then gets the first ones.
+void argsort(const Tensor& in, const Tensor& indices, bool descending);
+
 }  // namespace snug::reference

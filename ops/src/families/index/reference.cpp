@@ -1,9 +1,11 @@
-#include "index/scatter_reference.h"
+#include "index/reference.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
+#include <numeric>
 
 #include "backend/index_fault.h"
-#include "core/host_convert.h"
 #include "reference/host_address.h"
 #include "reference/scalar_math.h"
 
@@ -24,11 +26,19 @@ std::map<int64_t, std::vector<int64_t>> positions_by_slice(const Tensor& indices
 }
 
 template <class Wide>
-std::vector<Wide> load_line(const Tensor& t, int64_t line) {
-  std::vector<Wide> values(t.shape(-1));
-  detail::load_elements(address_of(t, t.ndim() - 1, line), t.dtype(), t.strides().back(), t.shape(-1),
-                        values.data());
-  return values;
+void argsort_as(const Tensor& in, const Tensor& indices, bool descending) {
+  std::vector<Wide> values(in.shape(-1));
+  std::vector<int64_t> order(values.size());
+  const auto is_below = [&](int64_t a, int64_t b) {
+    return values[a] < values[b] || (std::isnan(values[b]) && !std::isnan(values[a]));
+  };
+  for (int64_t line = 0; line < line_count(in); ++line) {
+    load_line(in, line, values.data());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return descending ? is_below(b, a) : is_below(a, b); });
+    store_line(indices, line, order.data());
+  }
 }
 
 }  // namespace
@@ -38,21 +48,24 @@ void scatter(const Tensor& target, const Tensor& indices, const Tensor& values, 
   const int64_t lines = target.size() / target.shape(0) / target.shape(-1);
   const auto named = positions_by_slice(indices, target.shape(0), op);
   detail::with_wide_type(promote(target.dtype(), values.dtype()), [&]<class Wide>(Wide) {
+    std::vector<Wide> result(target.shape(-1)), given(result.size());
     for (const auto& [slice, positions] : named) {
       for (int64_t line = 0; line < lines; ++line) {
-        std::vector<Wide> result = load_line<Wide>(target, slice * lines + line);
+        load_line(target, slice * lines + line, result.data());
         for (const int64_t position : positions) {
-          const std::vector<Wide> given = load_line<Wide>(values, position * lines + line);
+          load_line(values, position * lines + line, given.data());
           for (size_t i = 0; i < given.size(); ++i) {
             result[i] = adds ? static_cast<Wide>(wrap(result[i]) + wrap(given[i])) : given[i];
           }
         }
-        detail::store_elements(result.data(), target.shape(-1),
-                               address_of(target, target.ndim() - 1, slice * lines + line), target.dtype(),
-                               target.strides().back());
+        store_line(target, slice * lines + line, result.data());
       }
     }
   });
+}
+
+void argsort(const Tensor& in, const Tensor& indices, bool descending) {
+  (is_floating(in.dtype()) ? argsort_as<double> : argsort_as<int64_t>)(in, indices, descending);
 }
 
 }  // namespace snug::reference
