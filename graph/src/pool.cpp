@@ -2,9 +2,8 @@
 
 #include "core/held.h"
 #include "ir/trace.h"
-#include "planner/remedy.h"
-#include "report/dot.h"
 #include "report/profiler_range.h"
+#include "report/text.h"
 #include "runtime/agreement.h"
 #include "runtime/executable.h"
 
@@ -44,10 +43,7 @@ AnyGraph Pool::capture_list(const detail::FlatStep& step, const std::vector<Step
     } catch (const OverBudget& error) {
       const auto need = [&](const detail::PlannedStep& planned) { return memory_->need_with(planned); };
       const std::lock_guard lock(memory_->mutex());
-      const auto retrace = [&](const std::vector<StepInput>& other) {
-        return detail::trace(step, other, device());
-      };
-      throw detail::with_remedies(error, inputs, retrace, memory_->options(), need);
+      throw detail::with_remedies(error, step, inputs, device(), memory_->options(), need);
     }
   });
 }

@@ -1,7 +1,6 @@
 #include <snug/report.h>
 
 #include "runtime/executable.h"
-#include "runtime/kernel_times.h"
 
 namespace snug {
 

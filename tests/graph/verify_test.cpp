@@ -8,7 +8,7 @@
 #include "support/planted_faults.h"
 #include "verify/compare.h"
 #include "verify/sampling.h"
-#include "verify/scale.h"
+#include "verify/values.h"
 
 namespace snug::test {
 namespace {
@@ -298,16 +298,16 @@ TEST(Tolerances, AllowASmoothResultEightRoundingsOfItsInput) {
 
 TEST(Samples, IncludeTheEndsAndTheMarks) {
   const Tensor huge = empty({140000, 8, 4096}, bf16, Device::meta());
-  const std::vector<Tensor> windows = detail::sample(huge);
+  const std::vector<Tensor> slices = detail::sample(huge);
   const int64_t mark = int64_t{1} << 31;
   for (const int64_t element :
        {int64_t{0}, mark / 2, mark - 1, mark, 2 * mark - 1, 2 * mark, huge.size() - 1}) {
     const Tensor one = select(flatten(huge), 0, element);
-    EXPECT_TRUE(std::any_of(windows.begin(), windows.end(), [&](const Tensor& w) {
+    EXPECT_TRUE(std::any_of(slices.begin(), slices.end(), [&](const Tensor& w) {
       return may_overlap(w, one);
     })) << element;
   }
-  for (const Tensor& window : windows) EXPECT_LE(window.size(), 1 << 16);
+  for (const Tensor& sliced : slices) EXPECT_LE(sliced.size(), 1 << 16);
 }
 
 }  // namespace

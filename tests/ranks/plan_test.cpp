@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/trace.h"
-#include "planner/prefetch.h"
+#include "planner/collectives.h"
 #include "ranks/job.h"
 
 namespace snug::test {

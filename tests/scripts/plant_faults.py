@@ -38,7 +38,7 @@ FAULTS = [
           "block.last < begin ||", "std::max(block.first, block.last - 1) < begin ||"),
     Fault("each tile of a sum starts it anew", PLANNER + "tiling.cpp",
           "add_tile(tile, is_first)", "add_tile(tile, true)"),
-    Fault("a value is computed again from an input that has changed", PLANNER + "drops.cpp",
+    Fault("a value is computed again from an input that has changed", PLANNER + "rematerialisation.cpp",
           "*next >= deadline", "deadline > 0"),
     Fault("a write overtakes a read", PLANNER + "usage.cpp",
           "since_write, user)", "since_write, std::min(since_write + 1, user))"),

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
-#include "ir/ir.h"
+#include "ir/storage_map.h"
 
 namespace snug::detail {
 
@@ -34,7 +33,7 @@ class Adjoints {
 
   static void join(Pieces& pieces);
 
-  std::unordered_map<const Storage*, Pieces> pieces_;
+  StorageMap<Pieces> pieces_;
 };
 
 }  // namespace snug::detail

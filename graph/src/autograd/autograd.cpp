@@ -16,8 +16,6 @@ namespace snug {
 namespace detail {
 namespace {
 
-using StorageSet = std::unordered_set<const Storage*>;
-
 /// For each call and each of its inputs, whether that depends on what the gradient is taken with respect to.
 std::vector<std::vector<bool>> find_wanted(const std::list<Call>& calls, StorageSet active) {
   std::vector<std::vector<bool>> wanted;
@@ -36,16 +34,16 @@ std::vector<std::vector<bool>> find_wanted(const std::list<Call>& calls, Storage
 /// The call's values, after running its checkpoint's ops again if that has not been done.
 Operands values_of(const Call& call) {
   Operands values = call.values;
-  if (!call.recipe) return values;
-  Recipe& recipe = *call.recipe;
+  if (!call.segment) return values;
+  Segment& segment = *call.segment;
   const auto real = [&](const Tensor& t) {
-    const auto found = t.defined() ? recipe.storages.find(t.storage().get()) : recipe.storages.end();
-    if (found == recipe.storages.end()) return t;
+    const auto found = t.defined() ? segment.storages.find(t.storage().get()) : segment.storages.end();
+    if (found == segment.storages.end()) return t;
     if (!found->second) found->second = Tracer::current().allocate(t.device(), t.storage()->bytes());
     return with_storage(t, found->second);
   };
-  for (; !recipe.nodes.empty(); recipe.nodes.pop_front()) {
-    Node& node = recipe.nodes.front();
+  for (; !segment.nodes.empty(); segment.nodes.pop_front()) {
+    Node& node = segment.nodes.front();
     transform_operands(node, real);
     Tracer::current().record(std::move(node));
   }

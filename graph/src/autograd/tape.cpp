@@ -26,7 +26,7 @@ class Setting {
 
 /// What to copy for the values of `view`, and their layout in a contiguous copy of that. The strides stay,
 /// unless most of the view's span is gaps, as a column's is. Then only their order does.
-std::pair<Tensor, Layout> part_to_save(const Tensor& view) {
+std::pair<Tensor, Layout> span_to_save(const Tensor& view) {
   const Tensor distinct = unbroadcast(view);
   Layout layout = view.layout();
   if (const int64_t span = layout.span(); span / 2 <= distinct.size()) {
@@ -46,25 +46,24 @@ std::pair<Tensor, Layout> part_to_save(const Tensor& view) {
 
 Tensor Tape::shadow(const Tensor& t) {
   if (!t.defined()) return t;
-  Shadow& entry = shadows_[t.storage().get()];
+  Shadow& entry = shadows_[*t.storage()];
   if (!entry.storage) entry = {t.storage(), Storage::symbolic(t.device(), t.storage()->bytes(), 0)};
   return with_storage(t, entry.storage);
 }
 
 std::list<Call> Tape::take_calls() {
-  kept_.clear();
+  kept_ = {};
   return std::move(calls_);
 }
 
 std::shared_ptr<Storage> Tape::allocate(Device device, int64_t bytes) {
   std::shared_ptr<Storage> storage = outer_.allocate(device, bytes);
-  if (recipe_) made_in_checkpoint_.insert(storage);
+  if (segment_) made_in_checkpoint_.insert(storage);
   return storage;
 }
 
 void Tape::keep(Tensor& value) {
-  if (value.defined() && value.storage()->is_addressed())
-    kept_[value.storage().get()][value].push_back(&value);
+  if (value.defined() && value.storage()->is_addressed()) kept_[*value.storage()][value].push_back(&value);
 }
 
 std::vector<Tensor> Tape::call(const std::vector<Tensor>& inputs,
@@ -101,19 +100,19 @@ void Tape::record(Node node) {
       if (is_output) call.views.outputs.push_back(unbroadcast(shadow(t)));
     });
   }
-  if (recipe_) add_to_recipe(node);
+  if (segment_) add_to_segment(node);
   for (const Tensor& output : node.outputs) copy_values_under(output);
   outer_.record(std::move(node));
 }
 
 void Tape::copy_values_under(const Tensor& written) {
-  const auto kept = kept_.find(written.storage().get());
-  if (kept == kept_.end()) return;
+  auto* kept = kept_.find(*written.storage());
+  if (kept == nullptr) return;
   const TracerScope outside(outer_);
   ViewIndex<Tensor> copies;
-  for (const auto& [view, values] : kept->second.take_overlapping(written)) {
+  for (const auto& [view, values] : kept->take_overlapping(written)) {
     // In a capture, a copy that no gradient reads is dead code.
-    const auto [source, layout] = part_to_save(view);
+    const auto [source, layout] = span_to_save(view);
     Tensor& copy = copies[source];
     if (!copy.defined()) {
       copy = clone(source);
@@ -132,7 +131,7 @@ void Tape::note_copy(const Tensor& from, const Tensor& to) {
   if (auto* outer_tape = dynamic_cast<Tape*>(&outer_)) outer_tape->note_copy(from, to);
 }
 
-void Tape::add_to_recipe(const Node& node) {
+void Tape::add_to_segment(const Node& node) {
   const auto is_made = [&](const Tensor& t) { return made_in_checkpoint_.contains(t.storage()); };
   // A write to anything else, such as a running mean, must not happen twice.
   if (std::none_of(node.outputs.begin(), node.outputs.end(), is_made)) return;
@@ -141,13 +140,13 @@ void Tape::add_to_recipe(const Node& node) {
         fmt::format("checkpoint: {} at {} cannot be repeated, as it also writes to a tensor from outside",
                     node.op->name(), node.line.str()));
   }
-  Node& kept = recipe_->nodes.emplace_back(node);
+  Node& kept = segment_->nodes.emplace_back(node);
   for (Tensor& output : kept.outputs) {
     output = shadow(output);
-    recipe_->storages[output.storage().get()];
+    segment_->storages[output.storage().get()];
   }
   for (Tensor& input : kept.inputs) {
-    if (is_made(input) && recipe_->storages.contains(shadow(input).storage().get())) {
+    if (is_made(input) && segment_->storages.contains(shadow(input).storage().get())) {
       input = shadow(input);
     } else {
       keep(input);
@@ -157,28 +156,28 @@ void Tape::add_to_recipe(const Node& node) {
 
 void Tape::forget_made_values(std::list<Call>::iterator first) {
   const auto is_recomputed = [&](const std::shared_ptr<Storage>& storage) {
-    const auto found = shadows_.find(storage.get());
-    return found != shadows_.end() && recipe_->storages.contains(found->second.storage.get());
+    const Shadow* found = shadows_.find(*storage);
+    return found != nullptr && segment_->storages.contains(found->storage.get());
   };
   for (auto call = first; call != calls_.end(); ++call) {
     transform_operands(call->values, [&](const Tensor& t) {
       return t.defined() && is_recomputed(t.storage()) ? shadow(t) : t;
     });
-    call->recipe = recipe_;
+    call->segment = segment_;
   }
   for (const std::shared_ptr<Storage>& storage : made_in_checkpoint_) {
-    if (is_recomputed(storage)) kept_.erase(storage.get());
+    if (is_recomputed(storage)) kept_[*storage] = {};
   }
   made_in_checkpoint_.clear();
 }
 
 std::vector<Tensor> Tape::checkpoint(const std::function<std::vector<Tensor>()>& function) {
-  if (is_in_call_ || recipe_) return function();
+  if (is_in_call_ || segment_) return function();
   // A call with no operands marks where the checkpoint's own begin. If `function` throws, it also keeps the
-  // recipe alive.
+  // segment alive.
   made_in_checkpoint_.clear();
-  const Setting recording(recipe_, std::make_shared<Recipe>());
-  const auto first = calls_.insert(calls_.end(), Call{.recipe = recipe_});
+  const Setting recording(segment_, std::make_shared<Segment>());
+  const auto first = calls_.insert(calls_.end(), Call{.segment = segment_});
   std::vector<Tensor> results = function();
   forget_made_values(first);
   return results;

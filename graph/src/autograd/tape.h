@@ -6,12 +6,13 @@
 
 #include "core/tracer.h"
 #include "ir/ir.h"
+#include "ir/storage_map.h"
 #include "ir/view_index.h"
 
 namespace snug::detail {
 
-/// The ops of a checkpoint, with shadows for the storages that they make.
-struct Recipe {
+/// The ops of a checkpointed function, with shadows for the storages that they make.
+struct Segment {
   std::list<Node> nodes;
   /// For each of those shadows, its storage once the ops have run again.
   std::unordered_map<const Storage*, std::shared_ptr<Storage>> storages;
@@ -29,7 +30,7 @@ struct Call {
   std::string name;
   SourceLine line = SourceLine::last_call();
   /// Inside a checkpoint, some `values` are shadows that this makes real.
-  std::shared_ptr<Recipe> recipe;
+  std::shared_ptr<Segment> segment;
 };
 
 /// Passes everything on to the tracer outside it, and keeps the list of calls that the gradient pass walks
@@ -54,7 +55,7 @@ class Tape final : public Tracer {
 
   /// The same view of a storage with no memory, which is the same for all views of that storage.
   Tensor shadow(const Tensor& t);
-  bool has_seen(const Storage& storage) const { return shadows_.contains(&storage); }
+  bool has_seen(const Storage& storage) const { return shadows_.find(storage) != nullptr; }
 
   std::list<Call> take_calls();
 
@@ -69,16 +70,16 @@ class Tape final : public Tracer {
   void keep(Tensor& value);
   void copy_values_under(const Tensor& written);
   void note_copy(const Tensor& from, const Tensor& to);
-  void add_to_recipe(const Node& node);
+  void add_to_segment(const Node& node);
   void forget_made_values(std::list<Call>::iterator first);
 
   Tracer& outer_;
   std::list<Call> calls_;
-  std::unordered_map<const Storage*, Shadow> shadows_;
-  std::unordered_map<const Storage*, ViewIndex<std::vector<Tensor*>>> kept_;
+  StorageMap<Shadow> shadows_;
+  StorageMap<ViewIndex<std::vector<Tensor*>>> kept_;
   /// Inside a rule's forward function, calls are not listed.
   bool is_in_call_ = false;
-  std::shared_ptr<Recipe> recipe_;
+  std::shared_ptr<Segment> segment_;
   std::unordered_set<std::shared_ptr<Storage>> made_in_checkpoint_;
 };
 

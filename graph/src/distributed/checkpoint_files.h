@@ -40,7 +40,7 @@ inline std::optional<int64_t> parts_number(const std::string& text) {
 inline Tensor own_elements(const Tensor& t, Shards& shards) {
   if (!is_sharded(*t.storage()) || !t.is_contiguous() || !covers_storage(t)) return {};
   const Tensor& shard = shards.shard_of(t);
-  return shard.dtype() == t.dtype() ? shard.with_layout(Layout::contiguous({shards.part(t.size()).count}))
+  return shard.dtype() == t.dtype() ? shard.with_layout(Layout::contiguous({shards.range(t.size()).count}))
                                     : Tensor();
 }
 

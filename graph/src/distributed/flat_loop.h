@@ -2,8 +2,8 @@
 
 #include "loop/loop.h"
 
-// A loop that walks all of its storages in one order can be done a part at a time, each by the rank that has
-// that part. An optimiser's update is one, and so is the norm of a gradient.
+// A loop that walks all of its storages in one order can be done a shard at a time, each by the rank that
+// has it. An optimiser's update is one, and so is the norm of a gradient.
 
 namespace snug::detail {
 

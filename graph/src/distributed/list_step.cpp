@@ -1,13 +1,17 @@
-#include "distributed/list_step.h"
+// Traces a step on this rank's inputs. Each gradient is summed over the ranks as soon as it is complete.
 
 #include <snug/create.h>
+#include <snug/pointwise.h>
+#include <snug/sharding.h>
+#include <snug/views.h>
 
 #include "autograd/gradient_sharing.h"
-#include "distributed/shards.h"
-#include "ir/sort_nodes.h"
+#include "comm/participation.h"
+#include "distributed/listing.h"
 #include "loop/loop.h"
 
-namespace snug::detail {
+namespace snug {
+namespace detail {
 namespace {
 
 /// How far a node moves up from where it was listed. It never passes a use of one of its storages.
@@ -31,7 +35,7 @@ class StepLister final : public Lister, public GradientSharing {
  public:
   StepLister(std::vector<Tensor> inputs, const World& world, const ShardingOptions& options)
       : inputs_(std::move(inputs)), world_(world), options_(options) {
-    for (const Tensor& t : inputs_) listing_.local.insert(t.storage().get());
+    for (const Tensor& t : inputs_) local_.insert(t.storage().get());
   }
 
   void record(Node node) override {
@@ -41,7 +45,7 @@ class StepLister final : public Lister, public GradientSharing {
   }
 
   int64_t count_use(const Tensor& counter) override {
-    listing_.local.insert(counter.storage().get());  // Each rank may have a seed of its own.
+    local_.insert(counter.storage().get());  // Each rank may have a seed of its own.
     return Lister::count_use(counter);
   }
 
@@ -74,10 +78,10 @@ class StepLister final : public Lister, public GradientSharing {
   }
 
   Listing finish(std::vector<Tensor> outputs) && {
-    advance_counters();
-    hoist();
-    listing_.outputs = std::move(outputs);
-    return std::move(listing_);
+    Listing listing{Recorder::finish(), id_, std::move(local_)};
+    hoist(listing.nodes);
+    listing.outputs = std::move(outputs);
+    return listing;
   }
 
  private:
@@ -92,12 +96,11 @@ class StepLister final : public Lister, public GradientSharing {
     const Tensor own = weight.to(f64);
     const Tensor total = all_reduce(own, world_);
     share_ = where(total > 0, own / total, 0);
-    listing_.local.insert(share_.storage().get());
+    local_.insert(share_.storage().get());
     urgency_ = Urgency::none;
   }
 
-  void hoist() {
-    std::vector<Node>& nodes = listing_.nodes;
+  void hoist(std::vector<Node>& nodes) const {
     // Nodes are sorted by these, and keep their order among equals. 0 is before every node that stays.
     std::vector<size_t> places(nodes.size());
     std::unordered_map<const Storage*, size_t> last_use;
@@ -119,18 +122,27 @@ class StepLister final : public Lister, public GradientSharing {
   std::vector<Tensor> inputs_;
   const World& world_;
   const ShardingOptions& options_;
+  StorageSet local_;
   Tensor share_;
   Urgency urgency_ = Urgency::none;
   std::vector<Urgency> urgencies_;
 };
 
 }  // namespace
+}  // namespace detail
 
-Listing list_step(const FlatStep& step, std::vector<Tensor> inputs, const World& world,
-                  const ShardingOptions& options) {
-  StepLister lister(inputs, world, options);
-  const TracerScope scope(lister);
-  return std::move(lister).finish(step(inputs));
+std::vector<Tensor> Sharding::call(const detail::FlatStep& step, std::vector<Tensor> inputs) const {
+  // Inside another wrapped function, that one does the work.
+  if (world().size() == 1 || dynamic_cast<detail::Lister*>(&detail::Tracer::current()) != nullptr)
+    return step(inputs);
+  comm::Participation::note(world().group());
+  detail::StepLister lister(inputs, world(), options_);
+  std::vector<Tensor> outputs;
+  {
+    const detail::TracerScope scope(lister);
+    outputs = step(inputs);
+  }
+  return run_sharded(std::move(lister).finish(std::move(outputs)), *shards_);
 }
 
-}  // namespace snug::detail
+}  // namespace snug

@@ -1,72 +1,54 @@
 #pragma once
 
-#include <unordered_set>
-
-#include "core/tracer.h"
-#include "ir/ir.h"
-#include "ir/use_counts.h"
+#include "distributed/shards.h"
+#include "ir/trace.h"
 
 namespace snug::detail {
 
-/// A node that says something to `run_sharded`, and never runs itself.
-class Marker : public Op {
- public:
-  void reference(const Operands& /*host*/) const final { refuse(); }
-  std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const final {
-    refuse();
-  }
-
- private:
-  [[noreturn]] void refuse() const { throw Error(name() + " is only a marker"); }
-};
-
 /// Where a forward pass turns into a backward one, or that ends. Gathered weights are not kept across it.
 struct PassBoundary final : Marker {
-  std::string name() const override { return "the end of a pass"; }
-  bool has_side_effects() const override { return true; }
+  PassBoundary() : Marker("the end of a pass") {}
 };
 
 /// Sums one rank's gradient of `tensor` with the others'.
 struct GradientSum final : Marker {
-  explicit GradientSum(Tensor differentiated) : tensor(std::move(differentiated)) {}
-  std::string name() const override { return "the sum of a gradient"; }
+  explicit GradientSum(Tensor differentiated)
+      : Marker("the sum of a gradient"), tensor(std::move(differentiated)) {}
+  bool has_side_effects() const override { return false; }
 
   Tensor tensor;
 };
 
 /// The ops of a function of sharded tensors, as if those were whole.
-struct Listing {
+struct Listing : Ir {
   /// The trace of its temporaries.
-  uint64_t trace;
-  std::vector<Node> nodes;
-  std::vector<Tensor> outputs;
+  uint64_t trace = 0;
   /// The storages whose values differ between ranks from the start.
-  std::unordered_set<const Storage*> local;
+  StorageSet local;
 };
 
 /// Lists ops, to be run later by the tracer that was current when it was made.
-class Lister : public Tracer {
+class Lister : public Recorder {
  public:
-  Lister();
+  void require_values(const Tensor& /*tensor*/, std::string_view action) const override {
+    throw CaptureError(
+        fmt::format("{} at {}: a function that a Sharding makes or wraps is traced before it runs, so "
+                    "it has no values. Return the tensor, or do this outside",
+                    action, SourceLine::last_call().str()));
+  }
 
-  std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override;
-  void record(Node node) override { listing_.nodes.push_back(std::move(node)); }
-  bool defers() const override { return true; }
-  void require_values(const Tensor& tensor, std::string_view action) const override;
-  int64_t count_use(const Tensor& counter) override;
-
- protected:
-  /// Lists the writes that advance the counters, unless the outer tracer will make them.
-  void advance_counters();
-
-  Listing listing_;
+  int64_t count_use(const Tensor& counter) override {
+    return outer_.defers() ? outer_.count_use(counter) : Recorder::count_use(counter);
+  }
 
  private:
-  Tracer& outer_;
-  UseCounts uses_;
+  Tracer& outer_ = Tracer::current();
 };
 
-/// Drops the nodes whose results nothing reads, which would otherwise cost gathers.
-void remove_unused(Listing& listing);
+/// Has the current tracer run this rank's share of a listing, and returns its outputs, whole.
+///
+/// A flat loop over sharded storages runs on the shards, and its results are sharded in turn. Any other op
+/// gets what it reads gathered, and a rank keeps its own shard of what that op writes.
+std::vector<Tensor> run_sharded(Listing listing, Shards& shards);
 
 }  // namespace snug::detail

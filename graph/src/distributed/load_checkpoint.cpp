@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace checkpoint = detail::checkpoint;
-using detail::Part;
+using detail::ShardRange;
 
 /// Reads this rank's elements of some tensors to the host, so that nothing changes until all ranks have
 /// theirs.
@@ -54,7 +54,7 @@ class Loader {
     for (const auto& [name, t] : tensors) {
       const Tensor own = checkpoint::own_elements(t, shards_);
       const Tensor target = own.defined() ? own : t;
-      const int64_t first = own.defined() ? shards_.part(t.size()).first : 0;
+      const int64_t first = own.defined() ? shards_.range(t.size()).first : 0;
       const Tensor values = empty({target.size()}, t.dtype(), Device::cpu());
       writes_.emplace_back(target, reshape(values, target.shape()));
       if (split_.contains(name)) {
@@ -91,8 +91,8 @@ class Loader {
                    std::map<int64_t, std::vector<Piece>>& by_rank) const {
     const int64_t end = first + values.size();
     for (int64_t next = first; next < end;) {
-      const auto rank = static_cast<int>(next / Part::of(elements, 0, ranks_).capacity);
-      const Part saved = Part::of(elements, rank, ranks_);
+      const auto rank = static_cast<int>(next / ShardRange::of(elements, 0, ranks_).capacity);
+      const ShardRange saved = ShardRange::of(elements, rank, ranks_);
       const int64_t stop = std::min(end, saved.first + saved.count);
       by_rank[rank].push_back(
           {name, saved.count, next - saved.first, slice(values, 0, next - first, stop - first)});

@@ -1,8 +1,11 @@
-#include "distributed/make_tensors.h"
+// Sharding::make shards the large tensors that outlive `create`. The others get rank 0's values.
 
-#include "distributed/run_sharded.h"
+#include <snug/sharding.h>
 
-namespace snug::detail {
+#include "distributed/listing.h"
+
+namespace snug {
+namespace detail {
 namespace {
 
 using SmallStorages = std::vector<std::weak_ptr<Storage>>;
@@ -59,8 +62,8 @@ class ShardMaker final : public Lister {
 
   /// Also allocates the shards, so that a rank with no room for them fails before any collective.
   Listing finish() && {
-    advance_counters();
-    for (Node& node : listing_.nodes) {
+    Listing listing{Recorder::finish(), id_};
+    for (Node& node : listing.nodes) {
       transform_operands(node, [&](const Tensor& t) {
         const auto found = originals_.find(t.storage().get());
         if (found == originals_.end() || found->second.expired()) return t;
@@ -69,7 +72,7 @@ class ShardMaker final : public Lister {
         return kept;
       });
     }
-    return std::move(listing_);
+    return listing;
   }
 
  private:
@@ -81,31 +84,32 @@ class ShardMaker final : public Lister {
 };
 
 }  // namespace
+}  // namespace detail
 
-void make_tensors(const std::function<void()>& create, int64_t min_bytes, Shards& shards) {
-  const World& world = shards.world();
-  shards.forget_dropped();
-  SmallStorages small;
-  Listing listing{};
-  world.together([&] {
-    if (min_bytes == unlimited) {
-      WholeMaker maker(small);
-      const TracerScope scope(maker);
+void Sharding::make_tensors(const std::function<void()>& create) const {
+  if (world().size() == 1) return create();
+  shards_->forget_dropped();
+  detail::SmallStorages small;
+  detail::Listing listing;
+  world().together([&] {
+    if (options_.strategy != Strategy::fully_sharded || options_.min_bytes == unlimited) {
+      detail::WholeMaker maker(small);
+      const detail::TracerScope scope(maker);
       create();
     } else {
-      ShardMaker maker(min_bytes, shards, small);
-      const TracerScope scope(maker);
+      detail::ShardMaker maker(options_.min_bytes, *shards_, small);
+      const detail::TracerScope scope(maker);
       create();
       listing = std::move(maker).finish();
     }
   });
-  world.together([&] { run_sharded(std::move(listing), shards); });
+  world().together([&] { run_sharded(std::move(listing), *shards_); });
 
   for (const std::weak_ptr<Storage>& made : small) {
     const std::shared_ptr<Storage> storage = made.lock();
-    if (storage && storage->device() == world.device())
-      bytes_of(storage).assign(broadcast(bytes_of(storage), world));
+    if (storage && storage->device() == world().device())
+      detail::bytes_of(storage).assign(broadcast(detail::bytes_of(storage), world()));
   }
 }
 
-}  // namespace snug::detail
+}  // namespace snug

@@ -1,11 +1,12 @@
-#include "distributed/run_sharded.h"
+#include <snug/views.h>
 
 #include <algorithm>
 #include <map>
 
 #include "comm/collective_op.h"
 #include "distributed/flat_loop.h"
-#include "distributed/local_values.h"
+#include "distributed/listing.h"
+#include "passes/passes.h"
 
 namespace snug::detail {
 namespace {
@@ -21,10 +22,52 @@ Tensor flat(std::shared_ptr<Storage> storage, DType dtype, int64_t count) {
 
 const GradientSum* gradient_sum(const Node& node) { return dynamic_cast<const GradientSum*>(node.op.get()); }
 
-/// Whether each rank needs only its part of the sum.
+/// Whether each rank needs only its shard of the sum.
 bool scatters(const GradientSum& sum) {
   return is_sharded(*sum.tensor.storage()) && covers_storage(sum.tensor);
 }
+
+/// Which storages of a listing may at some point hold other values on other ranks. The rest can be split
+/// among the ranks, as it makes no difference who computes which elements.
+class LocalValues {
+ public:
+  /// Throws Error if the listing writes such values to a sharded tensor.
+  explicit LocalValues(const Listing& listing) : listing_(listing), local_(listing.local) {
+    // More than one sweep, as state that is written late in a step is read early in the next.
+    for (size_t known = 0; known != local_.size();) {
+      known = local_.size();
+      for (const Node& node : listing.nodes) {
+        if (!gives_local_values(node)) continue;
+        for (const Tensor& t : node.outputs) {
+          local_.insert(t.storage().get());
+          if (!is_sharded(*t.storage())) continue;
+          throw Error(
+              fmt::format("{} at {} writes values that differ between ranks to the sharded {} made at {}. "
+                          "Combine them with all_reduce first, or make that tensor outside Sharding::make",
+                          node.op->name(), node.line.str(), t.spec(), t.storage()->line().str()));
+        }
+      }
+    }
+  }
+
+  bool contains(const Storage& storage) const { return local_.contains(&storage); }
+
+  /// False for the gradient of an input or an activation, which belongs to this rank's rows.
+  bool is_summed(const GradientSum& sum) const {
+    const Storage& storage = *sum.tensor.storage();
+    return !listing_.local.contains(&storage) && !(storage.trace() == listing_.trace && contains(storage));
+  }
+
+ private:
+  bool gives_local_values(const Node& node) const {
+    if (const GradientSum* sum = gradient_sum(node)) return !is_summed(*sum);
+    if (const auto* op = comm::CommunicatingOp::of(node)) return op->scatters();
+    return std::ranges::any_of(node.inputs, [&](const Tensor& t) { return contains(*t.storage()); });
+  }
+
+  const Listing& listing_;
+  StorageSet local_;
+};
 
 class ShardedRun {
  public:
@@ -87,11 +130,11 @@ class ShardedRun {
   }
 
   bool is_temporary(const Storage& storage) const { return storage.trace() == listing_.trace; }
-  Part part_of(const Storage& storage, DType dtype) const {
-    return shards_.part(elements_in(storage, dtype));
+  ShardRange range_of(const Storage& storage, DType dtype) const {
+    return shards_.range(elements_in(storage, dtype));
   }
   int64_t padded_size(const Storage& storage, DType dtype) const {
-    return checked_mul(part_of(storage, dtype).capacity, world_.size());
+    return checked_mul(range_of(storage, dtype).capacity, world_.size());
   }
 
   /// Flat room for `size` elements in place of `listed`, with zeros after the first `used`.
@@ -140,9 +183,9 @@ class ShardedRun {
     for (const Tensor& t : listed.outputs) {
       const Value& value = value_of(t);
       if (!value.shard.defined()) continue;
-      const Part part = part_of(*t.storage(), value.shard.dtype());
-      const Tensor all = flat(value.whole, value.shard.dtype(), part.first + part.count);
-      slice(value.shard, 0, 0, part.count).assign(slice(all, 0, part.first, {}));
+      const ShardRange own = range_of(*t.storage(), value.shard.dtype());
+      const Tensor all = flat(value.whole, value.shard.dtype(), own.first + own.count);
+      slice(value.shard, 0, 0, own.count).assign(slice(all, 0, own.first, {}));
     }
   }
 
@@ -189,7 +232,8 @@ class ShardedRun {
     }
     if (loop->reduces()) {
       // A loop cannot reduce over fewer than two elements, and all ranks must choose alike.
-      return Part::of(lead->size(), world_.size() - 1, world_.size()).count >= 2 ? flat_loop : std::nullopt;
+      return ShardRange::of(lead->size(), world_.size() - 1, world_.size()).count >= 2 ? flat_loop
+                                                                                       : std::nullopt;
     }
     const auto can_be_sharded = [&](const Tensor& t) {
       return has_shard(t) || (is_temporary(*t.storage()) && !value_of(t).whole && spans_storage(t));
@@ -200,12 +244,12 @@ class ShardedRun {
   bool run_on_shards(const Node& node) {
     std::optional<Loop> loop = divisible_loop(node);
     if (!loop) return false;
-    const Part part = shards_.part(loop->shape[0]);
+    const ShardRange own = shards_.range(loop->shape[0]);
     for (const Tensor& t : node.outputs) {
       Value& value = value_of(t);
       if (loop->reduces()) continue;
       if (!value.shard.defined())
-        value.shard = allocate(*t.storage(), t.dtype(), part.capacity, part.count, "shard of ");
+        value.shard = allocate(*t.storage(), t.dtype(), own.capacity, own.count, "shard of ");
       value.whole = nullptr;
     }
     for (auto* accesses : {&loop->inputs, &loop->outputs}) {
@@ -213,11 +257,11 @@ class ShardedRun {
         const Tensor t = access.tensor(loop->shape);
         const Tensor shard = t.storage()->is_addressed() ? value_of(t).shard : Tensor();
         access.storage = (shard.defined() ? shard : whole(t)).storage();
-        if (!shard.defined()) access.offset += part.first * access.strides[0];
+        if (!shard.defined()) access.offset += own.first * access.strides[0];
       }
     }
-    loop->shape = {part.count};
-    if (part.count == 1) loop->select_axes({});
+    loop->shape = {own.count};
+    if (own.count == 1) loop->select_axes({});
 
     const auto record = [&](const Loop& stage) { Tracer::current().record(stage.to_node(node.line)); };
     if (loop->reduces()) {
@@ -227,7 +271,7 @@ class ShardedRun {
       record(first_stage(*loop, partial));
       communicate({Kind::all_gather}, partial, partials);
       record(second_stage(*loop, partials));
-    } else if (part.count > 0) {
+    } else if (own.count > 0) {
       record(*loop);
     }
     return true;
@@ -244,7 +288,15 @@ class ShardedRun {
 }  // namespace
 
 std::vector<Tensor> run_sharded(Listing listing, Shards& shards) {
-  remove_unused(listing);
+  // Nodes whose results nothing reads would cost gathers.
+  Ir ir{.outputs = listing.outputs, .nodes = std::move(listing.nodes)};
+  for (const Node& node : ir.nodes) {
+    // The pass would take a sharded tensor, or one of an outer trace, for a temporary.
+    for (const Tensor& t : node.outputs) {
+      if (t.storage()->trace() != listing.trace) ir.outputs.push_back(t);
+    }
+  }
+  listing.nodes = run_pass(remove_dead_code, std::move(ir)).nodes;
   return ShardedRun(listing, shards).run();
 }
 

@@ -1,10 +1,8 @@
 #include <snug/sharding.h>
+#include <snug/views.h>
 
-#include "comm/participation.h"
 #include "core/held.h"
-#include "distributed/list_step.h"
-#include "distributed/make_tensors.h"
-#include "distributed/run_sharded.h"
+#include "distributed/shards.h"
 
 namespace snug {
 
@@ -15,20 +13,6 @@ Sharding::Sharding(World world, ShardingOptions options)
 }
 
 const World& Sharding::world() const { return detail::held(shards_, "Sharding").world(); }
-
-void Sharding::make_tensors(const std::function<void()>& create) const {
-  if (world().size() == 1) return create();
-  const bool shards = options_.strategy == Strategy::fully_sharded;
-  detail::make_tensors(create, shards ? options_.min_bytes : unlimited, *shards_);
-}
-
-std::vector<Tensor> Sharding::call(const detail::FlatStep& step, std::vector<Tensor> inputs) const {
-  // Inside another wrapped function, that one does the work.
-  if (world().size() == 1 || dynamic_cast<detail::Lister*>(&detail::Tracer::current()) != nullptr)
-    return step(inputs);
-  comm::Participation::note(world().group());
-  return detail::run_sharded(detail::list_step(step, std::move(inputs), world(), options_), *shards_);
-}
 
 Tensor Sharding::share(const Arg& batch) const {
   const int64_t ranks = world().size();

@@ -8,8 +8,8 @@
 
 namespace snug::detail {
 
-Part Part::of(int64_t elements, int rank, int ranks) {
-  // Parts of 16-bit numbers then start on 16 bytes, which NCCL and our kernels move fastest. It is the same
+ShardRange ShardRange::of(int64_t elements, int rank, int ranks) {
+  // Shards of 16-bit numbers then start on 16 bytes, which NCCL and our kernels move fastest. It is the same
   // for every dtype, so that a weight and its wider moments are split alike.
   constexpr int64_t granule = 8;
   const int64_t capacity = round_up(ceil_div(elements, ranks), granule);
@@ -31,7 +31,7 @@ const Tensor& Shards::shard_of(const Tensor& t) {
   Tensor& shard = found->second.shard;
   if (!shard.defined()) {
     const TracerScope outside_any_step(Tracer::eager());
-    shard = zeros({part(elements_in(whole, t.dtype())).capacity}, t.dtype(), world_.device(),
+    shard = zeros({range(elements_in(whole, t.dtype())).capacity}, t.dtype(), world_.device(),
                   {whole.line().file, whole.line().line});
     if (!whole.name().empty()) shard.set_name("shard of " + whole.name());
   }

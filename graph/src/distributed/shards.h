@@ -9,15 +9,15 @@
 
 namespace snug::detail {
 
-/// One rank's part of a storage, in elements. Storages are split flat, so any shape divides.
-struct Part {
-  /// Of every rank's part, with its padding.
+/// The elements of a storage that are in one rank's shard. Storages are split flat, so any shape divides.
+struct ShardRange {
+  /// Of every rank's shard, with its padding.
   int64_t capacity;
   int64_t first;
   /// Less than `capacity`, or even 0, on the last ranks.
   int64_t count;
 
-  static Part of(int64_t elements, int rank, int ranks);
+  static ShardRange of(int64_t elements, int rank, int ranks);
 };
 
 inline int64_t elements_in(const Storage& storage, DType dtype) { return storage.bytes() / itemsize(dtype); }
@@ -29,11 +29,12 @@ class Shards {
   explicit Shards(World world) : world_(std::move(world)) {}
 
   const World& world() const { return world_; }
-  Part part(int64_t elements) const { return Part::of(elements, world_.rank(), world_.size()); }
+  ShardRange range(int64_t elements) const { return ShardRange::of(elements, world_.rank(), world_.size()); }
 
   /// A sharded storage. Its shard comes with its first use, which tells its dtype.
   std::shared_ptr<Storage> add(int64_t bytes);
-  /// This rank's part of the storage of `t`, flat and with its padding. Throws Error if it is not from `add`.
+  /// This rank's shard of the storage of `t`, flat and with its padding. Throws Error if it is not from
+  /// `add`.
   const Tensor& shard_of(const Tensor& t);
   /// Frees the shards of tensors that are gone, unless a graph holds them.
   void forget_dropped();

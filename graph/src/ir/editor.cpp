@@ -8,7 +8,6 @@
 namespace snug::detail {
 
 Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(size() + 1) {
-  uses_.reserve(2 * size());
   for (const Tensor& t : ir_.inputs) inputs_.insert(t.storage().get());
   for (const Tensor& t : ir_.outputs) outputs_.insert(t.storage().get());
   for (size_t position = 0; position < size(); ++position) replace(position, std::move(ir_.nodes[position]));
@@ -60,7 +59,7 @@ void Editor::note_uses(size_t position, bool is_added) {
   };
   const int sign = is_added ? 1 : -1;
   for_each_addressed(node(position), [&](const Tensor& t, bool is_output) {
-    Uses& of_storage = uses_.try_emplace(t.storage().get(), &memory_).first->second;
+    Uses& of_storage = uses_.get_or_add(*t.storage(), &memory_);
     Users& users = is_output ? of_storage.writers : of_storage.readers;
     note(users.positions);
     if (users.by_view) note((*users.by_view)[t]);
@@ -83,7 +82,7 @@ std::optional<Lifetime> Editor::lifetime(const Storage& storage) const {
 void Editor::count_life(const Storage& storage) {
   if (!is_temporary(storage)) return;
   const std::optional<Lifetime> life = lifetime(storage);
-  const std::optional<Lifetime> before = std::exchange(uses_.at(&storage).life, life);
+  const std::optional<Lifetime> before = std::exchange(uses_.find(storage)->life, life);
   if (before == life) return;
   if (before) live_->add(*before, -arena_bytes(storage));
   if (life) live_->add(*life, arena_bytes(storage));
@@ -166,8 +165,8 @@ void Editor::drop_unneeded_outputs(size_t position) {
 
 const Editor::Uses& Editor::uses(const Storage& storage) const {
   static const Uses none(std::pmr::null_memory_resource());
-  const auto found = uses_.find(&storage);
-  return found != uses_.end() ? found->second : none;
+  const Uses* found = uses_.find(storage);
+  return found != nullptr ? *found : none;
 }
 
 std::optional<size_t> Editor::next_use(const Storage& storage, size_t position) const {
@@ -221,12 +220,8 @@ bool Editor::is_written_between(const Tensor& t, size_t a, size_t b) const {
 }
 
 bool Editor::can_move(size_t from, size_t to) const {
-  bool is_free = true;
-  for_each_addressed(node(from), [&](const Tensor& t, bool is_output) {
-    is_free =
-        is_free && !is_written_between(t, from, to) && !(is_output && overlaps_between(t, false, from, to));
-  });
-  return is_free;
+  return !conflicts(
+      node(from), [&](const Tensor& t, bool as_output) { return overlaps_between(t, as_output, from, to); });
 }
 
 bool Editor::is_far(size_t a, size_t b) const {

@@ -2,10 +2,9 @@
 
 #include <memory_resource>
 #include <set>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "ir/live_bytes.h"
+#include "ir/storage_map.h"
 #include "ir/view_index.h"
 #include "loop/loop.h"
 
@@ -113,11 +112,11 @@ class Editor {
   /// The entries whose loops were made since `sweep` last dropped them.
   mutable std::vector<size_t> with_loops_;
   std::vector<size_t> heavy_ops_before_;
-  std::unordered_set<const Storage*> inputs_;
-  std::unordered_set<const Storage*> outputs_;
+  StorageSet inputs_;
+  StorageSet outputs_;
   /// Lays out the uses in the order of the nodes. Strewn over the heap, a large step's would miss the cache.
   std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_map<const Storage*, Uses> uses_{&memory_};
+  StorageMap<Uses> uses_;
   /// Made when a pass first asks for it.
   std::optional<LiveBytes> live_;
   /// What was replaced during `try_edit`.

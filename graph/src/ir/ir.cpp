@@ -1,19 +1,11 @@
 #include "ir/ir.h"
 
+#include <map>
+
 #include "fusion/fuse.h"
 #include "fusion/pack.h"
 
 namespace snug::detail {
-
-std::unordered_map<const Storage*, Lifetime> lifetimes(const std::vector<Node>& nodes) {
-  std::unordered_map<const Storage*, Lifetime> result;
-  for (size_t position = 0; position < nodes.size(); ++position) {
-    for_each_addressed(nodes[position], [&](const Tensor& t, bool /*is_output*/) {
-      result.try_emplace(t.storage().get(), Lifetime{position, position}).first->second.last = position;
-    });
-  }
-  return result;
-}
 
 Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine line) {
   using Code = loop::Instruction::Code;
@@ -38,6 +30,12 @@ Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine l
   }
   loop.program.results = {value};
   return loop.to_node(line);
+}
+
+void sort_nodes(std::vector<Node>& nodes, const std::vector<size_t>& places) {
+  std::multimap<size_t, Node> sorted;
+  for (size_t i = 0; i < nodes.size(); ++i) sorted.emplace(places[i], std::move(nodes[i]));
+  for (auto node = nodes.begin(); auto& entry : sorted) *node++ = std::move(entry.second);
 }
 
 void check_ir(const Ir& ir) {

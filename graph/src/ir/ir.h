@@ -2,8 +2,10 @@
 
 #include <snug/op.h>
 
+#include <algorithm>
 #include <limits>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "core/storage.h"
@@ -24,6 +26,26 @@ struct Ir {
   WorkspaceLimits workspace_limits;
 };
 
+using StorageSet = std::unordered_set<const Storage*>;
+
+/// A node's op that tells a later stage something, and never runs.
+class Marker : public Op {
+ public:
+  explicit Marker(std::string name) : name_(std::move(name)) {}
+
+  std::string name() const final { return name_; }
+  bool has_side_effects() const override { return true; }
+  void reference(const Operands& /*host*/) const final { refuse(); }
+  std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const final {
+    refuse();
+  }
+
+ private:
+  [[noreturn]] void refuse() const { throw Error(name_ + " is only a marker"); }
+
+  std::string name_;
+};
+
 /// Whether the step closes over it.
 inline bool is_state(const Storage& storage) { return storage.is_addressed() && storage.trace() == 0; }
 
@@ -34,6 +56,15 @@ void for_each_addressed(const Operands& operands, Function function) {
     if (t.storage()->is_addressed()) function(t, false);
   }
   for (const Tensor& t : operands.outputs) function(t, true);
+}
+
+/// Whether the node and some other work must keep their order. `touches(t, as_output)` says whether that work
+/// reads, or writes, some of `t`.
+template <class Touches>
+bool conflicts(const Node& node, Touches touches) {
+  const auto is_written = [&](const Tensor& t) { return t.storage()->is_addressed() && touches(t, true); };
+  const auto is_touched = [&](const Tensor& t) { return touches(t, true) || touches(t, false); };
+  return std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_touched);
 }
 
 /// Replaces each operand `t` by `function(t)`.
@@ -56,14 +87,8 @@ inline Tensor bytes_of(const std::shared_ptr<Storage>& storage) {
 /// A node that sets `to` to `from`, or adds that to it.
 Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine line);
 
-/// The positions of the first and the last node that touch a storage.
-struct Lifetime {
-  size_t first;
-  size_t last;
-
-  friend bool operator==(const Lifetime&, const Lifetime&) = default;
-};
-std::unordered_map<const Storage*, Lifetime> lifetimes(const std::vector<Node>& nodes);
+/// Orders the nodes by their `places`. Those with equal places keep their order.
+void sort_nodes(std::vector<Node>& nodes, const std::vector<size_t>& places);
 
 /// Throws Error if a node could race with itself, or writes to what is not memory. For tests of the passes.
 void check_ir(const Ir& ir);

@@ -7,6 +7,14 @@
 
 namespace snug::detail {
 
+/// The positions of the first and the last node that touch a storage.
+struct Lifetime {
+  size_t first;
+  size_t last;
+
+  friend bool operator==(const Lifetime&, const Lifetime&) = default;
+};
+
 /// The most bytes that are alive at any of a step's positions, kept up to date in logarithmic time. They are
 /// doubles, which are exact for any real memory and do not overflow for a step that must still be fused.
 class LiveBytes {

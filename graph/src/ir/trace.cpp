@@ -1,21 +1,100 @@
 #include "ir/trace.h"
 
+#include <snug/pointwise.h>
 #include <snug/views.h>
 
 #include <algorithm>
 #include <atomic>
 
-#include "core/tracer.h"
-#include "ir/escapes.h"
-#include "ir/use_counts.h"
+#include "ir/storage_map.h"
 
 namespace snug::detail {
 namespace {
+
+std::atomic<uint64_t> traces_begun = 0;
+
+/// The handles that an Ir has to one storage.
+struct Handles {
+  /// Their share of the storage's use count, in which all copies of a handle count as one.
+  long count = 0;
+  const Tensor* latest = nullptr;
+};
+
+/// Gives `ir` handles that are no copies of any outside it.
+StorageMap<Handles> take_own_handles(Ir& ir) {
+  StorageMap<Handles> all;
+  const auto take = [&](Tensor& t) {
+    auto& [count, latest] = all[*t.storage()];
+    const bool is_new = latest == nullptr || !same_view(*latest, t) || latest->strides() != t.strides();
+    t = is_new ? t.with_layout(t.layout()) : *latest;
+    count += is_new ? 1 : 0;
+    latest = &t;
+  };
+  std::ranges::for_each(ir.inputs, take);
+  std::ranges::for_each(ir.outputs, take);
+  for (Node& node : ir.nodes) {
+    std::ranges::for_each(node.inputs, take);
+    std::ranges::for_each(node.outputs, take);
+  }
+  return all;
+}
+
+/// Watches the traced storages that this thread makes until the end of its scope. One escapes if the program
+/// still has a handle to it when its step has returned.
+class EscapeWatch {
+ public:
+  EscapeWatch() : outer_(std::exchange(innermost, this)) {}
+  ~EscapeWatch() { innermost = outer_; }
+  EscapeWatch(const EscapeWatch&) = delete;
+  EscapeWatch& operator=(const EscapeWatch&) = delete;
+
+  static std::shared_ptr<Storage> note(std::shared_ptr<Storage> storage) {
+    if (innermost != nullptr) innermost->made_.push_back(storage);
+    return storage;
+  }
+
+  bool finds_escape(StorageMap<Handles>& of_ir) const {
+    return std::ranges::any_of(made_, [&](const std::weak_ptr<Storage>& made) {
+      const Storage* const storage = made.lock().get();
+      return storage != nullptr && made.use_count() > of_ir[*storage].count;
+    });
+  }
+
+ private:
+  static inline thread_local EscapeWatch* innermost = nullptr;
+
+  std::vector<std::weak_ptr<Storage>> made_;
+  EscapeWatch* outer_;
+};
+
+/// The temporaries and outputs whose values come from no input, and from no state that could ever change.
+StorageSet constants_of(const Ir& ir, const StorageMap<Handles>& handles) {
+  StorageSet varying;
+  for (const Tensor& t : ir.inputs) varying.insert(t.storage().get());
+  for (const Node& node : ir.nodes) {
+    for_each_addressed(node, [&](const Tensor& t, bool is_output) {
+      // State that only the step holds, such as an upload, is out of the program's reach.
+      const Storage* const storage = t.storage().get();
+      if (is_state(*storage) && (is_output || t.storage().use_count() > handles.find(*storage)->count))
+        varying.insert(storage);
+    });
+  }
+
+  StorageSet constants;
+  const auto varies = [&](const Tensor& t) { return varying.contains(t.storage().get()); };
+  for (const Node& node : ir.nodes) {
+    StorageSet& kind = std::ranges::any_of(node.inputs, varies) ? varying : constants;
+    for (const Tensor& t : node.outputs) kind.insert(t.storage().get());
+  }
+  std::erase_if(constants, [&](const Storage* storage) { return varying.contains(storage); });
+  return constants;
+}
 
 /// One call of a step.
 struct Trace {
   Ir ir;
   uint64_t id = 0;
+  StorageMap<Handles> handles;
   bool has_escape = false;
 };
 
@@ -27,25 +106,17 @@ struct Inheritance {
   StorageSet constants;
 };
 
-class Recorder final : public Tracer {
+class StepRecorder final : public Recorder {
  public:
-  Recorder(std::optional<Device> device, const Inheritance& inheritance)
+  StepRecorder(std::optional<Device> device, const Inheritance& inheritance)
       : device_(device), inheritance_(inheritance) {}
-
-  uint64_t id() const { return id_; }
-
-  std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override {
-    return EscapeWatch::note(Storage::symbolic(device, bytes, id_));
-  }
 
   void record(Node node) override {
     const auto name = [&] { return node.op->name(); };
     for (const Tensor& t : node.inputs) require_usable(t, false, name);
     for (const Tensor& t : node.outputs) require_usable(t, true, name);
-    ir_.nodes.push_back(std::move(node));
+    Recorder::record(std::move(node));
   }
-
-  bool defers() const override { return true; }
 
   void require_values(const Tensor& tensor, std::string_view action) const override {
     // State has values now, but a replay would go on using the ones that were read here.
@@ -53,12 +124,9 @@ class Recorder final : public Tracer {
       return eager().require_values(tensor, action);
     throw CaptureError(fmt::format(
         "{} at {} cannot be captured: the step is traced once, without values, and a replay does not return "
-        "to the "
-        "host. Return the tensor from the step, choose with where(), or look at it with debug_print()",
+        "to the host. Return the tensor from the step, choose with where(), or look at it with debug_print()",
         action, SourceLine::last_call().str()));
   }
-
-  int64_t count_use(const Tensor& counter) override { return uses_.count(counter); }
 
   Tensor add_input(const StepInput& input) {
     const Tensor& example = input.example;
@@ -78,11 +146,6 @@ class Recorder final : public Tracer {
     require_usable(t, false, [] { return std::string("the step's result"); });
     const bool is_own = t.storage()->trace() == id_ && !inputs_.contains(t.storage().get());
     ir_.outputs.push_back(is_own && covers_storage(t) ? t : clone(t));
-  }
-
-  Ir finish() {
-    uses_.advance();
-    return std::move(ir_);
   }
 
  private:
@@ -108,14 +171,9 @@ class Recorder final : public Tracer {
                     t.spec(), storage.line().str(), action, SourceLine::last_call().str()));
   }
 
-  static inline std::atomic<uint64_t> traces = 0;
-
-  uint64_t id_ = ++traces;
   std::optional<Device> device_;
   const Inheritance& inheritance_;
-  Ir ir_;
   StorageSet inputs_;
-  UseCounts uses_;
 };
 
 Trace call_once(const FlatStep& step, const std::vector<StepInput>& inputs, std::optional<Device> device,
@@ -123,7 +181,7 @@ Trace call_once(const FlatStep& step, const std::vector<StepInput>& inputs, std:
   const EscapeWatch watch;
   Trace trace;
   {
-    Recorder recorder(device, inheritance);
+    StepRecorder recorder(device, inheritance);
     const TracerScope scope(recorder);
     std::vector<Tensor> arguments;
     arguments.reserve(inputs.size());
@@ -131,7 +189,8 @@ Trace call_once(const FlatStep& step, const std::vector<StepInput>& inputs, std:
     for (const Tensor& result : step(arguments)) recorder.add_output(result);
     trace = {recorder.finish(), recorder.id()};
   }
-  trace.has_escape = watch.finds_escape(trace.ir);
+  trace.handles = take_own_handles(trace.ir);
+  trace.has_escape = watch.finds_escape(trace.handles);
   return trace;
 }
 
@@ -145,7 +204,7 @@ bool reads_from(const Ir& ir, uint64_t trace) {
 /// tells state from a tensor that is kept to be looked at. A constant that is made once, such as a table, is
 /// no state, as each replay makes it again.
 void refuse_kept_state(const Trace& first, const std::function<Trace(const Inheritance&)>& call_again) {
-  Inheritance inheritance{{first.id}, constants_of(first.ir)};
+  Inheritance inheritance{{first.id}, constants_of(first.ir, first.handles)};
   try {
     const Trace second = call_again(inheritance);
     if (!second.has_escape || !reads_from(second.ir, first.id)) return;
@@ -162,6 +221,24 @@ void refuse_kept_state(const Trace& first, const std::function<Trace(const Inher
 }
 
 }  // namespace
+
+Recorder::Recorder() : id_(++traces_begun) {}
+
+std::shared_ptr<Storage> Recorder::allocate(Device device, int64_t bytes) {
+  return EscapeWatch::note(Storage::symbolic(device, bytes, id_));
+}
+
+int64_t Recorder::count_use(const Tensor& counter) {
+  const auto found =
+      std::ranges::find_if(counters_, [&](const auto& known) { return same_view(known.first, counter); });
+  return (found != counters_.end() ? *found : counters_.emplace_back(counter, 0)).second++;
+}
+
+Ir Recorder::finish() {
+  const TracerScope scope(*this);
+  for (const auto& [counter, uses] : counters_) counter += uses;
+  return std::move(ir_);
+}
 
 Ir trace(const FlatStep& step, const std::vector<StepInput>& inputs, std::optional<Device> device) {
   if (Tracer::current().defers()) {

@@ -33,18 +33,13 @@ class Pack {
   }
 
   bool conflicts_with(const Node& node) const {
-    const auto touches = [&](const Tensor& t, bool as_output) {
+    return conflicts(node, [&](const Tensor& t, bool as_output) {
       const auto views = touched_.find({t.storage().get(), as_output});
       return views != touched_.end() && views->second.overlaps(t);
-    };
-    bool conflicts = false;
-    for_each_addressed(node, [&](const Tensor& t, bool is_output) {
-      conflicts = conflicts || touches(t, true) || (is_output && touches(t, false));
     });
-    return conflicts;
   }
 
-  /// A kernel has the registers of its hungriest part, so a reduction would slow a long elementwise loop
+  /// A kernel has the registers of its hungriest member, so a reduction would slow a long elementwise loop
   /// down.
   bool suits(const loop::Loop& loop) const {
     return !(loop.reduces() ? has_elementwise_ : has_reducing_) || !(has_long_ || is_long(loop));

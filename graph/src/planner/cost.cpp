@@ -20,12 +20,12 @@ constexpr double instructions_per_second = 25e12;
 int64_t traffic_of(const Node& node) {
   std::map<std::pair<const Storage*, bool>, int64_t> moved;
   int64_t total = 0;
-  for (const Node& part : loop::unpack(node)) {
-    for_each_addressed(part, [&](const Tensor& t, bool is_output) {
+  for (const Node& member : loop::unpack(node)) {
+    for_each_addressed(member, [&](const Tensor& t, bool is_output) {
       int64_t elements = 1;
       for (int64_t axis = 0; axis < t.ndim(); ++axis) elements *= t.strides()[axis] != 0 ? t.shape(axis) : 1;
-      if (!part.outputs.empty() && t.ndim() > part.outputs[0].ndim() && loop::is_loop(part))
-        elements = std::min(elements, part.outputs[0].size());
+      if (!member.outputs.empty() && t.ndim() > member.outputs[0].ndim() && loop::is_loop(member))
+        elements = std::min(elements, member.outputs[0].size());
       int64_t& before = moved[{t.storage().get(), is_output}];
       const int64_t size = itemsize(t.dtype());
       const int64_t bytes = std::min(elements, (t.storage()->bytes() - before) / size) * size;
@@ -69,8 +69,8 @@ struct Work {
 /// The innermost scope that holds the loops of a launch.
 std::string scope_of(const Node& node) {
   std::string common = std::string(node.line.scope) + '.';
-  for (const Node& part : loop::unpack(node))
-    common.erase(std::ranges::mismatch(common, std::string(part.line.scope) + '.').in1, common.end());
+  for (const Node& member : loop::unpack(node))
+    common.erase(std::ranges::mismatch(common, std::string(member.line.scope) + '.').in1, common.end());
   return common.substr(0, common.find('.') == std::string::npos ? 0 : common.rfind('.'));
 }
 

@@ -5,16 +5,6 @@
 namespace snug::detail {
 namespace {
 
-class Fence final : public Op {
- public:
-  std::string name() const override { return "fence"; }
-  void reference(const Operands& /*host*/) const override {}
-  std::unique_ptr<Launch> prepare(const Operands& /*operands*/, const Target& /*target*/) const override {
-    throw Error("a fence is left in a plan");
-  }
-  bool has_side_effects() const override { return true; }
-};
-
 /// A step first sees a weight as some op wants it, perhaps transposed or broadcast.
 Shape shape_in_memory(const Tensor& t) {
   const Tensor distinct = unbroadcast(t);
@@ -29,17 +19,20 @@ Shape shape_in_memory(const Tensor& t) {
 
 void Appearances::add(const Ir& traced) {
   const auto note = [&](const Tensor& t, bool /*is_output*/) {
-    const Storage& storage = *t.storage();
-    if (known_.contains(t.storage())) return;
-    trace_ = std::max(trace_, storage.trace());
-    const Shape flat = {storage.bytes() / itemsize(t.dtype())};
-    known_[t.storage()] = {!covers_storage(t)  ? flat
-                           : is_state(storage) ? shape_in_memory(t)
-                                               : unbroadcast(t).shape(),
-                           t.dtype()};
+    trace_ = std::max(trace_, t.storage()->trace());
+    if (Tensor& first = known_[*t.storage()].first_view; !first.defined()) first = t;
   };
   for_each_addressed({traced.inputs, traced.outputs}, note);
   for (const Node& node : traced.nodes) for_each_addressed(node, note);
+}
+
+Spec Appearances::of(const std::shared_ptr<Storage>& storage) const {
+  const Appearance* known = known_.find(*storage);
+  if (known == nullptr) throw Error("a plan has a storage that was never noted");
+  if (known->spec) return *known->spec;
+  const Tensor& t = known->first_view;
+  if (!covers_storage(t)) return {{storage->bytes() / itemsize(t.dtype())}, t.dtype()};
+  return {is_state(*storage) ? shape_in_memory(t) : unbroadcast(t).shape(), t.dtype()};
 }
 
 std::shared_ptr<Storage> Appearances::derive(const std::shared_ptr<Storage>& original, int64_t bytes,
@@ -48,7 +41,7 @@ std::shared_ptr<Storage> Appearances::derive(const std::shared_ptr<Storage>& ori
   const nn::Scope as_the_original(original->line());
   std::shared_ptr<Storage> storage = Storage::symbolic(original->device(), bytes, trace_);
   storage->set_name(original->name());
-  known_[storage] = spec.value_or(of(original));
+  known_[*storage] = {bytes_of(storage), spec ? *spec : of(original)};
   return storage;
 }
 
@@ -59,13 +52,13 @@ std::string describe(const Draft& draft, const Usage& usage, size_t value) {
   return fmt::format("the {} of {}", draft.appearances->of(storage), label_of(name, storage->line()));
 }
 
-Node fence() {
-  static const auto op = std::make_shared<const Fence>();
+Node fusion_barrier() {
+  static const auto op = std::make_shared<const Marker>("a fusion barrier");
   return {{}, op};
 }
 
-Ir without_fences(Ir ir) {
-  std::erase_if(ir.nodes, [op = fence().op](const Node& node) { return node.op == op; });
+Ir without_barriers(Ir ir) {
+  std::erase_if(ir.nodes, [op = fusion_barrier().op](const Node& node) { return node.op == op; });
   return ir;
 }
 

@@ -2,6 +2,7 @@
 
 #include <snug/plan.h>
 
+#include "ir/storage_map.h"
 #include "planner/usage.h"
 
 namespace snug::detail {
@@ -14,15 +15,21 @@ class Appearances {
   /// Notes the storages that are new, such as those that a pass has made.
   void add(const Ir& traced);
 
-  const Spec& of(const std::shared_ptr<Storage>& storage) const { return known_.at(storage); }
+  Spec of(const std::shared_ptr<Storage>& storage) const;
 
   /// A new temporary that reports show as they show `original`, and as `spec` if that is given.
   std::shared_ptr<Storage> derive(const std::shared_ptr<Storage>& original, int64_t bytes,
                                   const std::optional<Spec>& spec = {});
 
  private:
+  struct Appearance {
+    Tensor first_view;
+    /// If it is not to be read off that view. Most storages are fused away, and are never asked about.
+    std::optional<Spec> spec;
+  };
+
   uint64_t trace_ = 0;
-  std::unordered_map<std::shared_ptr<Storage>, Spec> known_;
+  StorageMap<Appearance> known_;
 };
 
 /// A step on its way to fitting, before its loops are joined.
@@ -41,7 +48,26 @@ std::string describe(const Draft& draft, const Usage& usage, size_t value);
 
 /// A node that does nothing. The passes that join loops take it for heavy work, so they do not undo what the
 /// planner has set apart.
-Node fence();
-Ir without_fences(Ir ir);
+Node fusion_barrier();
+Ir without_barriers(Ir ir);
+
+// The ways to make a step need less memory. Each adds what it did to the draft's measures, and says whether
+// it did anything. A `target` is the most bytes that the arena should hold at one time.
+
+/// A step of up to this many nodes is quick to plan, so more is tried before it is refused.
+inline constexpr size_t small_step = 400;
+
+/// Runs the nodes that free memory as early as the data flow allows, such as the update of a weight.
+bool reorder(Draft& draft);
+
+/// Evicts temporaries that are idle at the peak, and computes them again where they are next read: those that
+/// cost the least time for their bytes, and no more than the target needs.
+bool recompute(Draft& draft, int64_t target);
+/// The same for all that are idle during the node at `position` and have `least_bytes` or more.
+bool recompute_across(Draft& draft, size_t position, int64_t least_bytes);
+
+/// Runs the nodes around each peak in tiles, so that the large temporaries among them never exist whole. It
+/// spends at most `seconds_per_byte` on the last byte that it saves.
+bool tile(Draft& draft, int64_t target, double seconds_per_byte);
 
 }  // namespace snug::detail

@@ -1,8 +1,7 @@
-#include "planner/layout.h"
-
 #include "fusion/pack.h"
 #include "planner/cost.h"
 #include "planner/placement.h"
+#include "planner/planner.h"
 
 namespace snug::detail {
 namespace {
@@ -38,10 +37,10 @@ void list_buffers(PlannedStep& step, const WorkspaceLimits& limits) {
   for (int64_t position = 0; position < std::ssize(ir.nodes); ++position) {
     const Node& node = ir.nodes[position];
     step.plan.expected_seconds += step.plan.kernels.emplace_back(describe_kernel(node)).expected_seconds;
-    for (const Node& part : loop::unpack(node)) {
-      for_each_addressed(part, [&](const Tensor& t, bool /*is_output*/) {
+    for (const Node& member : loop::unpack(node)) {
+      for_each_addressed(member, [&](const Tensor& t, bool /*is_output*/) {
         const bool is_closed_over = is_state(*t.storage());
-        const auto name = [&] { return is_closed_over ? std::string() : part.op->name(); };
+        const auto name = [&] { return is_closed_over ? std::string() : member.op->name(); };
         buffer_for(step, t, is_closed_over ? Role::state : Role::temporary, name, position).last = position;
       });
     }

@@ -114,23 +114,11 @@ class Occupancy {
   std::vector<Span*> partly_;
 };
 
-std::vector<int64_t> needed_at_each_kernel(const std::vector<Block>& blocks) {
-  int64_t kernels = 0;
-  for (const Block& block : blocks) kernels = std::max(kernels, block.last + 1);
-  std::vector<int64_t> needed(kernels + 1, 0);
-  for (const Block& block : blocks) {
-    needed[block.first] = checked_add(needed[block.first], block.bytes);
-    needed[block.last + 1] = checked_add(needed[block.last + 1], -block.bytes);
-  }
-  std::partial_sum(needed.begin(), needed.end(), needed.begin(), checked_add);
-  return needed;
-}
-
 class Placer {
  public:
   explicit Placer(const std::vector<Block>& blocks) : blocks_(blocks) {
-    const std::vector<int64_t> needed = needed_at_each_kernel(blocks);
-    kernels_ = needed.size();
+    for (const Block& block : blocks) kernels_ = std::max<size_t>(kernels_, block.last + 1);
+    const std::vector<int64_t> needed = bytes_in_use(blocks, kernels_);
     best_.fullest = std::ranges::max_element(needed) - needed.begin();
     best_.lower_bound = needed[best_.fullest];
     best_.size = unlimited;
@@ -149,7 +137,7 @@ class Placer {
     std::ranges::stable_sort(order, std::greater(), [&](size_t i) {
       return std::tuple(priority[i], blocks_[i].last - blocks_[i].first, blocks_[i].bytes);
     });
-    Occupancy occupancy(kernels_);
+    Occupancy occupancy(kernels_ + 1);
     std::vector<int64_t> offsets(blocks_.size(), 0);
     int64_t size = 0;
     for (const size_t i : order) {
@@ -162,11 +150,21 @@ class Placer {
 
  private:
   const std::vector<Block>& blocks_;
-  size_t kernels_;
+  size_t kernels_ = 0;
   Placement best_;
 };
 
 }  // namespace
+
+std::vector<int64_t> bytes_in_use(const std::vector<Block>& blocks, size_t kernels) {
+  std::vector<int64_t> bytes(kernels + 1, 0);
+  for (const auto& [size, first, last] : blocks) {
+    bytes.at(first) = checked_add(bytes.at(first), size);
+    bytes.at(last + 1) = checked_add(bytes.at(last + 1), -size);
+  }
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin(), checked_add);
+  return bytes;
+}
 
 Placement place(const std::vector<Block>& blocks) {
   // The largest first suits most steps, and the longest-lived first the stack that training builds.

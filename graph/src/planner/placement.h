@@ -13,6 +13,9 @@ struct Block {
   int64_t last;
 };
 
+/// For each kernel, and then 0.
+std::vector<int64_t> bytes_in_use(const std::vector<Block>& blocks, size_t kernels);
+
 struct Placement {
   /// For each block. Blocks that are needed at the same time do not overlap.
   std::vector<int64_t> offsets;

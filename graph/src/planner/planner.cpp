@@ -11,11 +11,7 @@
 #include "fusion/heavy_op.h"
 #include "ir/trace.h"
 #include "passes/passes.h"
-#include "planner/layout.h"
-#include "planner/measures.h"
-#include "planner/overlap.h"
-#include "planner/prefetch.h"
-#include "planner/usage.h"
+#include "planner/collectives.h"
 
 namespace snug::detail {
 namespace {
@@ -33,7 +29,7 @@ constexpr int most_corrections = 5;
 // A plan that leaves no more than this share of its room unused would not get faster from another try.
 constexpr double unused_room = 0.02;
 // After a miss the target drops by this share of the room besides, and by twice as much each time, since
-// values are dropped whole and a small change may give the same plan again.
+// values are evicted whole and a small change may give the same plan again.
 constexpr double first_margin = 1.0 / 512;
 // How far the estimate may be over the room, as a share of it and in bytes, for the plan to fit even so.
 constexpr double estimate_error = 0.25;
@@ -105,7 +101,7 @@ class Search {
   PlannedStep finish(const Draft& draft, bool packs) const {
     Ir ir = options_.optimize ? join_loops(draft.ir, packs) : draft.ir;
     PlannedStep step =
-        lay_out(stage_collectives(without_fences(std::move(ir)), *draft.appearances), draft.limits);
+        lay_out(stage_collectives(without_barriers(std::move(ir)), *draft.appearances), draft.limits);
     step.plan.measures = draft.measures;
     return step;
   }

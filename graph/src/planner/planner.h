@@ -1,6 +1,6 @@
 #pragma once
 
-#include <snug/plan.h>
+#include <snug/pool.h>
 
 #include <unordered_map>
 
@@ -30,5 +30,13 @@ using Need = std::function<int64_t(const PlannedStep&)>;
 /// Runs the passes and places the buffers. If the need is over the budget, the result is the fastest plan
 /// that it finds within it, or else the smallest, which any budget that is large enough for it also gets.
 PlannedStep plan_ir(const Ir& traced, const PoolOptions& options, const Need& need);
+
+/// Lists the buffers of the nodes as they stand, and places them. Their specs are left open.
+PlannedStep lay_out(Ir ir, const WorkspaceLimits& limits);
+
+/// `error` with the largest leading dimension at which the step fits, and with both remedies in its message.
+/// The dimension is that of the first input, and of the others that share it.
+OverBudget with_remedies(const OverBudget& error, const FlatStep& step, const std::vector<StepInput>& inputs,
+                         Device device, const PoolOptions& options, const Need& need);
 
 }  // namespace snug::detail

@@ -3,26 +3,27 @@
 #include <set>
 
 #include "passes/passes.h"
-#include "planner/drops.h"
-#include "planner/measures.h"
+#include "planner/draft.h"
+#include "planner/rematerialisation.h"
 
 namespace snug::detail {
 namespace {
 
 // A value under this share of the peak is not worth the launch that would compute it again.
 constexpr double least_share = 1.0 / 8192;
-// The peak does not fall steadily with the number of drops, so this many numbers are tried before bisecting.
+// The peak does not fall steadily with the number of evictions, so this many numbers are tried before
+// bisecting.
 constexpr size_t samples = 16;
 
-/// The order of the nodes once some values are dropped, with the repeated ones in it. It is all numbers, so
+/// The order of the nodes once some values are evicted, with the repeated ones in it. It is all numbers, so
 /// that many can be tried. Values past those of the Usage are the repeats' results.
 class Repeats {
  public:
-  Repeats(const Usage& usage, size_t cut, std::span<const Drop> drops)
-      : usage_(usage), bytes_(usage.bytes()), is_gone_(bytes_.size()), now_(bytes_.size()) {
+  Repeats(const Usage& usage, size_t cut, std::span<const Eviction> evictions)
+      : usage_(usage), bytes_(usage.bytes()), is_evicted_(bytes_.size()), now_(bytes_.size()) {
     for (size_t value = 0; value < now_.size(); ++value) now_[value] = value;
-    for (const Drop& drop : drops) {
-      for (const size_t value : drop.gone) is_gone_[value] = true;
+    for (const Eviction& eviction : evictions) {
+      for (const size_t value : eviction.remade) is_evicted_[value] = true;
     }
     steps_.assign(usage.steps().begin(), usage.steps().begin() + static_cast<ptrdiff_t>(cut));
     for (size_t position = 0; position < cut; ++position) origins_.push_back(position);
@@ -30,7 +31,7 @@ class Repeats {
       for (const size_t writer : writers_to_repeat(position)) append(writer, /*is_repeat=*/true);
       append(position, /*is_repeat=*/false);
     }
-    forget_unread(cut, drops);
+    forget_unread(cut, evictions);
   }
 
   int64_t peak() const { return most_live_bytes(steps_, bytes_); }
@@ -44,7 +45,7 @@ class Repeats {
         nodes.push_back(std::move(node));
         continue;
       }
-      if (origins_[i] < cut && (i == cut || origins_[i - 1] >= cut)) nodes.push_back(fence());
+      if (origins_[i] < cut && (i == cut || origins_[i - 1] >= cut)) nodes.push_back(fusion_barrier());
       const auto rename = [&](std::vector<Tensor>& tensors, std::vector<size_t> Usage::Step::*list) {
         const std::vector<size_t>& before = usage_.steps()[origins_[i]].*list;
         for (Tensor& t : tensors) {
@@ -71,7 +72,7 @@ class Repeats {
     return bytes_.size() - 1;
   }
 
-  /// Gives new numbers to the dropped values that the node needs, and returns what makes them, in order.
+  /// Gives new numbers to the evicted values that the node needs, and returns what makes them, in order.
   std::set<size_t> writers_to_repeat(size_t position) {
     std::set<size_t> writers;
     for (std::vector<size_t> open = {position}; !open.empty();) {
@@ -79,7 +80,7 @@ class Repeats {
       open.pop_back();
       for (const auto* values : {&step.reads, &step.writes}) {
         for (const size_t value : *values) {
-          if (!is_gone_[value] || now_[value] != value) continue;
+          if (!is_evicted_[value] || now_[value] != value) continue;
           now_[value] = add_value(value);
           for (const size_t writer : usage_.values()[value].writers) {
             if (writers.insert(writer).second) open.push_back(writer);
@@ -94,14 +95,15 @@ class Repeats {
     Usage::Step& step = steps_.emplace_back(usage_.steps()[position]);
     origins_.push_back(position);
     for (size_t& value : step.reads) value = now_[value];
-    for (size_t& value : step.writes) value = is_repeat && !is_gone_[value] ? add_value(value) : now_[value];
+    for (size_t& value : step.writes)
+      value = is_repeat && !is_evicted_[value] ? add_value(value) : now_[value];
   }
 
   /// A value that only the repeats needed is no longer made the first time.
-  void forget_unread(size_t cut, std::span<const Drop> drops) {
-    for (const Drop& drop : drops) {
-      if (!is_unread_before(usage_, drop.value, cut)) continue;
-      bytes_[drop.value] = 0;
+  void forget_unread(size_t cut, std::span<const Eviction> evictions) {
+    for (const Eviction& eviction : evictions) {
+      if (!is_unread_before(usage_, eviction.value, cut)) continue;
+      bytes_[eviction.value] = 0;
       leaves_dead_nodes_ = true;
     }
   }
@@ -111,20 +113,20 @@ class Repeats {
   /// For each step, its node.
   std::vector<size_t> origins_;
   std::vector<int64_t> bytes_;
-  std::vector<bool> is_gone_;
+  std::vector<bool> is_evicted_;
   std::vector<size_t> now_;
   bool leaves_dead_nodes_ = false;
 };
 
-/// The fewest drops from the front that meet the target, or else that come nearest. More is not always less:
-/// in the end everything is made again at once.
-size_t count_needed(const Usage& usage, size_t cut, std::span<const Drop> drops, int64_t peak,
+/// The fewest evictions from the front that meet the target, or else that come nearest. More is not always
+/// less: in the end everything is made again at once.
+size_t count_needed(const Usage& usage, size_t cut, std::span<const Eviction> evictions, int64_t peak,
                     int64_t target) {
-  const auto peak_with = [&](size_t count) { return Repeats(usage, cut, drops.first(count)).peak(); };
-  const size_t stride = (drops.size() + samples - 1) / samples;
+  const auto peak_with = [&](size_t count) { return Repeats(usage, cut, evictions.first(count)).peak(); };
+  const size_t stride = (evictions.size() + samples - 1) / samples;
   size_t best = 0;
-  for (size_t count = 0; count < drops.size() && peak > target;) {
-    count = std::min(count + stride, drops.size());
+  for (size_t count = 0; count < evictions.size() && peak > target;) {
+    count = std::min(count + stride, evictions.size());
     if (const int64_t reached = peak_with(count); reached < peak)
       std::tie(best, peak) = std::pair(count, reached);
   }
@@ -136,11 +138,11 @@ size_t count_needed(const Usage& usage, size_t cut, std::span<const Drop> drops,
   return best;
 }
 
-void apply(Draft& draft, const Usage& usage, size_t cut, std::span<const Drop> drops) {
+void apply(Draft& draft, const Usage& usage, size_t cut, std::span<const Eviction> evictions) {
   std::map<std::string, std::pair<int64_t, int64_t>> kinds;
-  for (const Drop& drop : drops) {
-    auto& [bytes, count] = kinds[describe(draft, usage, drop.value)];
-    bytes += usage.bytes()[drop.value];
+  for (const Eviction& eviction : evictions) {
+    auto& [bytes, count] = kinds[describe(draft, usage, eviction.value)];
+    bytes += usage.bytes()[eviction.value];
     ++count;
   }
   std::vector<std::pair<std::string, std::pair<int64_t, int64_t>>> sorted(kinds.begin(), kinds.end());
@@ -151,7 +153,7 @@ void apply(Draft& draft, const Usage& usage, size_t cut, std::span<const Drop> d
         {Measure::Kind::recompute, fmt::format("Computes {} again{}, in place of keeping {}.", what, times,
                                                format_bytes(totals.first))});
   }
-  Repeats(usage, cut, drops).apply(draft, cut);
+  Repeats(usage, cut, evictions).apply(draft, cut);
 }
 
 }  // namespace
@@ -165,18 +167,19 @@ bool recompute(Draft& draft, int64_t target) {
   if (peak <= target) return false;
   for (int64_t& bytes : excess) bytes = std::max<int64_t>(bytes - target, 0);
 
-  const std::vector<Drop> drops = rank_drops(draft.ir, usage, cut, excess, share_of(peak, least_share));
-  const size_t count = count_needed(usage, cut, drops, peak, target);
-  if (count > 0) apply(draft, usage, cut, std::span(drops).first(count));
+  const std::vector<Eviction> evictions =
+      rank_evictions(draft.ir, usage, cut, excess, share_of(peak, least_share));
+  const size_t count = count_needed(usage, cut, evictions, peak, target);
+  if (count > 0) apply(draft, usage, cut, std::span(evictions).first(count));
   return count > 0;
 }
 
 bool recompute_across(Draft& draft, size_t position, int64_t least_bytes) {
   const Usage usage(draft.ir, draft.limits);
-  const std::vector<Drop> drops =
-      rank_drops(draft.ir, usage, position, std::vector<int64_t>(usage.steps().size(), 1), least_bytes);
-  if (!drops.empty()) apply(draft, usage, position, drops);
-  return !drops.empty();
+  const std::vector<Eviction> evictions =
+      rank_evictions(draft.ir, usage, position, std::vector<int64_t>(usage.steps().size(), 1), least_bytes);
+  if (!evictions.empty()) apply(draft, usage, position, evictions);
+  return !evictions.empty();
 }
 
 }  // namespace snug::detail

@@ -18,13 +18,13 @@ int64_t period_in(const Cut& cut, const Storage& storage) {
   return periods.size() == 1 ? *periods.begin() : 0;
 }
 
-/// The fewest of its `parts` by which a tile can move and leave the operands as aligned as ops expect.
-int64_t granule_of(const Cut& cut, int64_t parts) {
+/// The fewest of its `units` by which a tile can move and leave the operands as aligned as ops expect.
+int64_t granule_of(const Cut& cut, int64_t units) {
   int64_t granule = 1;
   if (cut.node.op->takes_any_strides()) return granule;
   for_each_operand(cut, [&](const Tensor& t, int64_t axis, bool /*is_output*/) {
     if (axis == ParallelAxis::whole) return;
-    const int64_t bytes = t.strides()[axis] * (cut.size / parts) * itemsize(t.dtype());
+    const int64_t bytes = t.strides()[axis] * (cut.size / units) * itemsize(t.dtype());
     granule = std::max(granule, input_alignment / std::gcd(bytes, input_alignment));
   });
   return granule;
@@ -100,7 +100,7 @@ bool RegionFinder::close(Region& region) {
              add(region, *between, value, written->second);
     };
     if (std::ranges::none_of(usage_.steps()[*between].reads, joins_by)) {
-      obstacle_ = between;
+      if (!obstacle_) obstacle_ = {*between, seed_bytes_};
       return false;
     }
   }
@@ -121,21 +121,21 @@ bool RegionFinder::settle(Region& region) {
     if (!lines_up && std::ranges::count_if(written.users, is_member) > 1) {
       const auto first = std::ranges::find_if(written.users, is_member);
       if (!reader_of_total_ && region.members.at(*first).is_summed)
-        reader_of_total_ = *std::find_if(first + 1, written.users.end(), is_member);
+        reader_of_total_ = {*std::find_if(first + 1, written.users.end(), is_member), seed_bytes_};
       return false;
     }
     if (lines_up && usage_.bytes()[value] > 0 && std::ranges::all_of(written.users, is_member))
       region.inner.push_back(value);
   }
-  region.parts = 0;
+  region.units = 0;
   region.granule = 1;
-  for (const auto& [position, cut] : region.members) region.parts = std::gcd(region.parts, cut.size);
+  for (const auto& [position, cut] : region.members) region.units = std::gcd(region.units, cut.size);
   for (const auto& [position, cut] : region.members)
-    region.granule = std::max(region.granule, granule_of(cut, region.parts));
-  return region.parts > region.granule;
+    region.granule = std::max(region.granule, granule_of(cut, region.units));
+  return region.units > region.granule;
 }
 
-void RegionFinder::grow(std::vector<Region>& regions, int64_t least_bytes) {
+void RegionFinder::grow(std::vector<Region>& regions) {
   std::set<size_t> tried;
   for (;;) {
     const Region& region = regions.back();
@@ -150,7 +150,7 @@ void RegionFinder::grow(std::vector<Region>& regions, int64_t least_bytes) {
       });
     }
     const auto [bytes, value, period] = next;
-    if (bytes == 0 || bytes < least_bytes) return;
+    if (bytes == 0 || bytes < share_of(seed_bytes_, minor_share)) return;
     tried.insert(value);
     Region larger = region;
     if (take_in(larger, value, period)) regions.push_back(std::move(larger));
@@ -163,18 +163,16 @@ std::vector<Region> RegionFinder::around(size_t value) {
   for (const Cut& cut : cuts_of(usage_.values()[value].users.front()))
     periods.insert(period_in(cut, *usage_.values()[value].storage));
 
-  reader_of_total_.reset();
-  std::optional<size_t> obstacle;
+  seed_bytes_ = usage_.bytes()[value];
   for (auto period = periods.rbegin(); period != periods.rend(); ++period) {
-    obstacle_.reset();
-    if (Region region; take_in(region, value, *period)) {
-      regions.push_back(std::move(region));
-      grow(regions, share_of(usage_.bytes()[value], minor_share));
-    } else if (!obstacle) {
-      obstacle = obstacle_;
-    }
+    Region region;
+    if (!take_in(region, value, *period)) continue;
+    regions.push_back(std::move(region));
+    // What only keeps a region from growing is no obstacle.
+    const std::optional<Obstacle> before = obstacle_;
+    grow(regions);
+    obstacle_ = before;
   }
-  obstacle_ = obstacle;
   return regions;
 }
 

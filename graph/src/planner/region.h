@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "planner/usage.h"
+#include "planner/draft.h"
 
 namespace snug::detail {
 
@@ -35,12 +35,18 @@ struct Region {
   /// The other nodes among the members, which run before the first tile or after the last.
   std::vector<size_t> before;
   std::vector<size_t> after;
-  /// Tiles are whole numbers of these equal parts, and all but the last a multiple of `granule` of them.
-  int64_t parts = 0;
+  /// Tiles are whole numbers of these equal units, and all but the last a multiple of `granule` of them.
+  int64_t units = 0;
   int64_t granule = 1;
 
   size_t first() const { return members.begin()->first; }
   size_t last() const { return members.rbegin()->first; }
+};
+
+/// Where the tiles of a temporary of some size must all be done before the step can go on.
+struct Obstacle {
+  size_t position = 0;
+  int64_t bytes = 0;
 };
 
 /// Finds the regions of an Ir.
@@ -53,10 +59,10 @@ class RegionFinder {
   /// Those in which the temporary is inner: for each axis the smallest, and then ever larger ones that take
   /// in its large neighbours.
   std::vector<Region> around(size_t value);
-  /// A node that stood in the way of the last search: it needs all the tiles, and some of them need it.
-  std::optional<size_t> obstacle() const { return obstacle_; }
-  /// A member that stood in the way of the last search, as it needs a total of all the tiles.
-  std::optional<size_t> reader_of_total() const { return reader_of_total_; }
+  /// The first node that stood in the way of a search: it needs all the tiles, and some of them need it.
+  std::optional<Obstacle> obstacle() const { return obstacle_; }
+  /// The first member that stood in the way of one, as it needs a total of all the tiles.
+  std::optional<Obstacle> reader_of_total() const { return reader_of_total_; }
 
  private:
   const std::vector<Cut>& cuts_of(size_t position);
@@ -65,15 +71,17 @@ class RegionFinder {
   std::optional<size_t> sort_others(Region& region) const;
   bool close(Region& region);
   bool settle(Region& region);
-  void grow(std::vector<Region>& regions, int64_t least_bytes);
+  void grow(std::vector<Region>& regions);
 
   const Ir& ir_;
   const Usage& usage_;
   size_t longest_;
   std::vector<std::vector<size_t>> dependencies_;
   std::map<size_t, std::vector<Cut>> cuts_;
-  std::optional<size_t> obstacle_;
-  std::optional<size_t> reader_of_total_;
+  /// Of the temporary that the search is around.
+  int64_t seed_bytes_ = 0;
+  std::optional<Obstacle> obstacle_;
+  std::optional<Obstacle> reader_of_total_;
 };
 
 /// Calls `function(tensor, axis, is_output)` for each operand of the cut's node.
@@ -88,5 +96,19 @@ void for_each_operand(AnyCut& cut, Function function) {
 std::vector<Cut> cuts_of(const Node& node);
 /// In bytes; 0 if tiles of `t` along `axis` do not lie in memory in that way.
 int64_t period_of(const Tensor& t, int64_t axis);
+
+/// A region, and how many of its units make a tile.
+struct Tiling {
+  Region region;
+  int64_t tile_units = 0;
+
+  int64_t tiles() const { return ceil_div(region.units, tile_units); }
+};
+
+/// The bytes in which the tiles' shares of `output` add up. 0 if they can do so in `output` itself.
+int64_t bytes_of_total(const Tensor& output);
+
+/// Appends the nodes that take the place of those from the region's first to its last.
+void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, std::vector<Node>& nodes);
 
 }  // namespace snug::detail

@@ -1,6 +1,7 @@
-#include "planner/remedy.h"
-
 #include <snug/fit.h>
+
+#include "ir/trace.h"
+#include "planner/planner.h"
 
 namespace snug::detail {
 namespace {
@@ -25,22 +26,22 @@ std::vector<StepInput> with_leading_dimension(const std::vector<StepInput>& inpu
 
 }  // namespace
 
-OverBudget with_remedies(const OverBudget& error, const std::vector<StepInput>& inputs,
-                         const Retrace& retrace, const PoolOptions& options, const Need& need) {
+OverBudget with_remedies(const OverBudget& error, const FlatStep& step, const std::vector<StepInput>& inputs,
+                         Device device, const PoolOptions& options, const Need& need) {
   const int64_t given = inputs.empty() ? 0 : leading_dimension(inputs[0]);
   PoolOptions without_budget = options;
   without_budget.budget = unlimited;
   int64_t planned_kernels = 0;
   const auto plan_fits = [&](int64_t size) {
     try {
-      const Ir traced = retrace(with_leading_dimension(inputs, size));
+      const Ir traced = trace(step, with_leading_dimension(inputs, size), device);
       // No measure shrinks what is outside the arena.
       const PlannedStep plain = plan_ir(traced, without_budget, need);
       if (need(plain) <= options.budget) return true;
       if (need(plain) - plain.plan.arena > options.budget) return false;
-      const PlannedStep step = plan_ir(traced, options, need);
-      planned_kernels += std::ssize(step.plan.kernels);
-      return need(step) <= options.budget;
+      const PlannedStep fitted = plan_ir(traced, options, need);
+      planned_kernels += std::ssize(fitted.plan.kernels);
+      return need(fitted) <= options.budget;
     } catch (const std::exception&) {
       return false;  // The step does not take that size.
     }

@@ -2,8 +2,7 @@
 #include <numeric>
 
 #include "core/labels.h"
-#include "planner/measures.h"
-#include "planner/usage.h"
+#include "planner/draft.h"
 
 namespace snug::detail {
 namespace {
@@ -85,11 +84,7 @@ bool reorder(Draft& draft) {
       {Measure::Kind::reorder,
        fmt::format("Runs {} ops earlier, such as {}, which frees {} sooner.", moved,
                    label_of(largest.op->name(), largest.line), format_bytes(freed_sooner))});
-
-  std::vector<Node> nodes;
-  nodes.reserve(count);
-  for (const size_t position : order) nodes.push_back(std::move(draft.ir.nodes[position]));
-  draft.ir.nodes = std::move(nodes);
+  sort_nodes(draft.ir.nodes, time);
   return true;
 }
 

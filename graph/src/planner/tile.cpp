@@ -7,8 +7,8 @@
 
 #include "core/labels.h"
 #include "planner/cost.h"
-#include "planner/measures.h"
-#include "planner/tiling.h"
+#include "planner/placement.h"
+#include "planner/region.h"
 
 namespace snug::detail {
 namespace {
@@ -47,12 +47,6 @@ struct Needs {
   double seconds_per_tile = 0;
 };
 
-/// Where the tiles of a temporary of some size must all be done before the step can go on.
-struct Barrier {
-  size_t position = 0;
-  int64_t bytes = 0;
-};
-
 struct Offer {
   Tiling tiling;
   int64_t peak = 0;
@@ -68,17 +62,20 @@ class Tiler {
         live_(live_bytes(usage_.steps(), usage_.bytes())),
         target_(target),
         seconds_per_byte_(seconds_per_byte) {
+    std::vector<Block> held;
     for (size_t value = 0; value < usage_.values().size(); ++value) {
-      if (usage_.bytes()[value] > 0) by_size_.push_back(value);
+      if (usage_.bytes()[value] == 0) continue;
+      by_size_.push_back(value);
+      held.push_back({usage_.bytes()[value], static_cast<int64_t>(users(value).front()) + 1,
+                      static_cast<int64_t>(users(value).back())});
     }
     std::ranges::stable_sort(by_size_, std::greater(), [&](size_t value) { return usage_.bytes()[value]; });
-    count_held();
+    held_before_ = bytes_in_use(held, live_.size());
   }
 
   const Usage& usage() const { return usage_; }
-  /// As RegionFinder's, for the largest temporary at the highest peak that has one.
-  std::optional<Barrier> obstacle() const { return obstacle_; }
-  std::optional<Barrier> reader_of_total() const { return reader_of_total_; }
+  /// Its obstacles are those of the largest temporary at the highest peak that has one.
+  const RegionFinder& finder() const { return finder_; }
 
   /// By their first positions.
   std::map<size_t, Tiling> choose() {
@@ -117,15 +114,6 @@ class Tiler {
       chosen.emplace(region.first(), std::move(offer->tiling));
     }
     return chosen;
-  }
-
-  void count_held() {
-    held_before_.assign(live_.size() + 1, 0);
-    for (const size_t value : by_size_) {
-      held_before_[users(value).front() + 1] += usage_.bytes()[value];
-      held_before_[users(value).back() + 1] -= usage_.bytes()[value];
-    }
-    std::partial_sum(held_before_.begin(), held_before_.end(), held_before_.begin());
   }
 
   /// The temporaries that are alive while the tiles run, apart from the inner ones.
@@ -199,17 +187,17 @@ class Tiler {
     if (useful < 2) return {};
 
     const double room = static_cast<double>(std::max<int64_t>(target_ - needs.outer, 0));
-    const auto parts = static_cast<double>(region.parts);
+    const auto units = static_cast<double>(region.units);
     auto largest =
-        static_cast<int64_t>(std::max(parts * std::min(room / inner, 1.0), std::ceil(parts / useful)));
-    largest = std::min(largest, region.parts - 1);
+        static_cast<int64_t>(std::max(units * std::min(room / inner, 1.0), std::ceil(units / useful)));
+    largest = std::min(largest, region.units - 1);
     int64_t granule = region.granule;
     while (granule < largest_granule && 2 * granule * fewest_granules <= largest) granule *= 2;
     largest = std::max(largest / granule, int64_t{1}) * granule;
-    const int64_t tile_parts = round_up(ceil_div(region.parts, ceil_div(region.parts, largest)), granule);
+    const int64_t tile_units = round_up(ceil_div(region.units, ceil_div(region.units, largest)), granule);
 
-    const auto peak = needs.outer + static_cast<int64_t>(inner * static_cast<double>(tile_parts) / parts);
-    Tiling tiling{std::move(region), tile_parts};
+    const auto peak = needs.outer + static_cast<int64_t>(inner * static_cast<double>(tile_units) / units);
+    Tiling tiling{std::move(region), tile_units};
     const double seconds = static_cast<double>(tiling.tiles() - 1) * needs.seconds_per_tile;
     return Offer{std::move(tiling), peak, seconds};
   }
@@ -229,9 +217,6 @@ class Tiler {
       if (usage_.bytes()[value] < ceil_div(live_[position], finest_share) || seeds == seeds_to_try) break;
       if (users(value).front() > position || users(value).back() < position) continue;
       std::vector<Region> regions = finder_.around(value);
-      if (!obstacle_ && finder_.obstacle()) obstacle_ = {*finder_.obstacle(), usage_.bytes()[value]};
-      if (!reader_of_total_ && finder_.reader_of_total())
-        reader_of_total_ = {*finder_.reader_of_total(), usage_.bytes()[value]};
       seeds += regions.empty() ? 0 : 1;
       for (Region& region : regions) {
         const auto taken = is_taken_.begin();
@@ -259,8 +244,6 @@ class Tiler {
   /// For each node, the bytes of those that are alive just before it.
   std::vector<int64_t> held_before_;
   std::vector<bool> is_taken_;
-  std::optional<Barrier> obstacle_;
-  std::optional<Barrier> reader_of_total_;
 };
 
 std::string describe(const Tiling& tiling, const Draft& draft, const Usage& usage) {
@@ -300,15 +283,16 @@ bool tile(Draft& draft, int64_t target, double seconds_per_byte) {
     return true;
   }
   // If the gradient needs the finished loss, say, the logits are made once for each, and tiled twice.
-  std::optional<Barrier> barrier = tiler.obstacle();
+  std::optional<Obstacle> obstacle = tiler.finder().obstacle();
   Draft apart = draft;
-  if (!barrier && std::isinf(seconds_per_byte)) {
-    // Only an idle value can be dropped, and this node reads it, so a fence takes its place.
-    barrier = tiler.reader_of_total();
-    if (barrier)
-      apart.ir.nodes.insert(apart.ir.nodes.begin() + static_cast<ptrdiff_t>(barrier->position), fence());
+  if (!obstacle && std::isinf(seconds_per_byte)) {
+    // Only an idle value can be evicted, and this node reads it, so a barrier takes its place.
+    obstacle = tiler.finder().reader_of_total();
+    if (obstacle)
+      apart.ir.nodes.insert(apart.ir.nodes.begin() + static_cast<ptrdiff_t>(obstacle->position),
+                            fusion_barrier());
   }
-  if (!barrier || !recompute_across(apart, barrier->position, share_of(barrier->bytes, minor_share)))
+  if (!obstacle || !recompute_across(apart, obstacle->position, share_of(obstacle->bytes, minor_share)))
     return false;
   Tiler again(apart, target, seconds_per_byte);
   const std::map<size_t, Tiling> later = again.choose();

@@ -1,9 +1,11 @@
-#include "planner/tiling.h"
+// Rewrites a region as its tiles.
+
+#include "planner/region.h"
 
 namespace snug::detail {
 namespace {
 
-/// Parts `first` to `first + count` of a region.
+/// Units `first` to `first + count` of a region.
 class Tile {
  public:
   Tile(const Region& region, const Usage& usage, int64_t first, int64_t count)
@@ -17,7 +19,7 @@ class Tile {
       if (is_inner(t)) {
         t = in_own_storage(t, std::move(layout), appearances);
       } else {
-        layout.offset += t.shape(axis) / region_.parts * first_ * layout.strides[axis];
+        layout.offset += t.shape(axis) / region_.units * first_ * layout.strides[axis];
         t = Tensor(t.storage(), t.dtype(), std::move(layout));
       }
     });
@@ -25,7 +27,7 @@ class Tile {
   }
 
  private:
-  int64_t share(int64_t whole) const { return whole / region_.parts * count_; }
+  int64_t share(int64_t whole) const { return whole / region_.units * count_; }
 
   bool is_inner(const Tensor& t) const {
     const auto is_this = [&](size_t value) { return usage_.values()[value].storage == t.storage(); };
@@ -110,9 +112,9 @@ void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, 
   const std::vector<Node> roundings = widen_totals(cuts, *draft.appearances);
 
   for (const size_t position : region.before) nodes.push_back(draft.ir.nodes[position]);
-  for (int64_t first = 0; first < region.parts; first += tiling.tile_parts) {
-    nodes.push_back(fence());
-    Tile tile(region, usage, first, std::min(tiling.tile_parts, region.parts - first));
+  for (int64_t first = 0; first < region.units; first += tiling.tile_units) {
+    nodes.push_back(fusion_barrier());
+    Tile tile(region, usage, first, std::min(tiling.tile_units, region.units - first));
     auto member = region.members.begin();
     for (const Cut& cut : cuts) {
       const Node& whole = (member++)->second.node;
@@ -124,7 +126,7 @@ void append_tiles(const Tiling& tiling, const Draft& draft, const Usage& usage, 
       }
     }
   }
-  nodes.push_back(fence());
+  nodes.push_back(fusion_barrier());
   nodes.insert(nodes.end(), roundings.begin(), roundings.end());
   for (const size_t position : region.after) nodes.push_back(draft.ir.nodes[position]);
 }

@@ -1,7 +1,6 @@
 #include "planner/usage.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "loop/loop.h"
 
@@ -19,7 +18,7 @@ void append_once(std::vector<size_t>& sorted, size_t item) {
 }  // namespace
 
 Usage::Usage(const Ir& ir, const WorkspaceLimits& limits) {
-  std::unordered_set<const Storage*> boundary;
+  StorageSet boundary;
   for_each_addressed({ir.inputs, ir.outputs},
                      [&](const Tensor& t, bool /*is_output*/) { boundary.insert(t.storage().get()); });
   for (size_t position = 0; position < ir.nodes.size(); ++position) {

@@ -1,13 +1,13 @@
 #include <cmath>
 
 #include "report/json.h"
-#include "report/memory_map.h"
+#include "report/text.h"
 
 namespace snug {
 
 void save_trace(const std::string& path, const Profile& profile) {
   using detail::Json;
-  Json scopes = detail::scopes_as_json(profile);
+  Json scopes = profile.by_scope();
   const Plan& plan = profile.plan;
   const std::vector<int64_t> live = detail::live_arena_bytes(plan);
   Json events = Json::array(
@@ -20,7 +20,7 @@ void save_trace(const std::string& path, const Profile& profile) {
     const int64_t duration = std::llround(profile.seconds[i] * 1e9);
     const PlannedKernel& kernel = plan.kernels[i];
     Json arguments = {{"kernel", i}, {"source", kernel.line.str()}, {"bytes", kernel.traffic}};
-    arguments.update(detail::kernel_as_json(kernel));
+    arguments.update(Json(kernel));
     if (profile.peak_bandwidth > 0)
       arguments["share of bandwidth"] =
           static_cast<double>(kernel.traffic) / (profile.seconds[i] * profile.peak_bandwidth);

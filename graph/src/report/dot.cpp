@@ -1,8 +1,6 @@
-#include "report/dot.h"
-
 #include <set>
 
-#include "report/memory_map.h"
+#include "report/text.h"
 
 namespace snug::detail {
 namespace {

@@ -4,14 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
-namespace snug::detail {
+namespace snug {
+namespace detail {
 
 using Json = nlohmann::ordered_json;
-
-Json kernel_as_json(const PlannedKernel& kernel);
-Json plan_as_json(const Plan& plan);
-/// Throws as Profile::by_scope does.
-Json scopes_as_json(const Profile& profile);
 
 /// In ASCII. Bytes of a user's name that are not UTF-8 become U+FFFD.
 std::string json_text(const Json& value);
@@ -19,4 +15,10 @@ std::string json_text(const Json& value);
 /// Replaces the file whole, or throws FormatError.
 void save_text(const std::string& path, std::string_view text);
 
-}  // namespace snug::detail
+}  // namespace detail
+
+void to_json(detail::Json& json, const PlannedKernel& kernel);
+void to_json(detail::Json& json, const Profile::ScopeTotal& total);
+void to_json(detail::Json& json, const Plan& plan);
+
+}  // namespace snug

@@ -1,13 +1,14 @@
 // The kernels of plans and profiles as text.
 
-#include "report/kernel_tables.h"
+#include <fmt/ranges.h>
+#include <snug/report.h>
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "core/labels.h"
-#include "report/memory_map.h"
+#include "report/text.h"
 
 namespace snug {
 namespace {
@@ -17,9 +18,8 @@ using detail::format_seconds;
 /// One launch may have hundreds of operands.
 std::string first_few(const std::vector<Spec>& specs) {
   constexpr size_t most = 3;
-  std::string text;
-  for (size_t i = 0; i < std::min(specs.size(), most); ++i)
-    text += (i == 0 ? "" : ", ") + to_string(specs[i]);
+  const std::string text =
+      fmt::to_string(fmt::join(std::span(specs).first(std::min(specs.size(), most)), ", "));
   return specs.size() > most ? fmt::format("{} and {} more", text, specs.size() - most) : text;
 }
 

@@ -1,11 +1,11 @@
-#include "report/memory_map.h"
+// The memory of a plan as text.
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "core/labels.h"
-#include "report/kernel_tables.h"
+#include "planner/placement.h"
+#include "report/text.h"
 
 namespace snug {
 namespace {
@@ -97,14 +97,11 @@ std::string detail::format_seconds(double seconds) {
 }
 
 std::vector<int64_t> detail::live_arena_bytes(const Plan& plan) {
-  std::vector<int64_t> live(plan.kernels.size() + 1, 0);
+  std::vector<Block> blocks;
   for (const PlannedBuffer& buffer : plan.buffers) {
-    if (!is_in_arena(buffer)) continue;
-    live.at(buffer.first) += buffer.bytes;
-    live.at(buffer.last + 1) -= buffer.bytes;
+    if (is_in_arena(buffer)) blocks.push_back({buffer.bytes, buffer.first, buffer.last});
   }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return live;
+  return bytes_in_use(blocks, plan.kernels.size());
 }
 
 int64_t detail::fullest_kernel(const Plan& plan) {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "report/json.h"
-#include "report/memory_map.h"
+#include "report/text.h"
 
 namespace snug {
 namespace {
@@ -16,7 +16,7 @@ constexpr std::array<std::array<std::string_view, 2>, 1> files = {{
 constexpr std::string_view page = files[0][1];
 
 void save_page(const std::string& path, const Plan& plan, Json timings) {
-  Json data = detail::plan_as_json(plan);
+  Json data = plan;
   data["fullest"] = detail::fullest_kernel(plan);
   data["timings"] = std::move(timings);
 
@@ -24,13 +24,7 @@ void save_page(const std::string& path, const Plan& plan, Json timings) {
   const size_t at = page.find(slot);
   std::string html(page.substr(0, at));
   // With no `<` in it, no name can end the element that holds the data. The page shows names only as text.
-  for (const char c : detail::json_text(data)) {
-    if (c == '<') {
-      html += "\\u003c";
-    } else {
-      html += c;
-    }
-  }
+  for (const char c : detail::json_text(data)) html += c == '<' ? "\\u003c" : std::string_view(&c, 1);
   detail::save_text(path, html.append(page.substr(at + slot.size())));
 }
 
@@ -42,7 +36,7 @@ void save_html(const std::string& path, const Profile& profile) {
   save_page(path, profile.plan,
             {{"seconds", profile.seconds},
              {"roofline_seconds", profile.roofline_seconds},
-             {"scopes", detail::scopes_as_json(profile)},
+             {"scopes", profile.by_scope()},
              {"device", profile.device},
              {"peak_bandwidth", profile.peak_bandwidth}});
 }

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "comm/collective_op.h"
-#include "planner/prefetch.h"
+#include "planner/collectives.h"
 
 namespace snug::detail {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 std::string list_collectives(const Ir& ir, bool with_lines) {
   std::string list;
   for (const Node& node : ir.nodes) {
-    const auto* op = comm::CollectiveOp::of(node);
+    const auto* op = comm::CommunicatingOp::of(node);
     if (op != nullptr) list += op->signature(node) + (with_lines ? "\t" + node.line.str() : "") + "\n";
   }
   return list;
@@ -60,37 +60,20 @@ std::string first_difference(const std::vector<std::string>& lists, size_t usual
   }
 }
 
-class WatchedReplayer final : public Replayer {
- public:
-  WatchedReplayer(std::shared_ptr<comm::Group> group, std::unique_ptr<Replayer> replayer)
-      : group_(std::move(group)), replayer_(std::move(replayer)) {}
-
-  void replay(const Bases& bases, NativeStream stream) override {
-    group_->transport().check();
-    replayer_->replay(bases, stream);
-    group_->transport().watch(stream);
-  }
-
- private:
-  /// It outlives the graph, which NCCL needs gone before it closes.
-  std::shared_ptr<comm::Group> group_;
-  std::unique_ptr<Replayer> replayer_;
-};
-
 }  // namespace
 
 AnyGraph Agreement::guard(const std::function<AnyGraph()>& capture) {
   try {
     return capture();
   } catch (...) {
-    if (!participation_.group() || is_over_) throw;
-    participation_.group()->fail(std::current_exception());
+    if (!group() || is_over_) throw;
+    group()->fail(std::current_exception());
   }
 }
 
 std::vector<std::string> Agreement::round(const std::string& text) {
   is_over_ = true;
-  std::vector<std::string> texts = participation_.group()->exchange(text);
+  std::vector<std::string> texts = group()->exchange(text);
   is_over_ = false;
   return texts;
 }
@@ -99,7 +82,7 @@ void Agreement::require_same_collectives(const Ir& ir) {
   const std::vector<std::string> digests = round(digest(ir));
   if (are_all_equal(digests)) return;
   const auto [usual, odd] = usual_and_odd(digests);
-  const auto rank = static_cast<size_t>(participation_.group()->rank());
+  const auto rank = static_cast<size_t>(group()->rank());
   const std::vector<std::string> lists =
       round(rank == usual || rank == odd ? list_collectives(ir, true) : "");
   is_over_ = true;
@@ -111,7 +94,7 @@ void Agreement::require_same_collectives(const Ir& ir) {
 
 PlannedStep Agreement::settle(PlannedStep in_line, int64_t most_prefetch, const Need& need) {
   // A rank that is over its budget takes its turn with the error that the pool is about to throw.
-  if (!participation_.group() || need(in_line) > in_line.plan.budget) return in_line;
+  if (!group() || need(in_line) > in_line.plan.budget) return in_line;
   require_same_collectives(in_line.ir);
   while (true) {
     PlannedStep step = with_prefetch(in_line, most_prefetch, need);
@@ -126,13 +109,8 @@ PlannedStep Agreement::settle(PlannedStep in_line, int64_t most_prefetch, const 
 }
 
 void Agreement::conclude() {
-  if (participation_.group()) round({});
+  if (group()) round({});
   is_over_ = true;
-}
-
-std::unique_ptr<Replayer> Agreement::watched(std::unique_ptr<Replayer> replayer) const {
-  if (!participation_.group()) return replayer;
-  return std::make_unique<WatchedReplayer>(participation_.group(), std::move(replayer));
 }
 
 }  // namespace snug::detail

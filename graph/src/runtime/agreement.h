@@ -3,7 +3,7 @@
 #include <snug/pool.h>
 
 #include "comm/participation.h"
-#include "runtime/replayer.h"
+#include "planner/planner.h"
 
 namespace snug::detail {
 
@@ -11,7 +11,7 @@ namespace snug::detail {
 /// once, so one that fails takes its next turn with its error. It does nothing unless the step communicates.
 class Agreement {
  public:
-  /// Calls `capture`, which traces a step and then calls the three functions below in their order.
+  /// Calls `capture`, which traces a step and then calls the two functions below in their order.
   AnyGraph guard(const std::function<AnyGraph()>& capture);
 
   /// Throws RankError unless all ranks have the same collectives. Returns the plan with the deepest prefetch
@@ -19,8 +19,9 @@ class Agreement {
   PlannedStep settle(PlannedStep in_line, int64_t most_prefetch, const Need& need);
   /// Waits until every rank has its memory and its kernels. After this, NCCL may be called.
   void conclude();
-  /// Gives each replay the world's timeout.
-  std::unique_ptr<Replayer> watched(std::unique_ptr<Replayer> replayer) const;
+
+  /// Null unless the step communicates.
+  const std::shared_ptr<comm::Group>& group() const { return participation_.group(); }
 
  private:
   std::vector<std::string> round(const std::string& text);

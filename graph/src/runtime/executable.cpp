@@ -9,8 +9,6 @@
 #include "jit/named_launch.h"
 #include "pointwise/write.h"
 #include "report/profiler_range.h"
-#include "runtime/agreement.h"
-#include "runtime/tuning.h"
 
 namespace snug::detail {
 namespace {
@@ -28,7 +26,8 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     : pool_(std::move(pool)),
       traced_(std::move(traced)),
       aliases_(merge_aliased_state(traced_)),
-      state_(traced_) {
+      state_(traced_),
+      group_(ranks.group()) {
   const std::lock_guard lock(pool_->mutex());
   const PoolOptions& options = pool_->options();
   const Need need = [&](const PlannedStep& step) { return pool_->need_with(step); };
@@ -57,7 +56,6 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     }
     ranks.conclude();
     record(inputs);
-    replayer_ = ranks.watched(std::move(replayer_));
     pool_->count_driver_overhead(std::max<int64_t>(driver_overhead(device()) - overhead_before, 0));
   } catch (...) {
     pool_->remove(planned_);
@@ -117,6 +115,13 @@ void Executable::record(const std::vector<StepInput>& inputs) {
   }
   use.commit();
   replayer_ = cuda_replayer(planned_, kernels_, bases_, device());
+}
+
+void Executable::replay(const Bases& bases, NativeStream stream) const {
+  if (group_) group_->transport().check();
+  replayer_(bases, stream);
+  // This gives each replay the world's timeout.
+  if (group_) group_->transport().watch(stream);
 }
 
 void Executable::check_inputs(const std::vector<Tensor>& inputs) const {
@@ -193,7 +198,7 @@ void Executable::bind(const std::vector<Tensor>& inputs, const std::vector<Outpu
   use.write(pool_->arena().hazards());
 }
 
-std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Work& work) {
+std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const StepWork& work) {
   const ProfilerRange range("snug replay");
   check_inputs(inputs);
   const std::vector<Tensor> bound = bindable(inputs);

@@ -2,15 +2,12 @@
 
 #include <snug/step.h>
 
-#include <functional>
-
+#include "runtime/agreement.h"
+#include "runtime/kernels.h"
 #include "runtime/pool_memory.h"
-#include "runtime/replayer.h"
 #include "runtime/state_map.h"
 
 namespace snug::detail {
-
-class Agreement;
 
 /// A captured step: what was traced, its plan, its kernels, and its claim on a pool.
 class Executable {
@@ -22,14 +19,11 @@ class Executable {
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
-  /// Queues some work on the step's buffers.
-  using Work = std::function<void(const Bases&, NativeStream)>;
-
   /// Binds `inputs` and new outputs, orders `work` after everything else that touches them or the pool, and
   /// returns the outputs.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Work& work);
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const StepWork& work);
   /// The work that is a replay.
-  void replay(const Bases& bases, NativeStream stream) { replayer_->replay(bases, stream); }
+  void replay(const Bases& bases, NativeStream stream) const;
 
   /// Throws unless a replay can take these.
   void check_inputs(const std::vector<Tensor>& inputs) const;
@@ -67,7 +61,9 @@ class Executable {
   Bases bases_;
   std::byte* arena_base_ = nullptr;
   std::vector<PreparedKernel> kernels_;
-  std::unique_ptr<Replayer> replayer_;
+  /// Null unless the step communicates. It outlives the graph, which NCCL needs gone before it closes.
+  std::shared_ptr<comm::Group> group_;
+  StepWork replayer_;
 };
 
 }  // namespace snug::detail

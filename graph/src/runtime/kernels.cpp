@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <future>
 #include <thread>
 
@@ -68,12 +69,12 @@ Addresses PreparedKernel::addresses(const Bases& bases, NativeStream stream) con
 
 std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device device) {
   const size_t count = step.ir.nodes.size();
-  std::vector<std::optional<PreparedKernel>> prepared(count);
+  std::vector<PreparedKernel> kernels(count);
   std::atomic<size_t> next = 0;
   TerminalProgress progress("compiling kernels", count);
   const auto work = [&] {
     for (size_t position = next++; position < count; position = next++) {
-      prepared[position].emplace(step, position, device);
+      kernels[position] = PreparedKernel(step, position, device);
       progress.advance();
     }
   };
@@ -85,10 +86,6 @@ std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device devi
   for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& helper : helpers) helper.get();
-
-  std::vector<PreparedKernel> kernels;
-  kernels.reserve(count);
-  for (std::optional<PreparedKernel>& kernel : prepared) kernels.push_back(std::move(kernel.value()));
   return kernels;
 }
 
@@ -99,5 +96,27 @@ Node with_addresses(Node node, const Addresses& at, Device device) {
     node.outputs[i] = placed_at(node.outputs[i], at.outputs[i], device);
   return node;
 }
+
+StepWork host_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels) {
+  const std::vector<PlannedBuffer>& buffers = step.plan.buffers;
+  std::vector<std::vector<size_t>> born_at(kernels.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i].role == PlannedBuffer::Role::temporary && buffers[i].bytes > 0)
+      born_at[buffers[i].first].push_back(i);
+  }
+  return [&buffers, &kernels, born_at](const Bases& bases, NativeStream stream) {
+    for (size_t position = 0; position < kernels.size(); ++position) {
+      for (const size_t i : born_at[position]) std::memset(bases[i], 0xff, buffers[i].bytes);
+      kernels[position].enqueue(bases, stream);
+    }
+  };
+}
+
+#if !SNUG_WITH_CUDA
+StepWork cuda_replayer(const PlannedStep& /*step*/, const std::vector<PreparedKernel>& /*kernels*/,
+                       const Bases& /*bases*/, Device /*device*/) {
+  throw CudaError("snug was built without the CUDA Toolkit");
+}
+#endif
 
 }  // namespace snug::detail

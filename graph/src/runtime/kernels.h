@@ -4,16 +4,22 @@
 #include <memory>
 #include <vector>
 
+#include "planner/cost.h"
 #include "planner/planner.h"
+
+// The kernels of a planned step: preparing, tuning, replaying and timing them.
 
 namespace snug::detail {
 
 /// The address at which each of a plan's buffers starts.
 using Bases = std::vector<std::byte*>;
+/// Queues some work on a step's buffers.
+using StepWork = std::function<void(const Bases&, NativeStream)>;
 
 /// A node of a planned step, ready to launch wherever its buffers are.
 class PreparedKernel {
  public:
+  PreparedKernel() = default;
   PreparedKernel(const PlannedStep& step, size_t position, Device device);
 
   const Node& node() const { return *node_; }
@@ -25,7 +31,7 @@ class PreparedKernel {
   void enqueue(const Bases& bases, NativeStream stream) const { launch_->enqueue(addresses(bases, stream)); }
 
  private:
-  const Node* node_;
+  const Node* node_ = nullptr;
   std::unique_ptr<Launch> launch_;
   /// For each operand that stands for memory, in order.
   std::vector<size_t> buffers_;
@@ -43,5 +49,30 @@ std::vector<PreparedKernel> prepare_kernels(const PlannedStep& step, Device devi
 
 /// The node with its operands at those addresses on `device`.
 Node with_addresses(Node node, const Addresses& at, Device device);
+
+/// Lets the kernels that want to time their alternatives do so. They run on the arena and the outputs, and
+/// read the state and the example inputs where they are: no operand is copied. One that has no memory yet, or
+/// that must not be overwritten, gets a stand-in if that is small and within `spare_bytes`. Otherwise the
+/// kernel is not tuned.
+void tune(const PlannedStep& step, const std::vector<PreparedKernel>& kernels, const Bases& bases,
+          const std::vector<bool>& has_memory, int64_t spare_bytes, const Stream& stream);
+
+// A replayer runs all of a step's kernels, and refers to the step and the kernels that it was made for. Only
+// the inputs, the outputs and the arena as a whole may move between its calls.
+
+/// Runs the references in the arena, at the planned offsets. Each temporary starts as NaN, so that a fault in
+/// a pass or in the plan shows without a GPU.
+StepWork host_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels);
+
+/// Records a CUDA graph, with the inputs and outputs at `bases` for now.
+StepWork cuda_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels,
+                       const Bases& bases, Device device);
+
+/// Runs the kernels once on a GPU, after the work on `stream`, waits, and returns the seconds of each.
+std::vector<double> time_on_gpu(const std::vector<PreparedKernel>& kernels, const Bases& bases,
+                                const Stream& stream);
+
+/// From its clocks, the width of its bus and its generation.
+Ceilings rated_ceilings(Device gpu);
 
 }  // namespace snug::detail

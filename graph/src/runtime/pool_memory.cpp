@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/live_tensors.h"
-#include "report/memory_map.h"
+#include "report/text.h"
 
 namespace snug::detail {
 namespace {

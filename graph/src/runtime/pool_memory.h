@@ -3,7 +3,6 @@
 #include <snug/pool.h>
 
 #include <mutex>
-#include <unordered_set>
 #include <vector>
 
 #include "memory/arena.h"
@@ -61,7 +60,7 @@ class PoolMemory {
   Arena arena_;
   OutputCache outputs_;
   std::vector<const PlannedStep*> steps_;
-  std::unordered_set<const Storage*> state_;
+  StorageSet state_;
   std::shared_ptr<const void> pin_ = std::make_shared<bool>();
   int64_t state_bytes_ = 0;
   int64_t arena_bytes_ = 0;

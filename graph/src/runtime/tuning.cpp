@@ -1,9 +1,8 @@
-#include "runtime/tuning.h"
-
 #include <set>
 #include <utility>
 
 #include "report/terminal_progress.h"
+#include "runtime/kernels.h"
 
 namespace snug::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "verify/nudge.h"
+#include "verify/reference_run.h"
 
 namespace snug::detail {
 
@@ -29,6 +29,9 @@ struct CompareOptions {
 /// more runs of the reference are measured only for a tensor that fails without them.
 std::vector<Check> compare(const std::vector<Tensor>& got, const ReferenceResults& reference,
                            const std::vector<double>& relative_errors, const CompareOptions& options = {});
+
+/// Without those tolerances.
+Check compare_once(const Tensor& got, const Tensor& expected, double relative_error);
 
 /// Adds the counts of `part` to `whole`, which keeps the worse of their errors.
 void absorb(Check& whole, const Check& part);

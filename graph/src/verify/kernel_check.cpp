@@ -3,63 +3,49 @@
 #include <snug/views.h>
 
 #include <algorithm>
+#include <set>
 
 #include "fusion/pack.h"
 #include "verify/compare.h"
-#include "verify/host_copy.h"
 #include "verify/reference_run.h"
 #include "verify/sampling.h"
-#include "verify/update_terms.h"
+#include "verify/values.h"
 
 namespace snug::detail {
 namespace {
 
 /// A node, or a slice of it, with copies of what its operands held before the launch.
-struct Window {
+struct Snapshot {
+  explicit Snapshot(const Node& node) : on_device(node), before(node) {
+    transform_operands(before, host_copy);
+  }
+
   Node on_device;
   Node before;
 };
 
-Window window_on(const Node& node) {
-  Window window{node, node};
-  transform_operands(window.before, host_copy);
-  return window;
-}
-
-/// The whole node if the reference can do that within `largest_whole`.
-std::vector<Node> slices_of(const Node& node, double largest_whole) {
+/// Of the whole node if the reference can do that within `largest_whole`.
+std::vector<Snapshot> snapshots_of(const Node& node, double largest_whole) {
   // There are up to a dozen samples, and a step may have many such kernels.
   constexpr double samples_per_whole = 128;
-  const auto cost = [&](const Operands& operands) { return node.op->reference_cost(operands); };
-  const double most_cost = cost(node) <= largest_whole ? largest_whole : largest_whole / samples_per_whole;
-  std::vector<Node> slices;
-  for (const Operands& slice : sample(node, node.op->parallel_axes(node), cost, most_cost))
-    slices.push_back({slice, node.op});
-  return slices;
+  const bool is_small = node.op->reference_cost(node) <= largest_whole;
+  const std::vector<Node> slices = sample(node, is_small ? largest_whole : largest_whole / samples_per_whole);
+  return {slices.begin(), slices.end()};
 }
 
-std::vector<Window> windows_of(const Node& node, double largest_whole) {
-  std::vector<Window> windows;
-  for (const Node& slice : slices_of(node, largest_whole)) windows.push_back(window_on(slice));
-  return windows;
-}
-
-Check check_windows(const std::vector<Window>& windows) {
+Check check_snapshots(const std::vector<Snapshot>& snapshots) {
   Check check;
-  for (const Window& window : windows) {
+  for (const Snapshot& snapshot : snapshots) {
+    const Node& node = snapshot.before;
     std::vector<Tensor> got;
-    for (const Tensor& t : window.on_device.outputs) got.push_back(host_copy(unbroadcast(t)));
+    for (const Tensor& t : snapshot.on_device.outputs) got.push_back(host_copy(unbroadcast(t)));
     const auto reference = [&](std::optional<Nudge> nudge) {
       ReferenceRun run(nudge);
-      for_each_addressed(window.before, [&](const Tensor& t, bool /*is_output*/) {
-        run.set(*t.storage(), bytes_of(t.storage()));
-      });
       std::vector<Tensor> results;
-      if (!run.run({window.before}, window.before.outputs)) return results;
-      for (const Tensor& t : window.before.outputs) results.push_back(unbroadcast(run.get(t)));
+      if (!run.run({node}, node.outputs)) return results;
+      for (const Tensor& t : node.outputs) results.push_back(unbroadcast(run.get(t)));
       return results;
     };
-    const Node& node = window.before;
     const double error = node.op->relative_error(node);
     // A loop's result may jump, and an op that rounds to 16 bits on its way has a wide tolerance already.
     const CompareOptions options{.checks_gain = true,
@@ -110,20 +96,62 @@ bool may_be_update(const Executable& step, const Node& node) {
   });
 }
 
+/// Follows the value `id` back through sums, and through what only rounds or selects it.
+std::set<int> computed_terms(const loop::Program& program, int id) {
+  std::set<int> terms;
+  std::set<std::pair<int, bool>> seen;
+  for (std::vector<std::pair<int, bool>> open = {{id, false}}; !open.empty();) {
+    const auto [at, is_in_sum] = open.back();
+    open.pop_back();
+    const loop::Instruction& instruction = program.code[at];
+    if (instruction.input >= 0 || !is_inexact(instruction.dtype) || !seen.emplace(at, is_in_sum).second)
+      continue;
+    const std::string_view op = instruction.op != nullptr ? instruction.op->name : "";
+    if (op == "add" || op == "subtract") {
+      for (const int arg : instruction.args) open.emplace_back(arg, true);
+    } else if (op == "where") {
+      open.insert(open.end(), {{instruction.args[1], is_in_sum}, {instruction.args[2], is_in_sum}});
+    } else if (instruction.code == loop::Instruction::Code::cast || op.starts_with("dithered_")) {
+      open.emplace_back(instruction.args[0], is_in_sum);
+    } else if (is_in_sum) {
+      terms.insert(at);
+    }
+  }
+  return terms;
+}
+
+/// For a loop that stores sums, such as `w - rate * g`: a loop that stores their computed terms instead, in
+/// new tensors. A term that vanishes when the sum is rounded can be checked there. Empty if there is none.
+std::optional<Node> terms_of_sums(const Node& node) {
+  const loop::Loop sums = loop::Loop::of(node).value();
+  loop::Loop terms = sums;
+  terms.plain_reference = nullptr;
+  terms.outputs.clear();
+  terms.program.results.clear();
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    for (const int term : computed_terms(sums.program, sums.program.results[i])) {
+      const Tensor values = empty_like(unbroadcast(node.outputs[i]), sums.program.code[term].dtype);
+      terms.outputs.push_back(loop::Access::of(broadcast_to(values, sums.shape)));
+      terms.program.results.push_back(term);
+    }
+  }
+  if (terms.outputs.empty()) return {};
+  terms.prune();
+  return terms.to_node(node.line);
+}
+
 /// Runs a copy of the loop that stores the terms of its sums. Unlike an update from zero, that shows terms
 /// which depend on the state, such as its decay. It leaves the loop's own operands as they are.
 Check check_terms(const Node& node, double largest_whole) {
   // The terms need device memory beside the budget, so the sample is small: some thousand elements.
   constexpr double largest_sample = 0x1p22;
   if (!loop::is_loop(node)) return {};
-  const auto cost = [&](const Operands& operands) { return node.op->reference_cost(operands); };
-  const std::vector<Operands> slices =
-      sample(node, node.op->parallel_axes(node), cost, std::min(largest_whole, largest_sample));
-  const std::optional<Node> terms = terms_of_sums({slices[slices.size() / 2], node.op});
+  const std::vector<Node> slices = sample(node, std::min(largest_whole, largest_sample));
+  const std::optional<Node> terms = terms_of_sums(slices[slices.size() / 2]);
   if (!terms) return {};
-  const Window window = window_on(*terms);
+  const Snapshot snapshot(*terms);
   run(terms->op, terms->inputs, terms->outputs);
-  return check_windows({window});
+  return check_snapshots({snapshot});
 }
 
 }  // namespace
@@ -136,23 +164,23 @@ std::vector<Check> check_kernels(const Executable& step, const Bases& bases, Nat
     if (kernel.node().outputs.empty()) continue;
     const Addresses at = kernel.addresses(bases, stream);
     const std::vector<Node> planned = loop::unpack(kernel.node());
-    const std::vector<Node> parts = loop::unpack(with_addresses(kernel.node(), at, step.device()));
+    const std::vector<Node> members = loop::unpack(with_addresses(kernel.node(), at, step.device()));
     const size_t first = checks.size();
-    std::vector<std::vector<Window>> windows;
-    for (size_t i = 0; i < parts.size(); ++i) {
+    std::vector<std::vector<Snapshot>> snapshots;
+    for (size_t i = 0; i < members.size(); ++i) {
       Check& check = checks.emplace_back(
-          Check{fmt::format("kernel {} ({})", position, parts[i].op->name()), parts[i].line});
-      for (const Tensor& t : parts[i].outputs) check.elements += unbroadcast(t).size();
+          Check{fmt::format("kernel {} ({})", position, members[i].op->name()), members[i].line});
+      for (const Tensor& t : members[i].outputs) check.elements += unbroadcast(t).size();
       if (may_be_update(step, planned[i]))
-        absorb_verdict(check, check_terms(parts[i], options.largest_whole));
-      windows.push_back(windows_of(parts[i], options.largest_whole));
+        absorb_verdict(check, check_terms(members[i], options.largest_whole));
+      snapshots.push_back(snapshots_of(members[i], options.largest_whole));
     }
 
     kernel.launch().enqueue(at);
 
-    for (size_t i = 0; i < parts.size(); ++i) {
+    for (size_t i = 0; i < members.size(); ++i) {
       Check& check = checks[first + i];
-      absorb(check, check_windows(windows[i]));
+      absorb(check, check_snapshots(snapshots[i]));
       check.compared = std::min(check.compared, check.elements);
     }
   }
@@ -172,17 +200,18 @@ void check_updates_from_zero(const Executable& step, const Bases& bases, NativeS
     if (kernel.node().outputs.empty()) continue;
     const Addresses at = kernel.addresses(bases, stream);
     const std::vector<Node> planned = loop::unpack(kernel.node());
-    const std::vector<Node> parts = loop::unpack(with_addresses(kernel.node(), at, step.device()));
-    std::vector<std::vector<Window>> windows(parts.size());
-    for (size_t i = 0; i < parts.size(); ++i) {
+    const std::vector<Node> members = loop::unpack(with_addresses(kernel.node(), at, step.device()));
+    std::vector<std::vector<Snapshot>> snapshots(members.size());
+    for (size_t i = 0; i < members.size(); ++i) {
       const std::vector<size_t> updated = updated_outputs(step, planned[i]);
-      for (const size_t output : updated) unbroadcast(parts[i].outputs[output]).assign(0);
-      if (!updated.empty()) windows[i] = windows_of(parts[i], options.largest_whole);
+      for (const size_t output : updated) unbroadcast(members[i].outputs[output]).assign(0);
+      if (!updated.empty()) snapshots[i] = snapshots_of(members[i], options.largest_whole);
     }
 
     kernel.launch().enqueue(at);
 
-    for (const std::vector<Window>& of_part : windows) absorb_verdict(*next++, check_windows(of_part));
+    for (const std::vector<Snapshot>& of_member : snapshots)
+      absorb_verdict(*next++, check_snapshots(of_member));
   }
 }
 

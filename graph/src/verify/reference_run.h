@@ -3,18 +3,31 @@
 #include <optional>
 #include <random>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ir/ir.h"
-#include "verify/nudge.h"
 
 namespace snug::detail {
 
-/// Runs nodes on the reference, with storage of its own on the CPU.
+/// A way to move the float inputs of each op, to see how far that moves a result.
+struct Nudge {
+  /// It picks each value's direction. The nudges of one kind are numbered from 0.
+  uint64_t number = 0;
+  double roundings = 1;
+  /// If set, each element moves by its own share, of up to `scatter_share`, and not by roundings. That shows
+  /// how large the terms are that make up each element of a result.
+  bool scatters = false;
+  /// If set, a step's or a kernel's 16-bit inputs stay as they are. Being exact, they cannot bias a result.
+  bool spares_exact_inputs = false;
+};
+
+/// Enough to survive a rounding to bf16.
+inline constexpr double scatter_share = 0x1p-5;
+
+/// Runs nodes on the reference, with storage of its own on the CPU. What is in real memory starts as a copy.
 class ReferenceRun {
  public:
-  /// 16-bit values given to `set` are exact, and a `nudge` leaves them so, except in an op that itself rounds
-  /// to 16 bits on the way, as attention does.
+  /// 16-bit values that it starts with are exact, and a `nudge` leaves them so, except in an op that itself
+  /// rounds to 16 bits on the way, as attention does.
   explicit ReferenceRun(std::optional<Nudge> nudge = {})
       : nudge_(nudge), random_(nudge ? nudge->number : 0) {}
 
@@ -36,8 +49,8 @@ class ReferenceRun {
 
   std::optional<Nudge> nudge_;
   std::unordered_map<const Storage*, std::shared_ptr<Storage>> storages_;
-  std::unordered_set<const Storage*> computed_;
-  std::unordered_set<const Storage*> carried_;
+  StorageSet computed_;
+  StorageSet carried_;
   std::mt19937_64 random_;
 };
 

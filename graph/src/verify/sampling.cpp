@@ -10,12 +10,12 @@ namespace {
 
 /// A position, or a length, on each parallel axis.
 using Point = std::vector<int64_t>;
+using Cost = std::function<double(const Operands&)>;
 
 class Sampler {
  public:
   Sampler(const Operands& whole, const std::vector<ParallelAxis>& axes)
-      : whole_(whole), sizes_(axes.size(), 1) {
-    operands_ = whole.inputs;
+      : inputs_(std::ssize(whole.inputs)), operands_(whole.inputs), sizes_(axes.size(), 1) {
     operands_.insert(operands_.end(), whole.outputs.begin(), whole.outputs.end());
     for (const ParallelAxis& axis : axes) {
       axes_.push_back(axis.inputs);
@@ -26,24 +26,8 @@ class Sampler {
     });
   }
 
-  /// Halves the axis with the widest stride until a window is cheap enough, so that windows are compact in
-  /// memory. A length of 2 is given up last, since a mark often lies between two rows.
-  Point window_lengths(const std::function<double(const Operands&)>& cost, double most_cost) const {
-    Point widest(sizes_.size(), 0);
-    for_each_pair([&](size_t axis, size_t operand, int64_t own_axis) {
-      widest[axis] = std::max(widest[axis], std::abs(operands_[operand].strides()[own_axis]));
-    });
-    Point lengths = sizes_;
-    for (const int64_t least : {2, 1}) {
-      for (const int64_t axis : Layout{sizes_, widest}.axes_by_stride()) {
-        while (lengths[axis] > least && cost(window(Point(sizes_.size(), 0), lengths)) > most_cost)
-          lengths[axis] = ceil_div(lengths[axis], 2);
-      }
-    }
-    return lengths;
-  }
-
-  std::set<Point> window_starts(const Point& lengths) const {
+  std::vector<Operands> slices(const Cost& cost, double most_cost) const {
+    const Point lengths = slice_lengths(cost, most_cost);
     std::set<Point> starts;
     for (Point centre : centres()) {
       for (size_t axis = 0; axis < centre.size(); ++axis) {
@@ -51,19 +35,38 @@ class Sampler {
       }
       starts.insert(std::move(centre));
     }
-    return starts;
+    std::vector<Operands> found;
+    for (const Point& start : starts) found.push_back(slice_at(start, lengths));
+    return found;
   }
 
-  Operands window(const Point& start, const Point& lengths) const {
+ private:
+  /// Halves the axis with the widest stride until a slice is cheap enough, so that slices are compact in
+  /// memory. A length of 2 is given up last, since a mark often lies between two rows.
+  Point slice_lengths(const Cost& cost, double most_cost) const {
+    Point widest(sizes_.size(), 0);
+    for_each_pair([&](size_t axis, size_t operand, int64_t own_axis) {
+      widest[axis] = std::max(widest[axis], std::abs(operands_[operand].strides()[own_axis]));
+    });
+    Point lengths = sizes_;
+    for (const int64_t least : {2, 1}) {
+      for (const int64_t axis : Layout{sizes_, widest}.axes_by_stride()) {
+        while (lengths[axis] > least && cost(slice_at(Point(sizes_.size(), 0), lengths)) > most_cost)
+          lengths[axis] = ceil_div(lengths[axis], 2);
+      }
+    }
+    return lengths;
+  }
+
+  Operands slice_at(const Point& start, const Point& lengths) const {
     std::vector<Tensor> sliced = operands_;
     for_each_pair([&](size_t axis, size_t operand, int64_t own_axis) {
       sliced[operand] = slice(sliced[operand], own_axis, start[axis], start[axis] + lengths[axis]);
     });
-    const auto first_output = sliced.begin() + std::ssize(whole_.inputs);
+    const auto first_output = sliced.begin() + inputs_;
     return {{sliced.begin(), first_output}, {first_output, sliced.end()}};
   }
 
- private:
   /// Calls `function(parallel axis, operand, the operand's own axis)` wherever an operand has a parallel
   /// axis.
   template <class Function>
@@ -106,7 +109,8 @@ class Sampler {
     return point;
   }
 
-  const Operands& whole_;
+  /// How many of the operands are inputs.
+  int64_t inputs_;
   std::vector<Tensor> operands_;
   std::vector<std::vector<int64_t>> axes_;
   Point sizes_;
@@ -114,23 +118,22 @@ class Sampler {
 
 }  // namespace
 
-std::vector<Operands> sample(const Operands& whole, const std::vector<ParallelAxis>& axes,
-                             const std::function<double(const Operands&)>& cost, double most_cost) {
-  const Sampler sampler(whole, axes);
-  const Point lengths = sampler.window_lengths(cost, most_cost);
-  std::vector<Operands> windows;
-  for (const Point& start : sampler.window_starts(lengths)) windows.push_back(sampler.window(start, lengths));
-  return windows;
+std::vector<Node> sample(const Node& node, double most_cost) {
+  const auto cost = [&](const Operands& operands) { return node.op->reference_cost(operands); };
+  std::vector<Node> slices;
+  for (const Operands& sliced : Sampler(node, node.op->parallel_axes(node)).slices(cost, most_cost))
+    slices.push_back({sliced, node.op});
+  return slices;
 }
 
 std::vector<Tensor> sample(const Tensor& t) {
   std::vector<ParallelAxis> axes;
   for (int64_t axis = 0; axis < t.ndim(); ++axis) axes.push_back({.outputs = {axis}});
-  const auto elements = [](const Operands& window) { return static_cast<double>(window.outputs[0].size()); };
-  std::vector<Tensor> windows;
-  for (const Operands& window : sample({.outputs = {t}}, axes, elements, 1 << 16))
-    windows.push_back(window.outputs[0]);
-  return windows;
+  const auto elements = [](const Operands& sliced) { return static_cast<double>(sliced.outputs[0].size()); };
+  std::vector<Tensor> slices;
+  for (const Operands& sliced : Sampler({.outputs = {t}}, axes).slices(elements, 1 << 16))
+    slices.push_back(sliced.outputs[0]);
+  return slices;
 }
 
 }  // namespace snug::detail

@@ -4,14 +4,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/transfer.h"
 #include "passes/passes.h"
 #include "verify/compare.h"
-#include "verify/comparison.h"
-#include "verify/host_copy.h"
 #include "verify/kernel_check.h"
 #include "verify/reference_run.h"
 #include "verify/sampling.h"
+#include "verify/values.h"
 
 namespace snug {
 namespace detail {
@@ -40,8 +38,8 @@ using Copies = std::vector<std::vector<Tensor>>;
 Copies copies_of(const std::vector<Tensor>& results, bool in_samples) {
   Copies copies;
   for (const Tensor& result : results) {
-    for (Tensor& window : copies.emplace_back(in_samples ? sample(result) : std::vector{result}))
-      window = host_copy(window);
+    for (Tensor& slice : copies.emplace_back(in_samples ? sample(result) : std::vector{result}))
+      slice = host_copy(slice);
   }
   return copies;
 }
@@ -51,9 +49,9 @@ std::vector<Check> compare_runs(const Copies& got, const Copies& expected) {
   constexpr double roundings = 16;
   std::vector<Check> checks(got.size());
   for (size_t i = 0; i < got.size(); ++i) {
-    for (size_t window = 0; window < got[i].size(); ++window) {
-      const double error = roundings * epsilon(compute_dtype(got[i][window].dtype()));
-      absorb(checks[i], Comparison(got[i][window], expected[i][window], {error}).check());
+    for (size_t slice = 0; slice < got[i].size(); ++slice) {
+      const double error = roundings * epsilon(compute_dtype(got[i][slice].dtype()));
+      absorb(checks[i], compare_once(got[i][slice], expected[i][slice], error));
     }
   }
   return checks;
@@ -123,7 +121,7 @@ class Verifier {
   }
 
   /// Runs `work` from the first state, and returns the results on the device.
-  std::vector<Tensor> results_of(const Executable::Work& work) const {
+  std::vector<Tensor> results_of(const StepWork& work) const {
     restore();
     std::vector<Tensor> results = step_.run(inputs_, [&](const Bases& bases, NativeStream stream) {
       // The outputs' memory may still hold the right values from an earlier replay.
@@ -176,13 +174,6 @@ class Verifier {
     ReferenceRun reference(nudge);
     for (size_t i = 0; i < inputs_.size(); ++i)
       reference.get(traced_.inputs[i]).assign(host_copy(inputs_[i]));
-    std::unordered_set<const Storage*> copied;
-    for (const Node& node : traced_.nodes) {
-      for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
-        if (is_state(*t.storage()) && copied.insert(t.storage().get()).second)
-          reference.set(*t.storage(), bytes_of(t.storage()));
-      });
-    }
     std::vector<Tensor> results;
     for (const Result& result : results_) {
       results.push_back(result.traced);

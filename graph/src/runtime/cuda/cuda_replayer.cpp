@@ -9,7 +9,7 @@
 #include "cuda/room.h"
 #include "cuda/sanitizer.h"
 #include "report/profiler_range.h"
-#include "runtime/replayer.h"
+#include "runtime/kernels.h"
 
 namespace snug::detail {
 namespace {
@@ -45,7 +45,7 @@ std::optional<std::vector<KernelNode>> in_order(const std::vector<cudaGraphNode_
   return kernels;
 }
 
-class CudaReplayer final : public Replayer {
+class CudaReplayer {
  public:
   CudaReplayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels, const Bases& bases,
                Device device)
@@ -69,7 +69,7 @@ class CudaReplayer final : public Replayer {
     check(cudaGraphUpload(executable_.get(), Stream::current(device).native()), "cudaGraphUpload");
   }
 
-  void replay(const Bases& bases, NativeStream stream) override {
+  void replay(const Bases& bases, NativeStream stream) {
     const cuda::DeviceScope scope(device_);
     if (!follow(bases)) update_whole(bases);
     for (const cuda::CapturedMarks& marks : marks_) marks.replay(stream);
@@ -105,7 +105,7 @@ class CudaReplayer final : public Replayer {
   cuda::Owned<cudaGraph_t> record(const Bases& bases, std::vector<std::vector<cudaGraphNode_t>>* nodes) {
     cuda::Capture capture(device_);
     for (size_t position = 0; position < kernels_.size(); ++position) {
-      const ProfilerRange range(plan_.kernels[position].name);
+      const ProfilerRange range(plan_.kernels[position].name.c_str());
       const bool notes = nodes != nullptr && nodes->size() < movables_.size() &&
                          movables_[nodes->size()].position == position;
       std::vector<cudaGraphNode_t> earlier = notes ? capture.nodes() : std::vector<cudaGraphNode_t>();
@@ -192,34 +192,22 @@ class CudaReplayer final : public Replayer {
   cuda::Owned<cudaGraphExec_t> executable_{nullptr, nullptr};
 };
 
-/// The same launches at the same addresses, without a graph.
-class StreamReplayer final : public Replayer {
- public:
-  StreamReplayer(const std::vector<PreparedKernel>& kernels, Device device)
-      : kernels_(kernels), device_(device) {}
-
-  void replay(const Bases& bases, NativeStream stream) override {
-    const cuda::DeviceScope scope(device_);
-    for (const PreparedKernel& kernel : kernels_) kernel.enqueue(bases, stream);
-  }
-
- private:
-  const std::vector<PreparedKernel>& kernels_;
-  Device device_;
-};
-
 }  // namespace
 
-std::unique_ptr<Replayer> cuda_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels,
-                                        const Bases& bases, Device device) {
+StepWork cuda_replayer(const PlannedStep& step, const std::vector<PreparedKernel>& kernels,
+                       const Bases& bases, Device device) {
   const cuda::DeviceScope scope(device);
-  auto replayer = cuda::with_room(
-      device, "a CUDA graph", [&] { return std::make_unique<CudaReplayer>(step, kernels, bases, device); });
+  const auto replayer = cuda::with_room(
+      device, "a CUDA graph", [&] { return std::make_shared<CudaReplayer>(step, kernels, bases, device); });
   // compute-sanitizer makes false reports in other graphs, which libraries bring about: memcheck takes a
   // branch to run before the stream's allocations, and initcheck now and then forgets what a kernel wrote.
-  if (is_under_sanitizer() && !cuda::is_chain_of_kernels(replayer->graph()))
-    return std::make_unique<StreamReplayer>(kernels, device);
-  return replayer;
+  // Those become the same launches at the same addresses, without a graph.
+  if (!is_under_sanitizer() || cuda::is_chain_of_kernels(replayer->graph()))
+    return [replayer](const Bases& now, NativeStream stream) { replayer->replay(now, stream); };
+  return [&kernels, device](const Bases& now, NativeStream stream) {
+    const cuda::DeviceScope on_its_device(device);
+    for (const PreparedKernel& kernel : kernels) kernel.enqueue(now, stream);
+  };
 }
 
 }  // namespace snug::detail

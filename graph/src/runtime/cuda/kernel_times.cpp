@@ -1,6 +1,5 @@
-#include "runtime/kernel_times.h"
-
 #include "cuda/capture.h"
+#include "runtime/kernels.h"
 
 namespace snug::detail {
 

@@ -6,8 +6,9 @@
 
 namespace snug::comm {
 
-/// A collective as an Op, with one contiguous input and one contiguous output.
-class CollectiveOp final : public Op {
+/// What a plan needs to know of an op that exchanges data with other ranks. It has one contiguous input and
+/// one contiguous output.
+class CommunicatingOp : public Op {
  public:
   enum class Timing : uint8_t {
     in_line,
@@ -18,39 +19,24 @@ class CollectiveOp final : public Op {
     free,
   };
 
-  CollectiveOp(std::shared_ptr<Group> group, Collective collective, Timing timing = Timing::in_line);
-
-  std::shared_ptr<const Op> with(Timing timing) const {
-    return std::make_shared<CollectiveOp>(group_, collective_, timing);
+  /// Null for any other op.
+  static const CommunicatingOp* of(const Node& node) {
+    return dynamic_cast<const CommunicatingOp*>(node.op.get());
   }
 
-  /// Null for any other op.
-  static const CollectiveOp* of(const Node& node) { return dynamic_cast<const CollectiveOp*>(node.op.get()); }
-  /// The end of a collective that runs beside other work. It touches the operands, which keeps them alive.
-  static Node wait_for(const Node& started);
+  virtual std::shared_ptr<const Op> with(Timing timing) const = 0;
+  /// The end of its node, if that runs beside other work. It touches the operands, which keeps them alive.
+  virtual Node wait_for(const Node& started) const = 0;
 
-  const Collective& collective() const { return collective_; }
+  /// Whether it only puts the ranks' inputs together, and whether those are the shards of a tensor.
+  virtual bool gathers() const = 0;
+  virtual bool gathers_shards() const = 0;
+  /// Whether its output differs between ranks.
+  virtual bool scatters() const = 0;
   /// What must be the same on every rank, such as "all_gather of f32 (12,)".
-  std::string signature(const Operands& operands) const;
+  virtual std::string signature(const Operands& operands) const = 0;
   /// What this rank sends if the ranks form a ring, and about what it receives.
-  int64_t sent_bytes(const Operands& operands) const;
-
-  std::string name() const override;
-  void reference(const Operands& host) const override;
-  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
-  bool has_side_effects() const override { return communicates(); }
-  bool communicates() const override { return timing_ != Timing::free; }
-  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"NCCL"}; }
-
-  /// Where a launch leaves the point at which the collective ends, for the launch that waits.
-  struct Flight;
-
- private:
-  std::shared_ptr<Group> group_;
-  Collective collective_;
-  Timing timing_;
-  /// Null unless it runs beside other work.
-  std::shared_ptr<Flight> flight_;
+  virtual int64_t sent_bytes(const Operands& operands) const = 0;
 };
 
 void run_collective(const std::shared_ptr<Group>& group, const Collective& collective, const Tensor& input,

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <snug/plan.h>
+#include "planner/planner.h"
+
+// Plans as text, and what the reports share.
 
 namespace snug::detail {
 
@@ -17,5 +19,10 @@ int64_t fullest_kernel(const Plan& plan);
 
 /// A table of the largest buffers that are alive then, inside the arena and outside it.
 std::string buffers_at_peak(const Plan& plan);
+/// A heading and a short table, by the expected times. Empty if there are no kernels.
+std::string slowest_kernels(const Plan& plan);
+
+/// Kernels as boxes, the tensors outside the arena as ellipses, and an edge for each read of a write.
+std::string to_dot(const PlannedStep& step);
 
 }  // namespace snug::detail

@@ -1,8 +1,16 @@
 #pragma once
 
+#include "planner/draft.h"
 #include "planner/planner.h"
 
+// Planning for steps with collectives. It keeps the order of all other nodes.
+
 namespace snug::detail {
+
+/// Fixes the collectives where they are, and copies what a collective takes from the step's inputs, or gives
+/// to its outputs, through a temporary. Those buffers move between replays, on each rank at other times, and
+/// NCCL's nodes in a graph cannot follow them.
+Ir stage_collectives(Ir ir, Appearances& appearances);
 
 /// The planner's search: the fastest plan within a budget, or else the smallest.
 using PlanSearch = std::function<PlannedStep(const Ir& ir, int64_t budget)>;

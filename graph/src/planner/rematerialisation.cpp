@@ -1,4 +1,4 @@
-#include "planner/drops.h"
+#include "planner/rematerialisation.h"
 
 #include <algorithm>
 #include <array>
@@ -11,9 +11,9 @@
 namespace snug::detail {
 namespace {
 
-// The most dead values that are computed again for one dropped value. It bounds the work of pricing each.
-constexpr size_t longest_recipe = 64;
-// A dead operand is held in place of being computed again if it is this small next to the dropped value. Both
+// The most dead values that are computed again for one evicted value. It bounds the work of pricing each.
+constexpr size_t largest_subgraph = 64;
+// A dead operand is held in place of being computed again if it is this small next to the evicted value. Both
 // are priced: the first saves more bytes, and the second more time.
 constexpr std::array held_shares = {1.0 / 8, 1.0 / 2};
 // Values that are made from each other come back together, so a long chain of them saves little at that
@@ -41,35 +41,37 @@ class Ranking {
     std::iota(chain_.begin(), chain_.end(), 0);
   }
 
-  std::vector<Drop> run(int64_t least_bytes) {
+  std::vector<Eviction> run(int64_t least_bytes) {
     using Entry = std::pair<double, size_t>;
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
     for (size_t value = 0; value < fate_.size(); ++value) {
       if (usage_.bytes()[value] < std::max<int64_t>(least_bytes, 1) || !is_idle(value)) continue;
-      if (const std::optional<Recipe> recipe = best_recipe(value)) queue.emplace(recipe->price, value);
+      if (const std::optional<Subgraph> subgraph = best_subgraph(value))
+        queue.emplace(subgraph->price, value);
     }
-    std::vector<Drop> drops;
+    std::vector<Eviction> evictions;
     while (!queue.empty()) {
       const auto [price, value] = queue.top();
       queue.pop();
       // Earlier choices may have made it more expensive.
-      const std::optional<Recipe> recipe = best_recipe(value);
-      if (!recipe) continue;
-      if (recipe->price > price && !queue.empty() && recipe->price > queue.top().first) {
-        queue.emplace(recipe->price, value);
+      const std::optional<Subgraph> subgraph = best_subgraph(value);
+      if (!subgraph) continue;
+      if (subgraph->price > price && !queue.empty() && subgraph->price > queue.top().first) {
+        queue.emplace(subgraph->price, value);
       } else {
-        choose(*recipe);
-        drops.push_back({value, recipe->gone});
+        choose(*subgraph);
+        evictions.push_back({value, subgraph->remade});
       }
     }
-    return drops;
+    return evictions;
   }
 
  private:
-  enum class Fate : uint8_t { open, gone, held };
+  enum class Fate : uint8_t { open, evicted, held };
 
-  struct Recipe {
-    std::vector<size_t> gone;
+  /// What runs again to rematerialise a value, which is the first of `remade`.
+  struct Subgraph {
+    std::vector<size_t> remade;
     /// Values that would have died, and are held for it.
     std::vector<size_t> held;
     /// All that it reads and does not make.
@@ -118,26 +120,27 @@ class Ranking {
   }
 
   /// Dead values of up to `most_held` bytes are held, and larger ones made again.
-  Recipe recipe_for(size_t value, size_t deadline, int64_t most_held) {
-    Recipe recipe{.gone = {value}};
-    for (size_t next = 0; next < recipe.gone.size(); ++next) {
-      for (const size_t writer : usage_.values()[recipe.gone[next]].writers) {
-        recipe.seconds += seconds_of(writer);
+  Subgraph subgraph_for(size_t value, size_t deadline, int64_t most_held) {
+    Subgraph subgraph{.remade = {value}};
+    for (size_t next = 0; next < subgraph.remade.size(); ++next) {
+      for (const size_t writer : usage_.values()[subgraph.remade[next]].writers) {
+        subgraph.seconds += seconds_of(writer);
         for (const size_t read : usage_.steps()[writer].reads) {
-          if (usage_.bytes()[read] == 0 || contains(recipe.gone, read) || contains(recipe.sources, read))
+          if (usage_.bytes()[read] == 0 || contains(subgraph.remade, read) ||
+              contains(subgraph.sources, read))
             continue;
           const bool is_dead = users(read).back() < cut_ && fate_[read] == Fate::open;
-          if (is_dead && usage_.bytes()[read] > most_held && recipe.gone.size() < longest_recipe &&
+          if (is_dead && usage_.bytes()[read] > most_held && subgraph.remade.size() < largest_subgraph &&
               can_make(read, deadline)) {
-            recipe.gone.push_back(read);
+            subgraph.remade.push_back(read);
             continue;
           }
-          recipe.sources.push_back(read);
-          if (is_dead) recipe.held.push_back(read);
+          subgraph.sources.push_back(read);
+          if (is_dead) subgraph.held.push_back(read);
         }
       }
     }
-    return recipe;
+    return subgraph;
   }
 
   size_t chain_of(size_t value) {
@@ -145,49 +148,49 @@ class Ranking {
     return value;
   }
 
-  std::set<size_t> chains_joined_by(const Recipe& recipe) {
+  std::set<size_t> chains_joined_by(const Subgraph& subgraph) {
     std::set<size_t> chains;
-    for (const size_t source : recipe.sources) {
-      if (fate_[source] == Fate::gone) chains.insert(chain_of(source));
+    for (const size_t source : subgraph.sources) {
+      if (fate_[source] == Fate::evicted) chains.insert(chain_of(source));
     }
-    for (const size_t dependant : used_by_[recipe.gone[0]]) chains.insert(chain_of(dependant));
+    for (const size_t dependant : used_by_[subgraph.remade[0]]) chains.insert(chain_of(dependant));
     return chains;
   }
 
-  std::optional<Recipe> best_recipe(size_t value) {
+  std::optional<Subgraph> best_subgraph(size_t value) {
     const auto after = std::ranges::upper_bound(users(value), cut_);
     if (!can_make(value, *after)) return {};
     const double share = (excess_before_[*after] - excess_before_[*(after - 1) + 1]) / excess_before_.back();
     const bool only_moves = is_unread_before(usage_, value, cut_);
 
-    std::optional<Recipe> best;
+    std::optional<Subgraph> best;
     const int64_t bytes = usage_.bytes()[value];
     for (const double held_share : held_shares) {
-      Recipe recipe = recipe_for(value, *after, share_of(bytes, held_share));
+      Subgraph subgraph = subgraph_for(value, *after, share_of(bytes, held_share));
       int64_t saved = bytes;
-      for (const size_t held : recipe.held) saved -= usage_.bytes()[held];
+      for (const size_t held : subgraph.held) saved -= usage_.bytes()[held];
       if (saved <= 0) continue;
-      double seconds = only_moves && recipe.gone.size() == 1 ? 0 : recipe.seconds;
-      for (const size_t chain : chains_joined_by(recipe)) seconds += chain_share * chain_seconds_[chain];
-      recipe.price = seconds / (static_cast<double>(saved) * share);
-      if (!best || recipe.price < best->price) best = std::move(recipe);
+      double seconds = only_moves && subgraph.remade.size() == 1 ? 0 : subgraph.seconds;
+      for (const size_t chain : chains_joined_by(subgraph)) seconds += chain_share * chain_seconds_[chain];
+      subgraph.price = seconds / (static_cast<double>(saved) * share);
+      if (!best || subgraph.price < best->price) best = std::move(subgraph);
     }
     return best;
   }
 
-  void choose(const Recipe& recipe) {
-    const size_t value = recipe.gone[0];
-    chain_seconds_[value] = recipe.seconds;
-    for (const size_t chain : chains_joined_by(recipe)) {
+  void choose(const Subgraph& subgraph) {
+    const size_t value = subgraph.remade[0];
+    chain_seconds_[value] = subgraph.seconds;
+    for (const size_t chain : chains_joined_by(subgraph)) {
       chain_[chain] = value;
       chain_seconds_[value] += chain_seconds_[chain];
     }
-    for (const size_t gone : recipe.gone) {
-      fate_[gone] = Fate::gone;
-      chain_[gone] = value;
+    for (const size_t remade : subgraph.remade) {
+      fate_[remade] = Fate::evicted;
+      chain_[remade] = value;
     }
-    for (const size_t held : recipe.held) fate_[held] = Fate::held;
-    for (const size_t source : recipe.sources) used_by_[source].push_back(value);
+    for (const size_t held : subgraph.held) fate_[held] = Fate::held;
+    for (const size_t source : subgraph.sources) used_by_[source].push_back(value);
   }
 
   const Ir& ir_;
@@ -212,8 +215,8 @@ bool is_unread_before(const Usage& usage, size_t value, size_t cut) {
          std::ranges::all_of(uses.writers, writes_nothing_else);
 }
 
-std::vector<Drop> rank_drops(const Ir& ir, const Usage& usage, size_t cut, const std::vector<int64_t>& excess,
-                             int64_t least_bytes) {
+std::vector<Eviction> rank_evictions(const Ir& ir, const Usage& usage, size_t cut,
+                                     const std::vector<int64_t>& excess, int64_t least_bytes) {
   return Ranking(ir, usage, cut, excess).run(least_bytes);
 }
 

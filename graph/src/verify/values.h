@@ -1,10 +1,19 @@
 #pragma once
 
+#include <snug/tensor.h>
+
 #include <span>
 
-// How large the elements of a tensor typically are. Values that are not finite do not count.
-
 namespace snug::detail {
+
+/// The same values on the CPU, in memory of their own, with the same strides wherever that costs little. An
+/// immediate or an iota tensor is returned as it is.
+Tensor host_copy(const Tensor& t);
+
+/// The elements in row-major order, with complex numbers as pairs of parts.
+std::vector<double> numbers(const Tensor& t);
+
+// How large such numbers typically are. Those that are not finite do not count.
 
 double root_mean_square(std::span<const double> values);
 
