@@ -59,12 +59,13 @@ Vectors place_vectors(const Matvec& matvec, const Schedule& schedule, MatvecSour
   const int64_t row_bytes = round_up(matvec.k() * item, 128) + chunk_bytes;
   loop::Loop loop = matvec.before.loop;
   loop.outputs[0].strides[0] = matvec.count() > 1 ? row_bytes / item : 0;
-  const codegen::Part part = codegen::shared_rows_part(loop, threads, static_cast<int>(schedule.group));
-  const std::string address = fmt::format("dynamic_shared<T>({})", part.grid.shared_bytes);
+  const codegen::Subkernel rows =
+      codegen::shared_rows_subkernel(loop, threads, static_cast<int>(schedule.group));
+  const std::string address = fmt::format("dynamic_shared<T>({})", rows.grid.shared_bytes);
   return {address, row_bytes / item,
           fmt::format("  T* const out0 = {} - i64(block) * group * vector_stride;\n{}  __syncthreads();\n",
-                      address, source.adopt(part, matvec.before)),
-          part.grid.shared_bytes + schedule.group * row_bytes};
+                      address, source.adopt(rows, matvec.before)),
+          rows.grid.shared_bytes + schedule.group * row_bytes};
 }
 
 std::string kernel_text(const Matvec& matvec, const Schedule& schedule, const Vectors& vectors,

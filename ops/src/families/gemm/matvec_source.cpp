@@ -5,12 +5,12 @@
 namespace snug::gemm {
 namespace {
 
-using codegen::Part;
 using codegen::Slot;
+using codegen::Subkernel;
 using loop::Access;
 
 /// Its body is that of an `epilogue` for matvec.cuh, at row `r` and column `c`.
-Part epilogue_part(const Matvec& matvec) {
+Subkernel epilogue_subkernel(const Matvec& matvec) {
   const codegen::Plane plane(matvec.after.loop, {true, false});
   codegen::Writer out(plane);
   const codegen::Lanes one{codegen::Direction::columns, 1};
@@ -22,8 +22,8 @@ Part epilogue_part(const Matvec& matvec) {
   }
   out.line("return [=](const Vec<f32, parts>& sums) {{");
   out.compute_and_store(one, [&](int i) {
-    const std::optional<int64_t> part = matvec.fused.slice_of(inputs[i]);
-    return part ? fmt::format("sums[{}]", *part) : fmt::format("x{}[0]", i);
+    const std::optional<int64_t> slice = matvec.fused.slice_of(inputs[i]);
+    return slice ? fmt::format("sums[{}]", *slice) : fmt::format("x{}[0]", i);
   });
   out.line("}};");
   return out.finish({});
@@ -41,7 +41,7 @@ class MatvecLaunch final : public Launch {
 }  // namespace
 
 MatvecSource::MatvecSource(const Matvec& matvec) : matvec_(matvec) {
-  epilogue_ = adopt(epilogue_part(matvec), matvec.after);
+  epilogue_ = adopt(epilogue_subkernel(matvec), matvec.after);
 }
 
 std::string MatvecSource::slot(Slot slot) {
@@ -49,14 +49,14 @@ std::string MatvecSource::slot(Slot slot) {
   return fmt::format("parameters.slots[{}]", slots_.size() - 1);
 }
 
-std::string MatvecSource::adopt(const Part& part, const loop::Fused::Spliced& from) {
+std::string MatvecSource::adopt(const Subkernel& subkernel, const loop::Fused::Spliced& from) {
   const size_t first = slots_.size();
-  for (Slot own : part.slots) {
+  for (Slot own : subkernel.slots) {
     if (own.kind == Slot::Kind::input || own.kind == Slot::Kind::immediate)
       own.value = static_cast<int64_t>(from.places[own.value].value_or(0));
     slots_.push_back(own);
   }
-  return fmt::format("  constexpr u32 first_slot = {};\n{}", first, part.body);
+  return fmt::format("  constexpr u32 first_slot = {};\n{}", first, subkernel.body);
 }
 
 std::string MatvecSource::hints() {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/part.h"
+#include "codegen/subkernel.h"
 #include "gemm/matvec.h"
 
 namespace snug::gemm {
@@ -17,8 +17,8 @@ class MatvecSource {
   std::string number(int64_t value) { return slot({codegen::Slot::Kind::number, value}); }
   std::string input(int64_t index) { return slot({codegen::Slot::Kind::input, index}); }
 
-  /// The body of a part of one of the loops, for a function that has `parameters`.
-  std::string adopt(const codegen::Part& part, const loop::Fused::Spliced& from);
+  /// The body of a subkernel of one of the loops, for a function that has `parameters`.
+  std::string adopt(const codegen::Subkernel& subkernel, const loop::Fused::Spliced& from);
   /// Statements that bring the loops' small operands into L2, by `warm` of matvec.cuh.
   std::string hints();
 
