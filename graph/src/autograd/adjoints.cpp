@@ -66,7 +66,7 @@ void Adjoints::add(const Tensor& view, const Tensor& grad) {
     reach += stride * (size - 1);
   }
 
-  Pieces& pieces = pieces_[*view.storage()];
+  Pieces& pieces = pieces_[view.storage().get()];
   int64_t bytes = distinct.nbytes();
   for (Piece& piece : pieces) {
     bytes = checked_add(bytes, piece.view.nbytes());
@@ -116,7 +116,7 @@ void Adjoints::join(Pieces& pieces) {
 }
 
 Tensor Adjoints::get(const Tensor& view, bool to_write) {
-  Pieces& pieces = pieces_[*view.storage()];
+  Pieces& pieces = pieces_[view.storage().get()];
   const auto touches = [&](const Piece& piece) { return may_overlap(piece.view, view); };
   const auto piece = std::find_if(pieces.begin(), pieces.end(), touches);
   if (piece == pieces.end()) return {};
@@ -129,7 +129,7 @@ Tensor Adjoints::get(const Tensor& view, bool to_write) {
 Tensor Adjoints::take(const Tensor& view) {
   Tensor grad = get(view);
   if (!grad.defined()) return grad;
-  Pieces& pieces = pieces_[*view.storage()];
+  Pieces& pieces = pieces_[view.storage().get()];
   const auto is_taken = [&](const Piece& piece) {
     return same_elements(piece.view, view) || covers_storage(view);
   };

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/storage_map.h"
+#include "ir/ir.h"
 
 namespace snug::detail {
 

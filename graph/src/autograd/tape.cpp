@@ -46,13 +46,13 @@ std::pair<Tensor, Layout> span_to_save(const Tensor& view) {
 
 Tensor Tape::shadow(const Tensor& t) {
   if (!t.defined()) return t;
-  Shadow& entry = shadows_[*t.storage()];
+  Shadow& entry = shadows_[t.storage().get()];
   if (!entry.storage) entry = {t.storage(), Storage::symbolic(t.device(), t.storage()->bytes(), 0)};
   return with_storage(t, entry.storage);
 }
 
 std::list<Call> Tape::take_calls() {
-  kept_ = {};
+  kept_.clear();
   return std::move(calls_);
 }
 
@@ -63,7 +63,8 @@ std::shared_ptr<Storage> Tape::allocate(Device device, int64_t bytes) {
 }
 
 void Tape::keep(Tensor& value) {
-  if (value.defined() && value.storage()->is_addressed()) kept_[*value.storage()][value].push_back(&value);
+  if (value.defined() && value.storage()->is_addressed())
+    kept_[value.storage().get()][value].push_back(&value);
 }
 
 std::vector<Tensor> Tape::call(const std::vector<Tensor>& inputs,
@@ -106,11 +107,11 @@ void Tape::record(Node node) {
 }
 
 void Tape::copy_values_under(const Tensor& written) {
-  auto* kept = kept_.find(*written.storage());
-  if (kept == nullptr) return;
+  const auto kept = kept_.find(written.storage().get());
+  if (kept == kept_.end()) return;
   const TracerScope outside(outer_);
   ViewIndex<Tensor> copies;
-  for (const auto& [view, values] : kept->take_overlapping(written)) {
+  for (const auto& [view, values] : kept->second.take_overlapping(written)) {
     // In a capture, a copy that no gradient reads is dead code.
     const auto [source, layout] = span_to_save(view);
     Tensor& copy = copies[source];
@@ -156,8 +157,8 @@ void Tape::add_to_segment(const Node& node) {
 
 void Tape::forget_made_values(std::list<Call>::iterator first) {
   const auto is_recomputed = [&](const std::shared_ptr<Storage>& storage) {
-    const Shadow* found = shadows_.find(*storage);
-    return found != nullptr && segment_->storages.contains(found->storage.get());
+    const auto found = shadows_.find(storage.get());
+    return found != shadows_.end() && segment_->storages.contains(found->second.storage.get());
   };
   for (auto call = first; call != calls_.end(); ++call) {
     transform_operands(call->values, [&](const Tensor& t) {
@@ -166,7 +167,7 @@ void Tape::forget_made_values(std::list<Call>::iterator first) {
     call->segment = segment_;
   }
   for (const std::shared_ptr<Storage>& storage : made_in_checkpoint_) {
-    if (is_recomputed(storage)) kept_[*storage] = {};
+    if (is_recomputed(storage)) kept_.erase(storage.get());
   }
   made_in_checkpoint_.clear();
 }

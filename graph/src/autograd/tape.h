@@ -6,7 +6,6 @@
 
 #include "core/tracer.h"
 #include "ir/ir.h"
-#include "ir/storage_map.h"
 #include "ir/view_index.h"
 
 namespace snug::detail {
@@ -55,7 +54,7 @@ class Tape final : public Tracer {
 
   /// The same view of a storage with no memory, which is the same for all views of that storage.
   Tensor shadow(const Tensor& t);
-  bool has_seen(const Storage& storage) const { return shadows_.find(storage) != nullptr; }
+  bool has_seen(const Storage& storage) const { return shadows_.contains(&storage); }
 
   std::list<Call> take_calls();
 

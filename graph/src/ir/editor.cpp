@@ -8,6 +8,7 @@
 namespace snug::detail {
 
 Editor::Editor(Ir ir) : ir_(std::move(ir)), entries_(ir_.nodes.size()), heavy_ops_before_(size() + 1) {
+  uses_.reserve(2 * size());
   for (const Tensor& t : ir_.inputs) inputs_.insert(t.storage().get());
   for (const Tensor& t : ir_.outputs) outputs_.insert(t.storage().get());
   for (size_t position = 0; position < size(); ++position) replace(position, std::move(ir_.nodes[position]));
@@ -59,7 +60,7 @@ void Editor::note_uses(size_t position, bool is_added) {
   };
   const int sign = is_added ? 1 : -1;
   for_each_addressed(node(position), [&](const Tensor& t, bool is_output) {
-    Uses& of_storage = uses_.get_or_add(*t.storage(), &memory_);
+    Uses& of_storage = uses_.try_emplace(t.storage().get(), &memory_).first->second;
     Users& users = is_output ? of_storage.writers : of_storage.readers;
     note(users.positions);
     if (users.by_view) note((*users.by_view)[t]);
@@ -82,7 +83,7 @@ std::optional<Lifetime> Editor::lifetime(const Storage& storage) const {
 void Editor::count_life(const Storage& storage) {
   if (!is_temporary(storage)) return;
   const std::optional<Lifetime> life = lifetime(storage);
-  const std::optional<Lifetime> before = std::exchange(uses_.find(storage)->life, life);
+  const std::optional<Lifetime> before = std::exchange(uses_.at(&storage).life, life);
   if (before == life) return;
   if (before) live_->add(*before, -arena_bytes(storage));
   if (life) live_->add(*life, arena_bytes(storage));
@@ -165,8 +166,8 @@ void Editor::drop_unneeded_outputs(size_t position) {
 
 const Editor::Uses& Editor::uses(const Storage& storage) const {
   static const Uses none(std::pmr::null_memory_resource());
-  const Uses* found = uses_.find(storage);
-  return found != nullptr ? *found : none;
+  const auto found = uses_.find(&storage);
+  return found != uses_.end() ? found->second : none;
 }
 
 std::optional<size_t> Editor::next_use(const Storage& storage, size_t position) const {

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "ir/live_bytes.h"
-#include "ir/storage_map.h"
 #include "ir/view_index.h"
 #include "loop/loop.h"
 
@@ -116,7 +115,7 @@ class Editor {
   StorageSet outputs_;
   /// Lays out the uses in the order of the nodes. Strewn over the heap, a large step's would miss the cache.
   std::pmr::monotonic_buffer_resource memory_;
-  StorageMap<Uses> uses_;
+  std::pmr::unordered_map<const Storage*, Uses> uses_{&memory_};
   /// Made when a pass first asks for it.
   std::optional<LiveBytes> live_;
   /// What was replaced during `try_edit`.

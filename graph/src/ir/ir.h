@@ -27,6 +27,8 @@ struct Ir {
 };
 
 using StorageSet = std::unordered_set<const Storage*>;
+template <class T>
+using StorageMap = std::unordered_map<const Storage*, T>;
 
 /// A node's op that tells a later stage something, and never runs.
 class Marker : public Op {

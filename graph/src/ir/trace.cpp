@@ -5,8 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
-
-#include "ir/storage_map.h"
+#include <utility>
 
 namespace snug::detail {
 namespace {
@@ -24,7 +23,7 @@ struct Handles {
 StorageMap<Handles> take_own_handles(Ir& ir) {
   StorageMap<Handles> all;
   const auto take = [&](Tensor& t) {
-    auto& [count, latest] = all[*t.storage()];
+    auto& [count, latest] = all[t.storage().get()];
     const bool is_new = latest == nullptr || !same_view(*latest, t) || latest->strides() != t.strides();
     t = is_new ? t.with_layout(t.layout()) : *latest;
     count += is_new ? 1 : 0;
@@ -56,7 +55,7 @@ class EscapeWatch {
   bool finds_escape(StorageMap<Handles>& of_ir) const {
     return std::ranges::any_of(made_, [&](const std::weak_ptr<Storage>& made) {
       const Storage* const storage = made.lock().get();
-      return storage != nullptr && made.use_count() > of_ir[*storage].count;
+      return storage != nullptr && made.use_count() > of_ir[storage].count;
     });
   }
 
@@ -75,7 +74,7 @@ StorageSet constants_of(const Ir& ir, const StorageMap<Handles>& handles) {
     for_each_addressed(node, [&](const Tensor& t, bool is_output) {
       // State that only the step holds, such as an upload, is out of the program's reach.
       const Storage* const storage = t.storage().get();
-      if (is_state(*storage) && (is_output || t.storage().use_count() > handles.find(*storage)->count))
+      if (is_state(*storage) && (is_output || t.storage().use_count() > handles.at(storage).count))
         varying.insert(storage);
     });
   }

@@ -20,17 +20,15 @@ Shape shape_in_memory(const Tensor& t) {
 void Appearances::add(const Ir& traced) {
   const auto note = [&](const Tensor& t, bool /*is_output*/) {
     trace_ = std::max(trace_, t.storage()->trace());
-    if (Tensor& first = known_[*t.storage()].first_view; !first.defined()) first = t;
+    if (Tensor& first = known_[t.storage().get()].first_view; !first.defined()) first = t;
   };
   for_each_addressed({traced.inputs, traced.outputs}, note);
   for (const Node& node : traced.nodes) for_each_addressed(node, note);
 }
 
 Spec Appearances::of(const std::shared_ptr<Storage>& storage) const {
-  const Appearance* known = known_.find(*storage);
-  if (known == nullptr) throw Error("a plan has a storage that was never noted");
-  if (known->spec) return *known->spec;
-  const Tensor& t = known->first_view;
+  const auto& [t, spec] = known_.at(storage.get());
+  if (spec) return *spec;
   if (!covers_storage(t)) return {{storage->bytes() / itemsize(t.dtype())}, t.dtype()};
   return {is_state(*storage) ? shape_in_memory(t) : unbroadcast(t).shape(), t.dtype()};
 }
@@ -41,7 +39,7 @@ std::shared_ptr<Storage> Appearances::derive(const std::shared_ptr<Storage>& ori
   const nn::Scope as_the_original(original->line());
   std::shared_ptr<Storage> storage = Storage::symbolic(original->device(), bytes, trace_);
   storage->set_name(original->name());
-  known_[*storage] = {bytes_of(storage), spec ? *spec : of(original)};
+  known_[storage.get()] = {bytes_of(storage), spec ? *spec : of(original)};
   return storage;
 }
 

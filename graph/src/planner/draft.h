@@ -2,7 +2,6 @@
 
 #include <snug/plan.h>
 
-#include "ir/storage_map.h"
 #include "planner/usage.h"
 
 namespace snug::detail {
