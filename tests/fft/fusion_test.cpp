@@ -79,14 +79,14 @@ TEST(FftFusionKernel, FindsASpectrumAmongTheLoopsOperands) {
 
 TEST(FftFusionKernel, RoundsItsResultBeforeTheEpilogue) {
   List in = gated_inputs(100);
-  const auto step = [](List& given) { return List{fft_conv(given[0], given[1], causal).to(f32) * 2}; };
+  const auto step = [](List& given) { return List{fft_conv(given[0], given[1], causal).to(f16) * 2}; };
   ASSERT_EQ(kernels_of(step, in).size(), 1);
   const detail::FlatStep emulated = fused(step, in);
   const Tensor got = [&] {
     const EmulatedGpu gpu;
     return emulated(in)[0];
   }();
-  EXPECT_TRUE(equal(got, got.to(bf16).to(f32)));
+  EXPECT_TRUE(equal(got, got.to(bf16).to(f16)));
 }
 
 TEST(FftFusionPlan, TilesAnOpWithItsLoops) {
