@@ -395,6 +395,9 @@ std::vector<Case> structural_cases() { return {
   Case{"scatter_add", [](X x) { return scatter_add(clone(x[0]), x[1], x[2], -1); }, every, {{{6, 9}}, {{12}, {-9, 9}, i32}, {{6, 12}}},
        {{{1, 2, 3}, {2, 0, -1}, {4, 5, 6}}, {6, 2, 13}}, of_a_sum(12)}
     .large(repeating({{n, 16}, {4}, {n, 4}}), among(0, {{n}, {30}, {30}})),
+  Case{"scatter_add_rows", [](X x) { return scatter_add(clone(x[0]), x[1], x[2]); }, floats, {{{9, 6}}, {{12}, {-9, 9}, i64}, {{12, 6}}},
+       {{{1, 2, 3, 4}, {1, -1}, {10, 20, 30, 40}}, {1, 2, 43, 64}, {{2, 2}, {2}, {2, 2}}}, of_a_sum(12)}
+    .large(among(0, {{n, 10}, {30}, {30, 10}}), repeating({{16, n}, {4}, {4, n}})),
 
   Case{"matmul", [](X x) { return matmul(x[0], x[1]); }, floats, {{{2, 6, 16}}, {{16, 8}}},
        {{{1, 2, 3, 4}, {5, 6, 7, 8}}, {19, 22, 43, 50}, {{2, 2}, {2, 2}}}, of_a_sum(16)}

@@ -173,6 +173,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "top_k": lambda x: np.sort(x)[:, :-3:-1],
     "index_put": index_put,
     "scatter_add": scatter_add,
+    "scatter_add_rows": lambda t, indices, values: scatter_add(t.T, indices, values.T).T,
     "matmul_broadcast": np.matmul,
     "matmul_vector": np.matmul,
     "linear": lambda x, weight, bias: x @ weight.T + bias,
