@@ -8,3 +8,15 @@ target_link_libraries(snug-bench PRIVATE snug_example_common snug_example_models
 if(SNUG_QUICK_BUILD)
   target_precompile_headers(snug-bench PRIVATE <snug/snug.h>)
 endif()
+
+# It times the tests' table of cases.
+if(SNUG_BUILD_TESTS)
+  file(GLOB sources CONFIGURE_DEPENDS sweep/*.cpp)
+  add_executable(snug-sweep ${sources} "$<FILTER:$<TARGET_OBJECTS:ops_test>,INCLUDE,/cases?\\.cpp>")
+  snug_set_warnings(snug-sweep)
+  target_include_directories(snug-sweep PRIVATE .)
+  target_link_libraries(snug-sweep PRIVATE snug_test_support snug_example_common nlohmann_json::nlohmann_json)
+  if(SNUG_QUICK_BUILD)
+    target_compile_options(snug-sweep PRIVATE -O0)
+  endif()
+endif()

@@ -1,6 +1,7 @@
-"""The cases of tests/ops/cases.cpp that PyTorch defines, for compare_ops.py. It is asked only of floats."""
+"""The cases of tests/ops/cases.cpp in PyTorch, for the sweep and for compare_ops.py, which gives floats."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,14 @@ matmul argmin greater_equal"""
 SAME_LAYER = "silu linear cross_entropy"
 
 
-def stepped(optimizer: Any, parameter: Any, grad: Any) -> Any:
+def stepped(optimizer: Any, parameter: Any, grad: Any, **options: bool) -> Any:
     parameter.grad = grad
-    optimizer([parameter], lr=0.5, weight_decay=0.25).step()
+    optimizer([parameter], lr=0.5, weight_decay=0.25, **options).step()
     return parameter
 
 
 def clipped(grad: Any) -> Any:
-    parameter = torch.zeros_like(grad)
+    parameter = torch.empty_like(grad)
     parameter.grad = grad
     torch.nn.utils.clip_grad_norm_(parameter, 1)
     return parameter.grad
@@ -120,12 +121,123 @@ FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
     # Which of equal elements `topk` takes is not defined.
     "top_k": lambda x: x.sort(descending=True, stable=True).values[:, :2],
     "scatter_add": lambda t, indices, values: t.index_add(-1, indices % t.shape[-1], values),
+    "scatter_add_rows": lambda t, indices, values: t.index_add(0, indices % len(t), values),
     "matmul_broadcast": torch.matmul,
     "matmul_vector": torch.matmul,
     "rotary_embedding": rotary_embedding,
     "fft_conv": convolve,
     "kernel_spectrum": lambda x, kernels: convolve(x, kernels)[..., : x.shape[-1]],
 }
+
+
+def widened(x: Any) -> Any:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x: function(widened(x))
+
+
+def convolve_by_fft(x: Any, kernels: Any, is_causal: bool = False) -> Any:
+    full = x.shape[-1] + kernels.shape[-1] - 1
+    size = 1 << (full - 1).bit_length()
+    spectrum = torch.fft.rfft(widened(x), size) * torch.fft.rfft(widened(kernels) / size, size)
+    return torch.fft.irfft(spectrum, size, norm="forward")[..., : x.shape[-1] if is_causal else full].to(
+        x.dtype
+    )
+
+
+def attend_to_all(q: Any, keys: Any, values: Any) -> Any:
+    for cache in (keys, values):
+        cache[:, :, -1] = cache[:, :, -1].clone()
+    return functional.scaled_dot_product_attention(q, keys, values, enable_gqa=True)
+
+
+def vector_product(vector: Any, matrices: Any) -> Any:
+    if vector.is_floating_point():
+        return vector @ matrices
+    return (vector[:, None] * matrices).sum(-2, dtype=vector.dtype)  # It has no product of integers on a GPU.
+
+
+def rotary_frequencies(x: Any) -> Any:
+    return torch.logspace(0, 1 / (x.numel() + 1) - 1, x.numel() + 1, 100, device=x.device)
+
+
+def schedule(steps: Any, remaining: Callable[[Any], Any]) -> Any:
+    return torch.where(steps < 2, steps + 1.0, 1 + remaining(((steps - 2) / 8).clamp_(max=1)))
+
+
+CASTS = {
+    "f16": torch.half,
+    "bf16": torch.bfloat16,
+    "f64": torch.double,
+    "i64": torch.long,
+    "u8": torch.uint8,
+    "boolean": torch.bool,
+}
+IN_PLACE = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "modulo": torch.remainder,
+}
+
+# For the sweep, which has no negative indices and checks these against snug: the other cases, and the calls
+# that are faster than those above, or take more dtypes.
+FOR_TIMING: dict[str, Callable[..., Any]] = {
+    **{f"to_{name}": partial(torch.Tensor.to, dtype=dtype, copy=True) for name, dtype in CASTS.items()},
+    # These cases write to a copy, which one call does faster.
+    **{f"{name}_in_place": function for name, function in IN_PLACE.items()},
+    **dict.fromkeys(["all_reduce", "all_gather", "reduce_scatter", "broadcast_from_root"], torch.clone),
+    **{name: in_f32(function) for name, function in OPS.items() if name.endswith(("fft", "fftn"))},
+    "equal": torch.eq,
+    "modulo": torch.remainder,
+    "bitwise_invert": torch.bitwise_not,
+    "left_shift": torch.bitwise_left_shift,
+    "right_shift": torch.bitwise_right_shift,
+    "real": lambda x: (x * (3 + 4j)).real,
+    "imag": lambda x: (x * (3 + 4j)).imag,
+    "conj": lambda x: (x + 4j).conj_physical_(),
+    "pointwise_op": lambda a, b: (a - b).abs_(),
+    "mean": lambda x: x.mean(-1, dtype=None if x.is_floating_point() else torch.float32),
+    "var": lambda x: (x if x.is_floating_point() else x.float()).var(-1),
+    "any": lambda x: x.any(0),
+    "all": lambda x: x.all(-1),
+    "take_rows": lambda x, indices: x.index_select(0, indices),
+    "take_columns": lambda x, indices: x.index_select(-1, indices),
+    "take_along_axis": lambda x, indices: x.gather(-1, indices),
+    "index_put": lambda t, indices, values: t.index_put((indices,), values),
+    "scatter_add": lambda t, indices, values: t.index_add(-1, indices, values),
+    "scatter_add_rows": lambda t, indices, values: t.index_add(0, indices, values),
+    "matmul_vector": vector_product,
+    **dict.fromkeys(["full", "full_like"], lambda x: torch.full_like(x, 3)),
+    **dict.fromkeys(["zeros", "zeros_like"], torch.zeros_like),
+    **dict.fromkeys(["ones", "ones_like"], torch.ones_like),
+    "arange": lambda x: torch.arange(x.numel(), dtype=x.dtype, device=x.device),
+    "rotary_frequencies": rotary_frequencies,
+    "rand": torch.rand_like,
+    "randn": torch.randn_like,
+    "randint": lambda x: torch.randint_like(x, -9, 99),
+    "dropout": lambda x: functional.dropout(x, 0.25),
+    "categorical": lambda x: (x - torch.empty_like(x).exponential_().log_()).argmax(-1),
+    "sgd": lambda parameter, grad: stepped(torch.optim.SGD, parameter, grad, fused=not grad.is_meta),
+    "adamw": lambda parameter, grad: stepped(
+        torch.optim.AdamW, parameter, grad, fused=not grad.is_meta, capturable=grad.is_cuda
+    ),
+    "cosine_decay": lambda steps: schedule(steps, lambda done: (1 + (torch.pi * done).cos()) / 2),
+    "linear_decay": lambda steps: schedule(steps, lambda done: 1 - done),
+    "cached_attention": attend_to_all,
+    "conv1d": lambda x, weight, bias: functional.conv1d(x, weight, bias, padding=2)[..., :-2],
+    "fft_conv": convolve_by_fft,
+    "kernel_spectrum": partial(convolve_by_fft, is_causal=True),
+}
+
+
+def to_time(op: str, is_elementwise: bool) -> Callable[..., Any] | None:
+    """An elementwise op that is not listed is PyTorch's function of the same name, if there is one."""
+    namesake = (getattr(torch, op, None) or getattr(functional, op, None)) if is_elementwise else None
+    return FOR_TIMING.get(op) or OPS.get(op) or FOR_DERIVATIVES.get(op) or namesake
 
 
 def squares_overflow(_number: int, x: NDArray[Any], *_weights: NDArray[Any]) -> Any:
