@@ -13,6 +13,8 @@ namespace {
 using namespace snug;
 using test::Case;
 
+constexpr std::string_view packed = "_packed";
+
 std::optional<DType> first_among(const Case& row, const std::vector<DType>& wanted) {
   const auto found = std::ranges::find_first_of(wanted, row.dtypes);
   return found == wanted.end() ? std::nullopt : std::optional(*found);
@@ -92,7 +94,12 @@ void add_cells(const Case& row, const std::string& op, Scale scale, std::vector<
 
 std::vector<Cell> grid(Scale scale) {
   std::vector<Cell> cells;
-  for (const Case& row : test::cases()) add_cells(row, row.name, scale, cells);
+  for (const Case& row : test::cases()) {
+    // A random op is timed in its packed form, under its plain name.
+    if (std::ranges::count(test::cases(), row.name + std::string(packed), &Case::name) != 0) continue;
+    add_cells(row, row.name.substr(0, row.name.size() - (row.name.ends_with(packed) ? packed.size() : 0)),
+              scale, cells);
+  }
   return cells;
 }
 

@@ -122,6 +122,30 @@ TEST_P(Random, IsTheSameOnEveryDevice) {
   EXPECT_TRUE(close(normal, std::get<2>(expected)));
 }
 
+// Programs may depend on these numbers.
+TEST_P(Random, KeepsItsNumbersForASeed) {
+  const std::vector<Tensor> drawn = call([] {
+    return std::vector{rand({3}),      rand({3}, bf16),        rand({3}, f16),
+                       rand({3}, f64), randint(-5, 1000, {3}), randint(0, int64_t{1} << 40, {3}),
+                       randn({3}),     randn({3}, f64)};
+  });
+  const std::vector<std::vector<double>> released = {
+      {0.3768642544746399, 0.18186348676681519, 0.5552330017089844},
+      {0.5625, 0.93359375, 0.7265625},
+      {0.91845703125, 0.07080078125, 0.68212890625},
+      {0.5073559725667237, 0.8188288628552642, 0.9710008491968003},
+      {692, 184, 62},
+      {979257198389, 75257213075, 1032532956376},
+      {0.09182232618331909, 1.0959919691085815, 1.2163764238357544},
+      {-0.9015269858757992, 0.11098951394194316, -0.21828821584247077}};
+  for (size_t i = 0; i < drawn.size(); ++i) {
+    const Tensor expected = tensor_of(released[i], drawn[i].dtype());
+    // A GPU's logarithm and cosine round in their own way.
+    const bool is_exact = i < 6 || mode() == Mode::cpu || mode() == Mode::cpu_captured;
+    EXPECT_TRUE(is_exact ? equal(drawn[i], expected) : close(drawn[i], expected)) << i;
+  }
+}
+
 TEST_P(Random, RepeatsOnlyFromTheSameState) {
   const auto draw = [] { return call([] { return rand({64}); }); };
   const Tensor first = draw();

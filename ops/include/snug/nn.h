@@ -47,7 +47,8 @@ class Parameters {
 /// `x * transpose(weight) + bias`, for a weight of (outputs, inputs). An i8 weight is read as it is.
 Tensor linear(const Arg& x, const Tensor& weight, const Tensor& bias = {});
 
-/// Sets each element to zero with a probability, and scales the others so that the mean stays.
+/// Sets each element to zero with a probability, and scales the others so that the mean stays. The
+/// probability is rounded to a multiple of 2^-16, or of 2^-32 if it is within 2^-7 of 0 or 1.
 Tensor dropout(const Arg& x, double probability);
 
 /// The `size / 2` angles, in f32, by which a rotary embedding turns from one position to the next.

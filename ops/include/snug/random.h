@@ -27,4 +27,20 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = i64,
                Device device = default_device(), CallSite = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite = {});
 
+/// How the 128 bits of a Philox call become elements. The two give different numbers for a seed.
+enum class RandomBits : uint8_t {
+  /// A call for each element, as in the functions above.
+  per_element,
+  /// Neighbours share a call: four of f32, or eight of a 16-bit `rand`. `randint` takes 32 bits for a range
+  /// of up to 2^16, so a value's probability may be off by one part in 2^16, and 64 bits for a wider one.
+  packed,
+};
+
+Tensor rand(const Shape& shape, RandomBits mode, DType dtype = f32, Device device = default_device(),
+            CallSite = {});
+Tensor randn(const Shape& shape, RandomBits mode, DType dtype = f32, Device device = default_device(),
+             CallSite = {});
+Tensor randint(int64_t low, int64_t high, const Shape& shape, RandomBits mode, DType dtype = i64,
+               Device device = default_device(), CallSite = {});
+
 }  // namespace snug

@@ -53,7 +53,8 @@ LaneAccess Plane::lane_access(const Access& access, Direction direction, int lan
   if (run.stride == 0 || lanes == 1) return LaneAccess::broadcast;
   const int64_t item = itemsize(access.dtype);
   const int64_t address_bits = access.storage->alignment() | access.offset * item | run.others * item;
-  const bool is_aligned = address_bits % std::min(widest_access, lanes * item) == 0;
+  const int64_t unit = access.storage->is_addressed() ? std::min(widest_access, lanes * item) : lanes * item;
+  const bool is_aligned = address_bits % unit == 0;
   return run.stride == 1 && is_aligned ? LaneAccess::vector : LaneAccess::scattered;
 }
 

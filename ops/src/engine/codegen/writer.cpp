@@ -107,9 +107,12 @@ std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names&
     return fmt::format("gather(in{} + ({}), {}, {})", instruction.input, offset, last, strides.back());
   }
   if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
-  if (access.storage->kind() == Storage::Kind::iota)
-    return fmt::format("in{} + ({})", instruction.input, lane_offset(access, lanes));
-  return loaded(instruction.input);
+  if (access.storage->kind() != Storage::Kind::iota) return loaded(instruction.input);
+  // The mask changes nothing, but shows the compiler that the lanes differ only in their low bits.
+  if (plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::vector)
+    return fmt::format("(((in{} + ({})) & -{}) | l)", instruction.input, plane_.offset(access, "r", "c"),
+                       lanes.count);
+  return fmt::format("in{} + ({})", instruction.input, lane_offset(access, lanes));
 }
 
 void Writer::compute_and_store(Lanes lanes, const Names& loaded) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <cstdlib>
 #include <numbers>
 
 // What the pointwise references need beyond <cmath>.
@@ -85,9 +87,8 @@ inline uint64_t multiply_high(int64_t a, int64_t b) {
   return static_cast<uint64_t>(static_cast<__uint128_t>(wrap(a)) * wrap(b) >> 64);
 }
 
-/// The first 64 bits of Philox4x32-10 (Salmon et al., 2011), with `seed` as its key and (index, draw) as its
-/// counter.
-inline uint64_t philox(int64_t seed, int64_t draw, int64_t index) {
+/// Philox4x32-10 (Salmon et al., 2011), with `seed` as its key and (index, draw) as its counter.
+inline std::array<uint32_t, 4> philox_words(int64_t seed, int64_t draw, int64_t index) {
   const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
   const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
   std::array<uint32_t, 4> x = {low(index), high(index), low(draw), high(draw)};
@@ -97,7 +98,26 @@ inline uint64_t philox(int64_t seed, int64_t draw, int64_t index) {
     x = {high(second) ^ x[1] ^ (low(seed) + round * 0x9E3779B9), low(second),
          high(first) ^ x[3] ^ (high(seed) + round * 0xBB67AE85), low(first)};
   }
-  return uint64_t{x[1]} << 32 | x[0];
+  return x;
+}
+
+/// Element `index` of the output for the counters 0, 1, 2 and so on, read as an array of `Field`.
+template <class Field>
+Field philox_field(int64_t seed, int64_t draw, int64_t index) {
+  using Fields = std::array<Field, 16 / sizeof(Field)>;
+  const auto [counter, field] = std::div(index, std::ssize(Fields{}));
+  return std::bit_cast<Fields>(philox_words(seed, draw, counter)).at(field);
+}
+
+/// The first 64 bits for the counter `index`.
+inline uint64_t philox(int64_t seed, int64_t draw, int64_t index) {
+  return std::bit_cast<std::array<uint64_t, 2>>(philox_words(seed, draw, index))[0];
+}
+
+inline double box_muller(double u, double turn, double is_second) {
+  const std::complex<double> pair =
+      std::polar(std::sqrt(std::abs(2 * std::log(u))), 2 * std::numbers::pi * turn);
+  return is_second >= 0.5 ? pair.imag() : pair.real();
 }
 
 }  // namespace snug::reference

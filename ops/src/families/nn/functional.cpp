@@ -4,13 +4,13 @@
 #include <snug/matmul.h>
 #include <snug/nn.h>
 #include <snug/pointwise.h>
-#include <snug/random.h>
 #include <snug/reduce.h>
 #include <snug/views.h>
 
 #include "core/tracer.h"
 #include "nn/checks.h"
 #include "operand_dtypes.h"
+#include "random/mask.h"
 
 namespace snug::nn {
 
@@ -32,7 +32,7 @@ Tensor dropout(const Arg& x, double probability) {
   if (probability == 0) return x;
   // In 16 bits the scale itself would be rounded, which would shift the mean.
   const Tensor scaled = detail::widened(x) * (probability == 1 ? 0 : 1 / (1 - probability));
-  return where(rand(x.shape(), x.device()) >= probability, scaled, 0).to(x.dtype());
+  return where(detail::dropout_mask(x.shape(), probability, x.device()), scaled, 0).to(x.dtype());
 }
 
 namespace {

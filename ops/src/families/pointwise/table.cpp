@@ -129,8 +129,13 @@ std::vector<Row> make_rows() { return {
   {"conj", "conj(a)", complexes([](Complex a) { return std::conj(a); }),
    {[](P p) { return conj(p.g); }}},
 
-  // For random numbers, on i64 only.
+  // For random numbers. The integers are i64.
   {"philox", "philox(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox(a, b, c); }), {}, very_expensive},
+  {"philox_16", "philox<16>(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox_field<uint16_t>(a, b, c); }), {}, expensive},
+  {"philox_32", "philox<32>(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox_field<uint32_t>(a, b, c); }), {}, expensive},
+  {"philox_64", "philox<64>(a, b, c)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox_field<uint64_t>(a, b, c); }), {}, 2 * expensive},
+  {"philox_pair", "philox<64>(a, b, u64(c) / 2)", integers([](int64_t a, int64_t b, int64_t c) { return host::philox_field<uint64_t>(a, b, c / 2); }), {}, expensive},
+  {"box_muller", "box_muller(a, b, c)", reals([](double a, double b, double c) { return host::box_muller(a, b, c); }), {}, 2 * expensive},
   {"multiply_high", "__umul64hi(a, b)", integers([](int64_t a, int64_t b) { return host::multiply_high(a, b); }), {}, 4},
 
   // For optimisers. The dither of a position and a key, on i32, decides the roundings, on f32.

@@ -14,6 +14,7 @@
 #include "loop/builder.h"
 #include "operand_dtypes.h"
 #include "pointwise/table.h"
+#include "random/mask.h"
 
 namespace snug {
 namespace {
@@ -34,8 +35,9 @@ Generators& generators() {
   return *all;
 }
 
-/// Runs a loop that turns each element's 64 random bits into its value. `bits(n)` are those of the n-th draw.
-Tensor draw(std::string name, const Spec& spec, Device device, int draws,
+/// Runs a loop that turns each element's random bits into its value. `bits(n)` are those of the n-th draw,
+/// from the pointwise op `source`.
+Tensor draw(std::string name, const Spec& spec, Device device, std::string_view source, int draws,
             const std::function<Value(const std::function<Value(int)>& bits)>& value) {
   Tensor result = empty(spec.shape, spec.dtype, device);
   const std::lock_guard lock(generators().mutex);
@@ -47,13 +49,18 @@ Tensor draw(std::string name, const Spec& spec, Device device, int draws,
 
   loop::Builder loop(std::move(name), spec.shape, device);
   const auto bits = [&](int n) {
-    return loop::apply("philox", {loop.load(select(state, 0, 0)), loop.load(counter) + (earlier + n),
-                                  loop.position(Axes().resolve(result.ndim(), {}))});
+    return loop::apply(source, {loop.load(select(state, 0, 0)), loop.load(counter) + (earlier + n),
+                                loop.position(Axes().resolve(result.ndim(), {}))});
   };
   loop.store(result, value(bits));
   loop.run();
   if (!tracer.defers()) counter += draws;
   return result;
+}
+
+/// The op that gives each element `width` bits: 16, 32 or 64.
+std::string source_of(RandomBits mode, int width) {
+  return mode == RandomBits::packed ? fmt::format("philox_{}", width) : "philox";
 }
 
 /// `count` bits from `first` on, as a number in [0, 1).
@@ -110,41 +117,69 @@ Tensor generator_state(Device device) {
   return generators().states[device.str()] = state;
 }
 
-Tensor rand(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+Tensor rand(const Shape& shape, RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
   detail::require_floats(dtype, "rand", "its results");
   // No more bits than the dtype holds, or a value could round up to 1.
-  return draw("rand", {shape, dtype}, device, 1,
+  return draw("rand", {shape, dtype}, device, source_of(mode, 8 * static_cast<int>(itemsize(dtype))), 1,
               [&](auto bits) { return fraction(bits(0), 0, precision(dtype), compute_dtype(dtype)); });
 }
 
-Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+Tensor randn(const Shape& shape, RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
   detail::require_floats(dtype, "randn", "its results");
   const bool is_double = dtype == f64;
-  return draw("randn", {shape, dtype}, device, is_double ? 2 : 1, [&](auto bits) {
+  const std::string_view source = mode == RandomBits::packed ? "philox_pair" : "philox";
+  return draw("randn", {shape, dtype}, device, source, is_double ? 2 : 1, [&](auto bits) {
     // Box and Muller's method. Half a step keeps the logarithm's argument above 0.
     const DType wide = compute_dtype(dtype);
     const int count = is_double ? 52 : 31;
     const Value first = bits(0);
     const Value uniform = fraction(first, 0, count, wide) + std::ldexp(0.5, -count);
     const Value turn = is_double ? fraction(bits(1), 0, count, wide) : fraction(first, 32, 24, wide);
+    if (mode == RandomBits::packed) {
+      const Value position = first.builder->position(Axes().resolve(std::ssize(shape), {})).to(i32);
+      const Value is_odd = loop::apply("bitwise_and", {position, position.constant(1)});
+      return loop::apply("box_muller", {uniform, turn, is_odd.to(wide)});
+    }
     const Value radius = loop::apply("sqrt", {loop::apply("log", {uniform}) * -2});
     return radius * loop::apply("cos", {turn * (2 * std::numbers::pi)});
   });
 }
 
-Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+Tensor randint(int64_t low, int64_t high, const Shape& shape, RandomBits mode, DType dtype, Device device,
+               CallSite /*site*/) {
   if (low >= high) throw Error(fmt::format("randint: there is no integer in [{}, {})", low, high));
   const std::pair ends = held_ends(low, high, dtype, device);
-  const auto range = static_cast<int64_t>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
-  return draw("randint", {shape, dtype}, device, 1, [&](auto bits) {
+  const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  const int width = mode == RandomBits::packed && range <= 1 << 16 ? 32 : 64;
+  return draw("randint", {shape, dtype}, device, source_of(mode, width), 1, [&](auto bits) {
     const Value random = bits(0);
-    const Value drawn = loop::apply("multiply_high", {random, random.constant(range)}) + low;
+    const Value scale = random.constant(static_cast<int64_t>(range << (64 - width)));
+    const Value drawn = loop::apply("multiply_high", {random, scale}) + low;
     if (ends == std::pair(low, high - 1)) return drawn;
     const Value raised = loop::apply("maximum", {drawn, drawn.constant(ends.first)});
     return loop::apply("minimum", {raised, drawn.constant(ends.second)});
   });
 }
 
+Tensor detail::dropout_mask(const Shape& shape, double probability, Device device) {
+  // Rounding to 16 bits then changes neither the probability nor its complement by more than 0.1%.
+  const int width = std::min(probability, 1 - probability) >= 0x1p-7 ? 16 : 32;
+  return draw("dropout", {shape, boolean}, device, source_of(RandomBits::packed, width), 1, [&](auto bits) {
+    const Value random = bits(0);
+    const int64_t dropped = std::llround(std::ldexp(probability, width));
+    return loop::apply("less_equal", {random.constant(dropped), random});
+  });
+}
+
+Tensor rand(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  return rand(shape, RandomBits::per_element, dtype, device);
+}
+Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  return randn(shape, RandomBits::per_element, dtype, device);
+}
+Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
+  return randint(low, high, shape, RandomBits::per_element, dtype, device);
+}
 Tensor rand(const Shape& shape, Device device, CallSite /*site*/) { return rand(shape, f32, device); }
 Tensor randn(const Shape& shape, Device device, CallSite /*site*/) { return randn(shape, f32, device); }
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite /*site*/) {

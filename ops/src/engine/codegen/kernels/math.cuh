@@ -122,10 +122,12 @@ DEVICE f32 inverse_rms(c64 sums, f32 count, f32 eps) {
   return rsqrt((fits ? sums.re : sums.im) / count + eps * unit * unit) * unit;
 }
 
-// The first 64 bits of Philox4x32-10. Each element has its own counter, so the bits do not depend on the
-// schedule.
+// Field `index` of Philox4x32-10's output, cut into fields of `Width` bits: at most its low 64. It depends
+// on the position alone, not on the schedule. The compiler merges the calls of lanes that share a counter.
+template <int Width = 128>
 DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
-  u32 x0 = index, x1 = index >> 32, x2 = draw, x3 = draw >> 32;
+  const u64 counter = index / (128 / Width);
+  u32 x0 = counter, x1 = counter >> 32, x2 = draw, x3 = draw >> 32;
   u32 key0 = seed, key1 = seed >> 32;
   UNROLL for (int round = 0; round < 10; ++round) {
     const u64 p = u64(x0) * 0xD2511F53u, q = u64(x2) * 0xCD9E8D57u;
@@ -136,7 +138,32 @@ DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
     key0 += 0x9E3779B9u;
     key1 += 0xBB67AE85u;
   }
-  return u64(x1) << 32 | x0;
+  const u32 first = index % (128 / Width) * Width;
+  const u64 half = first < 64 ? u64(x1) << 32 | x0 : u64(x3) << 32 | x2;
+  return half >> first % 64 & ~u64(0) >> (128 - Width) % 64;
+}
+
+// One of Box and Muller's two normals, for `u` in (0, 1] and `turn` in [0, 1).
+DEVICE f64 box_muller(f64 u, f64 turn, f64 is_second) {
+  return sqrt(-2 * log(u)) * cospi(2 * turn - is_second / 2);
+}
+
+// By series, since the branches in CUDA's functions keep the compiler from merging the work of a pair.
+DEVICE f32 box_muller(f32 u, f32 turn, f32 is_second) {
+  // u = m * 2^(e / 2^23), with m between the roots of 1/2 and 2, and log(m) = 2 atanh(s).
+  const i32 e = (bit_cast<i32>(u) - 0x3f3504f3) & -0x800000;
+  const f32 m = bit_cast<f32>(bit_cast<i32>(u) - e), s = __fdividef(m - 1, m + 1);
+  const f32 half_turns = rint(2 * turn), x = (2 * turn - half_turns) * 3.14159265f;
+  f32 series = 0, sine = 0, cosine = 0;
+  UNROLL for (int k = 9; k > 0; k -= 2) series = fma(series, s * s, -4.0f / k);
+  f64 term = 1 / 479001600.0;  // Of x^12 in the cosine.
+  UNROLL for (int k = 12; k >= 0; k -= 2) {
+    cosine = fma(cosine, x * x, f32(term));
+    if (k > 0) sine = fma(sine, x * x, f32(-k * term));
+    term *= -k * (k - 1);
+  }
+  const f32 radius = sqrt(fma(f32(e), -1.38629436f * 0x1p-23f, s * series));
+  return (half_turns == 1 ? -radius : radius) * (is_second != 0 ? sine * x : cosine);
 }
 
 // `index` is from checked_index, and a bad one gives zero. It selects among bits, since NVRTC 13 never
