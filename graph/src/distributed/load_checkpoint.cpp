@@ -171,7 +171,7 @@ Metadata Sharding::load_checkpoint(const std::string& path, const optim::Optimiz
 
 void Sharding::load(const std::string& path, const nn::Parameters& parameters) const {
   std::optional<Loader> loader;
-  world().together([&] { loader.emplace(path, *shards_).read(parameters.named()); });
+  world().together([&] { loader.emplace(path, *shards_).read(parameters.state_dict()); });
   loader->write(*this);
 }
 

@@ -2,6 +2,7 @@
 
 #include <snug/io.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,22 @@
 
 namespace snug::nn {
 
-/// The tensors that a model learns, by name. Copies share the tensors.
+struct PartialLoadOptions {
+  /// What the file's names have before the model's, such as "encoder.".
+  std::string prefix;
+  /// Picks the tensors to load, by their names in the model. By default, all that the file has.
+  std::function<bool(const std::string&)> filter;
+};
+
+/// What a partial load left out. Each list is sorted.
+struct LoadReport {
+  /// The model's tensors that kept their values.
+  std::vector<std::string> missing;
+  /// The file's tensors that were not used, by their names there.
+  std::vector<std::string> unexpected;
+};
+
+/// The tensors that a model learns, and its buffers, by name. Copies share the tensors.
 class Parameters {
  public:
   Parameters() = default;
@@ -28,9 +44,16 @@ class Parameters {
   /// Returns `tensor`. Throws TypeError unless it is of floats, and Error if the name is taken or it overlaps
   /// another: a weight that layers share is added once.
   Tensor add(const std::string& name, const Tensor& tensor);
+  /// The same for a tensor of any dtype that is saved and loaded but not learnt, such as a running mean.
+  Tensor add_buffer(const std::string& name, const Tensor& tensor);
 
+  /// Those that are learnt.
   const TensorMap& named() const { return named_; }
-  /// In the order of their names, which is also the order in which an optimiser takes gradients.
+  const TensorMap& buffers() const { return buffers_; }
+  /// Both together, which is what a file holds.
+  TensorMap state_dict() const;
+  /// Those that are learnt, in the order of their names, which is also the order in which an optimiser takes
+  /// gradients.
   std::vector<Tensor> tensors() const;
   /// The number of elements in all of them.
   int64_t size() const;
@@ -39,9 +62,14 @@ class Parameters {
   /// Overwrites the values from what `load_safetensors` reads, so captured steps see them too. Throws
   /// FormatError, and changes nothing, if the names or the shapes differ.
   void load(const std::string& path) const;
+  /// The same for the names that both have. It reads only those, and still throws if a shape differs.
+  LoadReport load_partial(const std::string& path, const PartialLoadOptions& options = {}) const;
 
  private:
+  void require_new(const std::string& name, const Tensor& tensor) const;
+
   TensorMap named_;
+  TensorMap buffers_;
 };
 
 /// `x * transpose(weight) + bias`, for a weight of (outputs, inputs). An i8 weight is read as it is.

@@ -165,8 +165,8 @@ class LossScaler {
   Tensor streak_;
 };
 
-/// Writes all that a run needs to go on: the optimiser's parameters and state, the random generator of their
-/// device, and `extra`. It is one safetensors file, which replaces the old one atomically.
+/// Writes all that a run needs to go on: the optimiser's parameters, their buffers, its state, the random
+/// generator of their device, and `extra`. It is one safetensors file, which replaces the old one atomically.
 void save_checkpoint(const std::string& path, const Optimizer& optimizer, const TensorMap& extra = {},
                      const Metadata& metadata = {});
 /// Overwrites those same tensors, so captured steps go on from there, and returns the metadata. Throws

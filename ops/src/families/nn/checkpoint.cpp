@@ -11,7 +11,7 @@ TensorMap checkpoint_contents(const Optimizer& optimizer, const TensorMap& extra
   const auto add = [&](const std::string& prefix, const TensorMap& tensors) {
     for (const auto& [name, tensor] : tensors) all[prefix + name] = tensor;
   };
-  add("model.", optimizer.parameters().named());
+  add("model.", optimizer.parameters().state_dict());
   add("optimizer.", optimizer.state());
   add("extra.", extra);
   return all;

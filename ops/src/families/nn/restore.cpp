@@ -21,9 +21,9 @@ void require_same_tensors(const std::map<std::string, Spec>& stored, const Tenso
   }
 }
 
-void restore(const TensorMap& tensors, const std::string& path) {
+void restore(const TensorMap& tensors, const std::string& path, const LoadOptions& options) {
   // Through the host: a GPU may have no room for a second copy, and a read that fails must leave no mixture.
-  const TensorMap stored = load_safetensors(path, Device::cpu());
+  const TensorMap stored = load_safetensors(path, Device::cpu(), options);
   std::map<std::string, Spec> specs;
   for (const auto& [name, values] : stored) specs[name] = values.spec();
   require_same_tensors(specs, tensors, path);
