@@ -10,14 +10,13 @@
 #include <numeric>
 
 #include "core/tracer.h"
-#include "loop/builder.h"
+#include "index/mapped_loop.h"
 #include "pointwise/table.h"
 
 namespace snug {
 namespace {
 
 using loop::Boundary;
-using Code = loop::Instruction::Code;
 using Widths = std::vector<std::pair<int64_t, int64_t>>;
 
 /// Position `i` of the result's `length` along `axis` reads `(start + i * step) / divisor`. One that scales
@@ -80,10 +79,9 @@ Tensor transposed(Tensor grad, const Shape& shape, const std::vector<AxisRead>& 
   return repetitions.empty() ? grad : sum(grad, repetitions);
 }
 
-/// The mapped axes of `t` become the extra axes of a table, which a loop over `result` gathers from.
 void write_mapped(const std::string& name, Tensor result, Tensor t, std::vector<AxisRead> reads,
                   std::optional<Scalar> fill) {
-  // Axes of size 1 make room for the extra ones.
+  // Axes of size 1 make room for the extra axes of a gather.
   for (int64_t axis = t.ndim(); axis-- > 0;) {
     if (result.shape(axis) != 1 || t.shape(axis) != 1) continue;
     result = squeeze(result, axis);
@@ -94,39 +92,12 @@ void write_mapped(const std::string& name, Tensor result, Tensor t, std::vector<
   if (std::abs(t.strides().back()) > 1 && loop::Access::of(t).fastest_axis() != t.shape().size() - 1)
     t = broadcast_to(clone(detail::unbroadcast(t)), t.shape());
 
-  const Shape& shape = result.shape();
-  loop::Builder loop(name, shape, t.device());
-  loop::Access table = loop::Access::of(t);
-  loop::Access::Indexed axes{.is_mapped = true};
-  std::vector<int> indices;
-  std::vector<loop::Instruction> maps;
-  for (const AxisRead& read : reads) {
-    const int64_t size = t.shape(read.axis);
-    // An iota tensor has no negative elements, so the map subtracts what is added here.
-    const int64_t shift = read.boundary == Boundary::wrap ? -size : read.start;
-    Layout steps{shape, Strides(shape.size(), 0), read.start - shift};
-    steps.strides[read.axis] = read.step;
-    const Tensor coordinates =
-        Storage::iota({checked_add(steps.highest(), 1)}, t.device()).with_layout(steps);
-    maps.push_back({.code = Code::index,
-                    .dtype = i64,
-                    .args = {loop.load(coordinates).id},
-                    .map = {size, shift, read.divisor, read.boundary}});
-    indices.push_back(loop.add(maps.back()).id);
-    axes.sizes.push_back(size);
-    axes.strides.push_back(std::exchange(table.strides[read.axis], 0));
-  }
-  table.indexed = axes;
-  loop::Value value = loop.gather(table, indices);
-  if (fill) {
-    const int outside = value.constant(*fill).id;
-    for (const loop::Instruction& index : maps)
-      value = loop.add({.code = Code::inside,
-                        .dtype = t.dtype(),
-                        .args = {index.args[0], value.id, outside},
-                        .map = index.map});
-  }
-  loop.store(result, value);
+  std::vector<indexing::Coordinate> at = indexing::same_axes(t.ndim());
+  for (const AxisRead& read : reads)
+    at[read.axis] = {{{read.axis, read.step}}, read.start, read.divisor, read.boundary};
+  indexing::MappedLoop loop(name, result.shape(), t.device());
+  const loop::Value value = loop.read(t, at);
+  loop.store(result, fill ? loop.inside(t.shape(), at, value, *fill) : value);
   loop.run();
 }
 
