@@ -77,6 +77,12 @@ target_link_libraries(write_cases PRIVATE snug_test_support)
 snug_add_script(compare_ops $<TARGET_FILE:write_cases>)
 snug_add_script(compare_ops.torch $<TARGET_FILE:write_cases> --peer torch)
 
+snug_add_script_program(write_vision snug::snug)
+if(SNUG_QUICK_BUILD)
+  target_compile_options(write_vision PRIVATE -O0)
+endif()
+snug_add_script(compare_vision $<TARGET_FILE:write_vision>)
+
 target_link_libraries(interop_test PRIVATE Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:dlpack::dlpack>)
 if(SNUG_WITH_CUDNN)
   target_include_directories(machines_test SYSTEM PRIVATE ${SNUG_CUDNN_INCLUDE_DIR})

@@ -34,9 +34,12 @@
 #include <snug/settings.h>
 #include <snug/sharding.h>
 #include <snug/sort.h>
+#include <snug/stft.h>
 #include <snug/stream.h>
 #include <snug/tensor.h>
 #include <snug/verify.h>
 #include <snug/views.h>
+#include <snug/vision.h>
+#include <snug/vision_layers.h>
 #include <snug/windows.h>
 #include <snug/world.h>

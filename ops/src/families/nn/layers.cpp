@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <cmath>
 
-namespace snug::nn {
-namespace {
+#include "nn/initial_weights.h"
 
-/// Uniform within one over the square root of the layer's inputs.
+namespace snug::nn {
+
 Tensor initial_weights(const Shape& shape, int64_t inputs, DType dtype) {
   const double bound = 1 / std::sqrt(std::max<int64_t>(inputs, 1));
   Tensor weights = rand(shape) * 2 - 1;
@@ -24,8 +24,6 @@ Tensor initial_weights(const Shape& shape, int64_t inputs, DType dtype) {
   }
   return weights.to(dtype);
 }
-
-}  // namespace
 
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
                const LinearOptions& options)
