@@ -8,6 +8,9 @@
 #include <snug/views.h>
 #include <snug/vision.h>
 
+#include <numeric>
+#include <utility>
+
 #include "core/tracer.h"
 #include "operand_dtypes.h"
 #include "reduce/row_math.h"
@@ -18,11 +21,8 @@
 namespace snug::nn {
 namespace {
 
-/// Each is (taps, batch, 1, points). A tap outside the image has a weight of 0, and a pixel inside it.
-struct Taps {
-  Tensor pixels;
-  Tensor weights;
-};
+using loop::Value;
+using Tensors = std::vector<Tensor>;
 
 /// Where the padding takes a position, in pixels.
 Tensor padded(Tensor position, int64_t size, const GridSampleOptions& options) {
@@ -37,84 +37,119 @@ Tensor padded(Tensor position, int64_t size, const GridSampleOptions& options) {
   return where(position > 0, where(position < size - 1, position, size - 1), 0);
 }
 
-/// Along one axis, for coordinates from -1 to 1.
-Taps taps_along(const Tensor& coordinate, int64_t size, const GridSampleOptions& options, DType index) {
-  const Tensor given =
-      options.align_corners ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
-  const auto offsets = [&](int64_t first, int64_t end) {
-    return reshape(arange(first, end, 1, i32, given.device()), {-1, 1, 1, 1}).to(given.dtype());
+/// Appends a pixel and a weight for each tap along one axis, for coordinates from -1 to 1. A tap outside the
+/// image has a weight of 0, and a pixel inside it.
+void add_taps(Tensors& operands, const Tensor& coordinate, int64_t size, int64_t stride, DType index,
+              const GridSampleOptions& options) {
+  const auto add = [&](const Tensor& pixel, const Operand& weight) {
+    operands.push_back(clip(pixel.to(index), 0, size - 1) * stride);
+    operands.push_back(where((pixel >= 0) & (pixel < size), weight, 0).to(coordinate.dtype()));
   };
-  Tensor pixels, weights;
+  const Tensor given =
+      options.align_corners ? (coordinate + 1) * 0.5 * (size - 1) : ((coordinate + 1) * size - 1) * 0.5;
+  if (options.mode == Interpolation::nearest) return add(round(padded(given, size, options)), 1);
+  const Tensor position = options.mode == Interpolation::bicubic ? given : padded(given, size, options);
+  const Tensor whole = floor(position), fraction = position - whole;
   if (options.mode == Interpolation::bicubic) {
-    const Tensor whole = floor(given), offset = offsets(-1, 3);
-    pixels = padded(whole + offset, size, options);
-    weights = vision::cubic(given - whole - offset);
-  } else if (const Tensor position = padded(given, size, options); options.mode == Interpolation::nearest) {
-    pixels = expand_dims(round(position), 0);
-    weights = ones({}, given.dtype(), given.device());
+    for (const int tap : {-1, 0, 1, 2})
+      add(padded(whole + tap, size, options), vision::cubic(fraction - tap));
   } else {
-    const Tensor whole = floor(position), offset = offsets(0, 2), fraction = position - whole;
-    pixels = whole + offset;
-    weights = where(offset, fraction, 1 - fraction);
+    add(whole, 1 - fraction);
+    add(whole + 1, fraction);
   }
-  return {clip(pixels.to(index), 0, size - 1), where((pixels >= 0) & (pixels < size), weights, 0)};
 }
 
-/// Every tap of `outer` with every tap of `inner`, whose axis has `size` pixels.
-Taps crossed(const Taps& outer, const Taps& inner, int64_t size) {
-  return {flatten(expand_dims(outer.pixels, 1) * size + inner.pixels, 0, 1),
-          flatten(expand_dims(outer.weights, 1) * inner.weights, 0, 1)};
-}
-
-/// A tap at a time, so that only one tap's share of the gradient is stored.
-Tensor image_gradient(const Tensor& images, const Taps& taps, const Tensor& grad, bool channels_last) {
-  const int64_t batch = images.shape(0), channels = images.shape(1), size = images.shape(2);
-  const vision::Order order = channels_last ? vision::Order{0, 2, 1} : vision::Order{1, 0, 2};
-  const Tensor sums = zeros(channels_last ? Shape{batch, size, channels} : Shape{channels, batch, size},
-                            taps.weights.dtype(), grad.device());
-  const int64_t axis = channels_last ? 0 : 1;
-  const Tensor starts = expand_dims(arange(batch, grad.device()) * size, 1);
-  for (int64_t tap = 0; tap < taps.pixels.shape(0); ++tap) {
-    const Tensor share = detail::widened(permute(grad, order)) * permute(select(taps.weights, 0, tap), order);
-    scatter_add(flatten(sums, axis, axis + 1), starts + squeeze(select(taps.pixels, 0, tap), 1), share, axis);
+/// The operands are the images, of (batch, channels, pixels), and then what `add_taps` gives for each axis,
+/// of (batch, 1, points). The result is (batch, channels, points).
+struct Sampling {
+  Sampling(size_t rank, size_t operands, bool has_channels_last) : channels_last(has_channels_last) {
+    const size_t per_axis = (operands - 1) / rank;
+    for (size_t first = 1; first < operands; first += per_axis) {
+      for (const Corner& outer : std::exchange(corners, {})) {
+        for (size_t tap = first; tap < first + per_axis; tap += 2) corners.emplace_back(outer).push_back(tap);
+      }
+    }
   }
-  return channels_last ? vision::unpermute(sums.to(images.dtype()), order) : vision::unpermute(sums, order);
-}
 
-/// `images` is (batch, channels, pixels), and the result (batch, channels, points).
-Tensor sum_of_taps(const Tensor& images, const Taps& taps, bool channels_last) {
-  const vision::Order order = channels_last ? vision::Order{0, 2, 1} : vision::Order{0, 1, 2};
-  const auto forward = [&] {
-    const Shape shape = {images.shape(0), images.shape(1), taps.pixels.shape(-1)};
-    Tensor result = vision::empty_in_order(shape, order, images.dtype(), images.device());
-    loop::Builder loop("grid_sample", shape, images.device());
-    const auto term = [&](int64_t tap) {
-      const loop::Value weight = loop.load(select(taps.weights, 0, tap));
-      const loop::Value pixel =
-          loop.gather(expand_dims(images, 2), loop.load(select(taps.pixels, 0, tap)), false).widened();
-      // What is outside is zero, even beside a NaN.
-      return weight * choose(weight, pixel, pixel.constant(0));
-    };
-    loop::Value total = term(0);
-    for (int64_t tap = 1; tap < taps.pixels.shape(0); ++tap) total = total + term(tap);
-    loop.store(result, total);
+  /// For each axis, the number of the operand that is its pixel. The next one is its weight.
+  using Corner = std::vector<size_t>;
+
+  /// The position in an image, and the weight, from tensors or from the values of a loop.
+  template <class T>
+  static std::pair<T, T> of(const Corner& corner, const std::vector<T>& operands) {
+    std::pair<T, T> tap{operands[corner[0]], operands[corner[0] + 1]};
+    for (size_t axis = 1; axis < corner.size(); ++axis)
+      tap = {tap.first + operands[corner[axis]], tap.second * operands[corner[axis] + 1]};
+    return tap;
+  }
+
+  Tensor forward(const Tensors& operands) const {
+    const Tensor& images = operands[0];
+    const int64_t batch = images.shape(0), channels = images.shape(1), points = operands[1].shape(2);
+    Tensor result =
+        vision::empty_in_order({batch, channels, points}, order(), images.dtype(), images.device());
+    if (result.size() == 0) return result;
+    // The channels of a run share their taps. If it has all of them, the taps are never stored.
+    const int64_t run = channels <= 4 ? channels : channels_last ? 1 : std::gcd<int64_t>(channels, 4);
+    loop::Builder loop("grid_sample", {batch, channels / run, points}, images.device());
+    std::vector<Value> values(1);
+    for (size_t i = 1; i < operands.size(); ++i) values.push_back(loop.load(operands[i]));
+    for (int64_t first = 0; first < run; ++first) {
+      std::optional<Value> total;
+      for (const Corner& corner : corners) {
+        const auto [position, weight] = of(corner, values);
+        const Value pixel =
+            loop.gather(expand_dims(slice(images, 1, first, {}, run), 2), position, false).widened();
+        // What is outside is zero, even beside a NaN.
+        const Value term = weight * choose(weight, pixel, pixel.constant(0));
+        total = total ? *total + term : term;
+      }
+      loop.store(slice(result, 1, first, {}, run), *total);
+    }
     loop.run();
     return result;
-  };
-  return detail::differentiable(
-      {images, taps.pixels, taps.weights}, forward, [channels_last](const Backward& b) {
-        std::vector<Tensor> grads(3);
-        if (b.wanted[0])
-          grads[0] = image_gradient(b.inputs[0], {b.inputs[1], b.inputs[2]}, b.grads[0], channels_last);
-        if (!b.wanted[2]) return grads;
-        const int64_t channels = channels_last ? -1 : -2;
-        const auto stored = [&](const Tensor& t) { return moveaxis(t, -2, channels); };
-        const Tensor pixels = take_along_axis(stored(expand_dims(b.inputs[0], 0)), stored(b.inputs[1]),
-                                              channels_last ? -2 : -1);
-        grads[2] = expand_dims(sum(detail::widened(pixels) * stored(b.grads[0]), channels), -2);
-        return grads;
-      });
-}
+  }
+
+  /// A corner at a time, so that only one corner's share is stored.
+  Tensor image_gradient(const Tensors& operands, const Tensor& grad) const {
+    const Tensor& images = operands[0];
+    // The pixels of the whole batch are one axis.
+    const vision::Order joined = channels_last ? order() : vision::Order{1, 0, 2};
+    const int64_t axis = channels_last ? 0 : 1;
+    const Tensor sums = zeros(permute(images, joined).shape(), compute_dtype(grad.dtype()), grad.device());
+    const Tensor starts = expand_dims(arange(images.shape(0), grad.device()) * images.shape(2), 1);
+    for (const Corner& corner : corners) {
+      const auto [position, weight] = of(corner, operands);
+      scatter_add(flatten(sums, axis, axis + 1), starts + squeeze(position, 1),
+                  permute(grad, joined) * permute(weight, joined), axis);
+    }
+    return vision::unpermute(channels_last ? sums.to(images.dtype()) : sums, joined);
+  }
+
+  Tensors backward(const Backward& b) const {
+    Tensors grads(b.inputs.size());
+    if (b.wanted[0]) grads[0] = image_gradient(b.inputs, b.grads[0]);
+    if (!b.wanted.back()) return grads;
+    const auto stored = [&](const Tensor& t) { return permute(t, order()); };
+    for (const Corner& corner : corners) {
+      const Tensor pixels =
+          take_along_axis(stored(b.inputs[0]), stored(of(corner, b.inputs).first), channels_last ? 1 : 2);
+      const Tensor of_weight =
+          expand_dims(sum(detail::widened(pixels) * stored(b.grads[0]), channels_last ? 2 : 1), 1);
+      for (const size_t tap : corner) {
+        Tensor share = of_weight;
+        for (const size_t other : corner) share = other == tap ? share : share * b.inputs[other + 1];
+        grads[tap + 1] = grads[tap + 1].defined() ? grads[tap + 1] + share : share;
+      }
+    }
+    return grads;
+  }
+
+  vision::Order order() const { return channels_last ? vision::Order{0, 2, 1} : vision::Order{0, 1, 2}; }
+
+  std::vector<Corner> corners = {Corner()};
+  bool channels_last;
+};
 
 }  // namespace
 
@@ -135,15 +170,18 @@ Tensor grid_sample(const Arg& x, const Tensor& grid, const GridSampleOptions& op
   common_device(std::array<Tensor, 2>{x, grid}, checks.op());
 
   const Tensor points = expand_dims(flatten(grid, 1, -2), 1);
-  Taps taps;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const Tensor coordinate = select(points, -1, rank - 1 - axis).to(compute_dtype(x.dtype()));
-    const Taps along =
-        taps_along(coordinate, x.shape(2 + axis), options, images.shape(2) <= INT32_MAX ? i32 : i64);
-    taps = axis == 0 ? along : crossed(taps, along, x.shape(2 + axis));
+  const DType index = images.shape(2) <= INT32_MAX ? i32 : i64;
+  Tensors operands = {images};
+  for (int64_t i = 0, stride = 1; i < rank; ++i) {
+    const int64_t size = x.shape(-1 - i);
+    add_taps(operands, select(points, -1, i).to(compute_dtype(x.dtype())), size, stride, index, options);
+    stride *= size;
   }
-  return unflatten(sum_of_taps(images, taps, vision::has_channels_last(x)), 2,
-                   {grid.shape().begin() + 1, grid.shape().end() - 1});
+  const Sampling sampling(rank, operands.size(), vision::has_channels_last(x));
+  const Tensor result = detail::differentiable(
+      operands, [&] { return sampling.forward(operands); },
+      [sampling](const Backward& b) { return sampling.backward(b); });
+  return unflatten(result, 2, {grid.shape().begin() + 1, grid.shape().end() - 1});
 }
 
 }  // namespace snug::nn

@@ -2,6 +2,7 @@
 
 #include "vision/norms.h"
 
+#include <snug/create.h>
 #include <snug/op.h>
 #include <snug/pointwise.h>
 #include <snug/reduce.h>
@@ -10,7 +11,6 @@
 
 #include <algorithm>
 
-#include "core/tracer.h"
 #include "operand_dtypes.h"
 #include "vision/checks.h"
 #include "vision/memory_order.h"
@@ -18,6 +18,7 @@
 namespace snug {
 namespace {
 
+using detail::widened;
 using vision::Checks;
 using vision::Norm;
 
@@ -44,13 +45,39 @@ void check(const Checks& checks, const Tensor& x, const Norm& norm, int64_t leas
 
 /// `statistics` has a row for each image, or one for the batch.
 void track(const Tensor& running, const Tensor& statistics, double factor, const Operand& momentum) {
-  const auto update = [&] {
-    const Tensor rows = reshape(statistics, {-1, running.size()});
-    const Tensor old = detail::widened(running);
-    const Tensor latest = (rows.shape(0) == 1 ? select(rows, 0, 0) : mean(rows, 0)) * factor;
-    return running.assign(old + (latest - old) * momentum);
+  const Tensor rows = reshape(statistics, {-1, running.size()});
+  const Tensor old = widened(running);
+  const Tensor latest = (rows.shape(0) == 1 ? select(rows, 0, 0) : mean(rows, 0)) * factor;
+  running.assign(old + (latest - old) * momentum);
+}
+
+Tensor times(const Tensor& t, const Tensor& weight) { return weight.defined() ? t * weight : t; }
+
+/// `operands` are x, the weight and the bias.
+Tensor scaled(const std::vector<Tensor>& operands, const Tensor& average, const Tensor& variance,
+              double eps) {
+  const Tensor y = (widened(operands[0]) - average) * times(rsqrt(variance + eps), operands[1]);
+  return (operands[2].defined() ? y + operands[2] : y).to(operands[0].dtype());
+}
+
+/// The outputs are the result, the mean and the variance, of which the last two have gradients only in a
+/// second derivative. One pass sums over each channel's `positions`, and all the other sums follow from
+/// those.
+std::vector<Tensor> gradients(const Backward& b, const Shape& positions, int64_t within_group, double eps) {
+  const Tensor centred = widened(b.inputs[0]) - b.outputs[1];
+  const Tensor g = widened(b.grads[0].defined() ? b.grads[0] : zeros_like(centred));
+  const Tensor inverse = rsqrt(b.outputs[2] + eps);
+  const Tensor scale = times(inverse, b.inputs[1]);
+  const Tensor of_bias = sum(g, positions, true);
+  const Tensor of_weight = sum(g * centred, positions, true) * inverse;
+
+  const auto per_element = [&](const Tensor& by_channel, const Tensor& own) {
+    const Tensor total = g.shape(within_group) == 1 ? by_channel : sum(by_channel, within_group, true);
+    return (own.defined() ? total + own : total) / (g.size() / inverse.size());
   };
-  detail::differentiable({}, update, [](const Backward&) { return std::vector<Tensor>{}; });
+  const Tensor of_mean = per_element(-of_bias * scale, b.grads[1]);
+  const Tensor of_variance = per_element(of_weight * scale * inverse / -2, b.grads[2]);
+  return {g * scale + (centred * (2 * of_variance) + of_mean), of_weight, of_bias};
 }
 
 /// Over each group of channels, in each image or in the whole batch.
@@ -60,33 +87,36 @@ Tensor normalize(const Tensor& x, int64_t groups, bool spans_batch, const Norm& 
   const vision::Order order = vision::image_order(x);
   const int64_t axis = order[1] == 1 ? 1 : x.ndim() - 1;
   const Tensor stored = permute(x, order);
-  const Tensor wide = unflatten(detail::widened(stored), axis, {groups, -1});
+  const Tensor grouped = unflatten(stored, axis, {groups, -1});
   const auto by_channel = [&](const Tensor& t) {
-    Shape shape(wide.ndim() - axis, 1);
-    std::copy_n(wide.shape().begin() + axis, 2, shape.begin());
-    return reshape(t.to(wide.dtype()), shape);
+    Shape shape(grouped.ndim() - axis, 1);
+    std::copy_n(grouped.shape().begin() + axis, 2, shape.begin());
+    return t.defined() ? reshape(t.to(compute_dtype(x.dtype())), shape) : t;
   };
+  const std::vector operands = {grouped, by_channel(norm.weight), by_channel(norm.bias)};
 
-  Tensor average, variance;
-  if (norm.uses_input) {
-    std::vector<int64_t> axes = Axes().resolve(wide.ndim(), {});
-    std::erase_if(axes, [&](int64_t other) { return other == axis || (other == 0 && !spans_batch); });
-    average = mean(wide, axes, true);
-    variance = var(wide, axes, true);
+  Shape axes = Axes().resolve(grouped.ndim(), {});
+  std::erase_if(axes, [&](int64_t other) { return other == axis || (other == 0 && !spans_batch); });
+  Shape positions = axes;
+  std::erase(positions, axis + 1);
+  const auto forward = [&] {
+    const Tensor wide = widened(grouped);
+    const Tensor average = mean(wide, axes, true), variance = var(wide, axes, true);
     if (norm.running_mean.defined()) {
       const int64_t count = wide.size() / average.size();
       track(norm.running_mean, average, 1, norm.momentum);
       track(norm.running_var, variance, static_cast<double>(count) / static_cast<double>(count - 1),
             norm.momentum);
     }
-  } else {
-    average = by_channel(norm.running_mean);
-    variance = by_channel(norm.running_var);
-  }
-  const Tensor scale = rsqrt(variance + norm.eps);
-  const Tensor scaled = (wide - average) * (norm.weight.defined() ? scale * by_channel(norm.weight) : scale);
-  const Tensor result = norm.bias.defined() ? scaled + by_channel(norm.bias) : scaled;
-  return vision::unpermute(reshape(result.to(x.dtype()), stored.shape()), order);
+    return std::vector{scaled(operands, average, variance, norm.eps), average, variance};
+  };
+  const auto rule = [positions, axis, eps = norm.eps](const Backward& b) {
+    return gradients(b, positions, axis + 1, eps);
+  };
+  const Tensor result = norm.uses_input ? custom_gradient(operands, forward, rule)[0]
+                                        : scaled(operands, by_channel(norm.running_mean),
+                                                 by_channel(norm.running_var), norm.eps);
+  return vision::unpermute(reshape(result, stored.shape()), order);
 }
 
 }  // namespace
