@@ -124,7 +124,8 @@ std::vector<std::pair<std::string, Tensors>> hard_points(const Case& row, DType 
   add("offset", [&](double, size_t) { return -16 / epsilon(dtype); });
   add("masked", [](double value, size_t i) { return i % 67 == 66 ? -INFINITY : value; });
   add("infinite", [](double value, size_t i) { return i == 1 ? INFINITY : value; });
-  add("huge", [&](double value, size_t i) { return i == 1 ? largest_of(dtype) / 8 : value; });
+  if (row.takes_huge_values)
+    add("huge", [&](double value, size_t i) { return i == 1 ? largest_of(dtype) / 8 : value; });
   add("tiny", [&](double value, size_t) { return value * 16 / largest_of(dtype); });
   return points;
 }

@@ -92,6 +92,15 @@ Case to_first_order(Case row) {
   return row;
 }
 
+/// For an op whose variance overflows, as PyTorch's does.
+Case with_finite_squares(Case row) {
+  row.takes_huge_values = false;
+  return row;
+}
+
+/// The example of `on_2x3`, as one image of one channel.
+Example on_image(Values expected) { return {{{1, 5, 3, 4, 2, 6}}, std::move(expected), {{1, 1, 2, 3}}}; }
+
 /// For an op that takes at most the shape, the dtype and the device of its input, or draws random numbers.
 Case creation(std::string name, CaseOp op, DTypes dtypes, Example example = {}) {
   return without_gradient(
@@ -510,6 +519,76 @@ std::vector<Case> library_cases() { return {
   transform("irfftn", [](X x) { return irfftn(x[0], {}, {-2, -1}); }, {c64, f16}, {{{0, 0, 4, 0}}, {1, 1, -1, -1}, {{2, 2}}})
     .large(repeating({{n, 8, 9}}), repeating({{n, 16}}).as([](X x) { return irfftn(rfftn(x[0])); })),
 }; }
+
+/// The large forms of a pooling have a stride of 1, so that the result's axis is the input's.
+std::vector<Case> vision_cases() { return {
+  Case{"max_pool1d", [](X x) { return nn::max_pool1d(x[0], 3, {.stride = 1, .padding = 1}); }, floats, {{{2, 3, 13}, wide}},
+       on_2x3({5, 5, 5, 4, 6, 6}), of_a_function}
+    .large(repeating({{n, 3, 16}}), among(0, {{1, n}})),
+  Case{"max_pool2d", [](X x) { return nn::max_pool2d(x[0], 3, {.stride = 2, .padding = 1}); }, floats, {{{2, 3, 5, 6}, wide}},
+       on_image({5, 6}), of_a_function}
+    .large(repeating({{n, 2, 8, 8}}), among(0, {{1, 1, n, 16}}).as([](X x) { return nn::max_pool2d(x[0], 3, {1, 1}); })),
+  Case{"max_pool3d", [](X x) { return nn::max_pool3d(x[0], {1, 2, 2}, {.ceil_mode = true}); }, floats, {{{2, 2, 3, 4, 5}, wide}},
+       on_image({5, 6}), of_a_function}
+    .large(repeating({{n, 2, 2, 4, 8}}), repeating({{1, 1, n, 4, 8}})),
+  Case{"avg_pool1d", [](X x) { return nn::avg_pool1d(x[0], 3, {.stride = 1, .padding = 1, .count_include_pad = false}); }, floats,
+       {{{2, 3, 13}}}, on_2x3({3, 3, 4, 3, 4, 4}), of_a_sum(3, 3)}
+    .large(repeating({{n, 3, 16}}), among(0, {{1, n}})),
+  Case{"avg_pool2d", [](X x) { return nn::avg_pool2d(x[0], 2); }, floats, {{{2, 3, 5, 6}}}, on_image({3}), of_a_sum(4, 4)}
+    .large(repeating({{n, 2, 8, 8}}), among(0, {{1, 1, n, 16}}).as([](X x) { return nn::avg_pool2d(x[0], 3, {1, 1}); })),
+  Case{"avg_pool3d", [](X x) { return nn::avg_pool3d(x[0], {1, 2, 2}, {.stride = 1}); }, floats, {{{2, 2, 3, 4, 5}}},
+       on_image({3, 4}), of_a_sum(4, 4)}
+    .large(repeating({{n, 2, 2, 4, 8}}), repeating({{1, 1, n, 4, 8}})),
+  Case{"adaptive_avg_pool2d", [](X x) { return nn::adaptive_avg_pool2d(x[0], {1, 2}); }, floats, {{{2, 3, 4, 7}}},
+       on_image({3, 4}), of_a_sum(16, 16)}
+    .large(repeating({{n, 2, 4, 7}}), repeating({{1, 1, n, 7}}).as([](X x) { return nn::adaptive_avg_pool2d(x[0], {x[0].shape(2), 2}); })),
+
+  with_finite_squares({"batch_norm", [](X x) { return nn::batch_norm(x[0], {}, {}, x[1], x[2], {.training = true, .eps = 3}); }, floats,
+                       {{{4, 3, 2, 4}, wide}, {{3}}, {{3}}}, {{{1, 3}, {2}, {10}}, {9, 11}, {{2, 1}}}})
+    .large(repeating({{n, 8, 4, 4}, {8}, {8}}), repeating({{1, 2, n}, {2}, {2}})),
+  with_finite_squares({"group_norm", [](X x) { return nn::group_norm(x[0], 2, x[1], x[2], 3); }, floats,
+                       {{{2, 4, 2, 8}, wide}, {{4}}, {{4}}}, {{{1, 3, 7, 5}, {2, 4}, {10, 20}}, {9, 11, 22, 18}, {{1, 2, 2}}}})
+    .large(repeating({{n, 8, 4, 4}, {8}, {8}}), repeating({{1, 2, n}, {2}, {2}})),
+  with_finite_squares({"instance_norm", [](X x) { return nn::instance_norm(x[0], {}, {}, {}, {}, {.eps = 3}); }, floats,
+                       {{{2, 3, 4, 4}, wide}}, {{{1, 3, 7, 5}}, {-0.5, 0.5, 0.5, -0.5}, {{2, 1, 2}}}})
+    .large(repeating({{n, 8, 4, 4}}), repeating({{1, 2, n}})),
+
+  Case{"interpolate_bilinear", [](X x) { return nn::interpolate(x[0], {.scale_factor = {1, 2}, .mode = nn::Interpolation::bilinear}); },
+       floats, {{{2, 3, 4, 7}}}, on_image({1, 2, 4, 4.5, 3.5, 3, 4, 3.5, 2.5, 3, 5, 6}), of_a_sum(1)}
+    .large(repeating({{n, 2, 4, 8}}), repeating({{1, 1, n, 8}})),
+  Case{"interpolate_antialias",
+       [](X x) { return nn::interpolate(x[0], {.scale_factor = {1, 0.5}, .mode = nn::Interpolation::bilinear, .antialias = true}); },
+       floats, {{{2, 3, 4, 12}}}, {{{7, 14, 0, 28}}, {9, 14}, {{1, 1, 1, 4}}}, of_a_sum(1)}
+    .large(repeating({{n, 2, 4, 8}}), repeating({{1, 1, n, 8}})),
+  // The grid is of sixteenths, so that positions are exact. compare_vision.py has its gradient.
+  Case{"grid_sample", [](X x) { return nn::grid_sample(x[0], x[1].to(f32) / 16); }, floats, {{{2, 3, 4, 6}}, {{2, 3, 5, 2}, {-20, 20}, i8}},
+       {{{1, 5, 3, 4, 2, 6}, {0, 0, 0, 16}}, {3.5, 1}, {{1, 1, 2, 3}, {1, 1, 2, 2}}}, of_a_sum(1)}
+    .large(repeating({{n, 16, 4, 4}, {n, 2, 2, 2}}), repeating({{1, 16, 4, 4}, {1, n, 4, 2}})),
+  Case{"unfold", [](X x) { return nn::unfold(x[0], 2, {.padding = {0, 1}}); }, floats, {{{2, 3, 4, 5}, wide}},
+       on_image({0, 1, 5, 3, 1, 5, 3, 0, 0, 4, 2, 6, 4, 2, 6, 0}), of_a_function}
+    .large(repeating({{n, 2, 4, 7}}), among(0, {{1, 1, 1, n}}).as([](X x) { return nn::unfold(x[0], {1, 3}, {.padding = {0, 1}}); })),
+  Case{"fold", [](X x) { return nn::fold(x[0], {1, x[0].shape(-1) + 1}, {1, 2}); }, floats, {{{2, 6, 13}}}, on_2x3({1, 9, 5, 6}), of_a_sum(2)}
+    .large(repeating({{n, 6, 15}}), among(0, {{1, 2, n}})),
+  Case{"pixel_shuffle", [](X x) { return nn::pixel_shuffle(x[0], 2); }, {f32, f64, f16, u8}, {{{2, 8, 3, 5}, {0, 100}}},
+       {{{1, 2, 3, 4, 5, 6, 7, 8}}, {1, 3, 2, 4, 5, 7, 6, 8}, {{4, 1, 2}}}, of_a_function}
+    .large(repeating({{n, 8, 4, 4}}), repeating({{4, n, 4}}).as([](X x) { return slice(nn::pixel_shuffle(x[0], 2), 1, 1, {}, 2); })),
+
+  through_library({"conv3d", [](X x) { return nn::conv3d(x[0], x[1], {}, {.padding = {1, 0, 0}}); }, floats, {{{2, 2, 3, 3, 4}}, {{3, 2, 3, 2, 2}}},
+                   {{{1, 2}, {5, 6, 7}}, {20, 17}, {{1, 1, 2, 1, 1}, {1, 1, 3, 1, 1}}}, of_a_sum(24)})
+    .large(repeating({{n, 2, 4, 4, 4}, {8, 2, 3, 2, 2}}), among(0, {{1, 1, n, 4, 4}, {1, 1, 3, 1, 1}})),
+  through_library({"conv_transpose1d", [](X x) { return nn::conv_transpose1d(x[0], x[1], x[2], {.padding = 1}); }, floats,
+                   {{{2, 3, 12}}, {{3, 4, 3}}, {{4}}}, {{{1, 2}, {5, 6, 7}, {10}}, {26, 29}, {{1, 1, 2}, {1, 1, 3}}}, of_a_sum(9)}, 1)
+    .large(repeating({{n, 8, 32}, {8, 8, 3}, {8}}), among(0, {{1, 1, n}, {1, 1, 3}, {1}})),
+  through_library({"conv_transpose2d", [](X x) { return nn::conv_transpose2d(x[0], x[1], {}, {.stride = {1, 2}}); }, floats,
+                   {{{2, 3, 4, 5}}, {{3, 4, 2, 3}}}, {{{1, 2}, {5, 6, 7}}, {5, 6, 17, 12, 14}, {{1, 1, 1, 2}, {1, 1, 1, 3}}}, of_a_sum(12)})
+    .large(repeating({{n, 8, 8, 8}, {8, 8, 2, 2}}), among(0, {{1, 1, n, 8}, {1, 1, 3, 2}})),
+  transform("stft", [](X x) { return nn::stft(x[0], 4, {.hop_length = 2}); }, {f32, f16, bf16},
+            {{{1, 2, 4}}, {9, 0, 9, 0, 3, 0, -3, 0, 1, 0, 1, 0}})
+    .large(repeating({{n, 64}}), among(0, {{n}}).as([](X x) { return real(select(nn::stft(x[0], 3, {.hop_length = 1}), 0, 1)); })),
+  transform("istft", [](X x) { return nn::istft(x[0].to(c64), 2 * x[0].shape(-2) - 2, {.hop_length = 1, .center = false}); }, {c64, f16},
+            {{{4, 10, 2, 0}}, {3, 3, 5}, {{2, 2}}})
+    .large(repeating({{n, 5, 16}}), among(0, {{2, n}})),
+}; }
 // clang-format on
 
 }  // namespace
@@ -518,7 +597,7 @@ const std::vector<Case>& cases() {
   static const std::vector<Case> rows = [] {
     std::vector<Case> joined;
     for (const auto family :
-         {elementwise_cases, structural_cases, creation_cases, training_cases, library_cases}) {
+         {elementwise_cases, structural_cases, creation_cases, training_cases, library_cases, vision_cases}) {
       for (Case& row : family()) joined.push_back(std::move(row));
     }
     return joined;

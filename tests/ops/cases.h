@@ -91,6 +91,8 @@ struct Case {
   bool calls_library = false;
   /// How often it rounds values on their way to the operands' dtype, as tensor cores need.
   double inner_roundings = 0;
+  /// Whether it takes values whose squares overflow.
+  bool takes_huge_values = true;
 
   /// Many short rows, and one long axis.
   Growth rows, line;

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from numpy_vision import VISION_OPS
 from scipy import signal, special
 
 Array = NDArray[Any]
@@ -205,6 +206,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "ifftn": np.fft.ifft2,
     "rfftn": lambda x: np.fft.rfft2(x, norm="forward"),
     "irfftn": np.fft.irfft2,
+    **VISION_OPS,
 }
 
 

@@ -70,7 +70,7 @@ Filter one_tap(const Resize& r, bool is_exact) {
 Filter area(const Resize& r, Device device) {
   const int64_t longest = ceil_div(r.step + r.divisor - 1, r.divisor);
   const Band band{r.axis, r.outputs, r.step, 0, r.divisor, longest, true};
-  const Tensor start = expand_dims(arange(r.outputs, device), 1) * r.step;
+  const Tensor start = band.rows(device) * r.step;
   const Tensor count =
       floor_divide(start + (r.step + r.divisor - 1), r.divisor) - floor_divide(start, r.divisor);
   return {band, where(arange(longest, device) < count, reciprocal(count.to(f64)), 0)};
@@ -91,7 +91,7 @@ Filter smooth(const Resize& r, int64_t radius, const InterpolateOptions& options
                   options.antialias};
 
   const Tensor positions = band.positions(device);
-  const Tensor points = expand_dims(arange(r.outputs, device), 1) * step + centre;
+  const Tensor points = band.rows(device) * step + centre;
   const auto distance = [&](const Tensor& from, const Tensor& to) {
     return (from - to * unit).to(f64) / width;
   };

@@ -73,8 +73,7 @@ Band transposed(const Band& band, int64_t inputs) {
 Tensor transposed_weights(const Band& band, const Tensor& weights, const Band& transpose, DType dtype,
                           Device device) {
   const Tensor output = transpose.positions(device);
-  const Tensor tap = expand_dims(arange(transpose.outputs, device), 1) -
-                     floor_divide(output * band.step + band.start, band.divisor);
+  const Tensor tap = transpose.rows(device) - floor_divide(output * band.step + band.start, band.divisor);
   const Tensor is_used = (output >= 0) & (output < band.outputs) & (tap >= 0) & (tap < band.taps);
   if (!weights.defined()) return is_used.to(dtype);
   return where(is_used, take(flatten(weights), where(is_used, output * band.taps + tap, 0)), 0);
@@ -82,9 +81,12 @@ Tensor transposed_weights(const Band& band, const Tensor& weights, const Band& t
 
 }  // namespace
 
+Tensor Band::rows(Device device) const {
+  return reshape(floor_divide(arange(checked_mul(outputs, taps), device), taps), {outputs, taps});
+}
+
 Tensor Band::positions(Device device) const {
-  const Tensor first = floor_divide(arange(outputs, device) * step + start, divisor);
-  return expand_dims(first, 1) + arange(taps, device);
+  return floor_divide(rows(device) * step + start, divisor) + arange(taps, device);
 }
 
 Tensor resample(const std::string& name, const Tensor& x, const std::vector<Band>& bands,

@@ -16,7 +16,9 @@ struct Band {
   /// Whether most rows have zeros, beside which a NaN or an infinity must not spread.
   bool is_ragged = false;
 
-  /// The i64 position of each tap, as (outputs, taps). It may be outside the axis.
+  /// For each tap, as i64 (outputs, taps): its output, and its input, which may be outside the axis. Nothing
+  /// is broadcast, so a table of weights that is made from these is one kernel.
+  Tensor rows(Device device) const;
   Tensor positions(Device device) const;
 };
 
