@@ -1,4 +1,4 @@
-# snug_require(<package> <version> [OPTIONAL] APT <name> GIT <url> <commit> [<cmake option>...]) is find_package.
+# snug_require(<package> <version> [OPTIONAL] APT <name> [GIT <url> <commit> [<cmake option>...]]) is find_package.
 # With SNUG_FETCH_DEPENDENCIES, a package that is missing or too old is first put in SNUG_DEPENDENCY_DIR: the
 # distribution's build if there is one, else the pinned source. A Find<package>.cmake in this folder stands in for
 # the package's own CMake files.
@@ -19,7 +19,7 @@ function(snug_require package version)
 
   set(log "")
   foreach(method IN ITEMS APT GIT)
-    if(${package}_FOUND OR NOT SNUG_FETCH_DEPENDENCIES)
+    if(${package}_FOUND OR NOT SNUG_FETCH_DEPENDENCIES OR NOT arg_${method})
       break()
     endif()
     string(TOLOWER ${method} tool)

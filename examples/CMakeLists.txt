@@ -1,5 +1,5 @@
 # Each folder with a main.cpp is a program, built as examples/<folder>. They see the public API only, and share
-# common/ (the command line), models/ and text/ (the tokenizer).
+# common/ (the command line), models/, text/ (the tokenizer) and images/ (decoding and cropping).
 
 # They need no PCRE2, so every program has them.
 set(plain_text_sources ${CMAKE_CURRENT_SOURCE_DIR}/text/bpe.cpp ${CMAKE_CURRENT_SOURCE_DIR}/text/utf8.cpp)
@@ -24,6 +24,11 @@ if(TARGET PCRE2::8BIT)
 else()
   list(FILTER mains EXCLUDE REGEX "/generate/main.cpp$")
 endif()
+if(TARGET TurboJPEG::TurboJPEG AND TARGET LibPNG::LibPNG AND TARGET LibExif::LibExif)
+  snug_add_example_library(images TurboJPEG::TurboJPEG LibPNG::LibPNG LibExif::LibExif Eigen3::Eigen Threads::Threads)
+else()
+  list(FILTER mains EXCLUDE REGEX "/(classify|train_resnet)/main.cpp$")
+endif()
 
 foreach(main IN LISTS mains)
   cmake_path(GET main PARENT_PATH folder)
@@ -38,6 +43,10 @@ endforeach()
 if(TARGET generate)
   target_link_libraries(generate PRIVATE snug_example_text)
   target_link_libraries(train_gpt2 PRIVATE snug_example_text)
+endif()
+if(TARGET classify)
+  target_link_libraries(classify PRIVATE snug_example_images)
+  target_link_libraries(train_resnet PRIVATE snug_example_images)
 endif()
 set_source_files_properties(train_gpt2/vocabulary.cpp PROPERTIES COMPILE_DEFINITIONS
                             SNUG_EXAMPLE_TOKENIZER=$<TARGET_EXISTS:snug_example_text>)

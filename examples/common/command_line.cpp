@@ -106,6 +106,11 @@ template CommandLine& CommandLine::option(const std::string&, snug::DType&, cons
 template CommandLine& CommandLine::option(const std::string&, std::vector<int64_t>&, const std::string&);
 template CommandLine& CommandLine::option(const std::string&, std::vector<std::string>&, const std::string&);
 
+CommandLine& CommandLine::paths(const std::string& name, std::vector<std::string>& value, const std::string& help) {
+  app_->add_option(name, value, help);
+  return *this;
+}
+
 CommandLine& CommandLine::size(const std::string& name, int64_t& value, const std::string& help) {
   const auto read = [&value](const CLI::results_t& words) {
     value = parse<int64_t>(words.at(0));

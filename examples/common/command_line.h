@@ -31,6 +31,8 @@ class CommandLine {
   /// separated by spaces or commas.
   template <class T>
   CommandLine& option(const std::string& name, T& value, const std::string& help);
+  /// A list that is not split at commas, which a file's name may have.
+  CommandLine& paths(const std::string& name, std::vector<std::string>& value, const std::string& help);
   /// At least 1.
   CommandLine& size(const std::string& name, int64_t& value, const std::string& help);
   /// Such as 512MiB or 24GB.

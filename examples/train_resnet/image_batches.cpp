@@ -1,0 +1,87 @@
+#include "train_resnet/image_batches.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "images/crop.h"
+#include "images/read_image.h"
+
+namespace example {
+namespace {
+
+using namespace snug;
+
+/// Enough batches to even out files that are slow to read.
+constexpr int64_t batches_ahead = 3;
+
+std::mt19937_64 random_for(int64_t seed, int64_t epoch, int64_t number) {
+  std::seed_seq words{seed, seed >> 32, epoch, number, number >> 32};
+  std::array<uint32_t, 2> mixed{};
+  words.generate(mixed.begin(), mixed.end());
+  return std::mt19937_64(std::bit_cast<uint64_t>(mixed));
+}
+
+}  // namespace
+
+ImageBatches::ImageBatches(std::vector<LabelledFile> files, ResNetConfig config, const ImageBatchOptions& options)
+    : files_(std::move(files)), config_(std::move(config)), options_(options), order_(files_.size()) {
+  const Shape pixels = {options.size, config_.side, config_.side, Image::channels}, labels = {options.size};
+  for (Buffer& buffer : buffers_)
+    buffer = {{empty_pinned(pixels, u8), empty_pinned(labels, i64)}, {empty(pixels, u8), empty(labels, i64)}};
+}
+
+void ImageBatches::shuffle(int64_t epoch) { start(epoch); }
+void ImageBatches::rewind() { start({}); }
+
+void ImageBatches::start(std::optional<int64_t> epoch) {
+  images_.reset();
+  std::iota(order_.begin(), order_.end(), 0);
+  if (epoch) std::shuffle(order_.begin(), order_.end(), random_for(options_.seed, *epoch, -1));
+  const auto make = [this, epoch](int64_t number) {
+    const Image image = read_image(file_at(number).path);
+    const Filter filter = config_.is_bicubic ? Filter::bicubic : Filter::bilinear;
+    if (!epoch) return center_crop(image, config_.side, config_.crop_share, filter);
+    std::mt19937_64 random = random_for(options_.seed, *epoch, number);
+    return random_crop(image, config_.side, filter, random);
+  };
+  batches_left_ = ceil_div(files(), options_.size);
+  images_.emplace(make, 0, epoch ? INT64_MAX : files(), options_.threads, checked_mul(batches_ahead, options_.size));
+}
+
+std::optional<Image> ImageBatches::next_image() {
+  const std::string& path = file_at(images_->position()).path;
+  try {
+    const auto began = std::chrono::steady_clock::now();
+    Image image = images_->next();
+    waited_ += std::chrono::steady_clock::now() - began;
+    return image;
+  } catch (const FormatError& error) {
+    if (skipped_.insert(path).second) fmt::print(stderr, "skipped {}\n", error.what());
+    if (skipped_.size() == files_.size())
+      throw FormatError(fmt::format("none of the {} files, such as {}, is an image", files(), path));
+    return {};
+  }
+}
+
+std::optional<ImageBatch> ImageBatches::next() {
+  if (batches_left_ == 0 || images_->is_done()) return {};
+  --batches_left_;
+  std::swap(buffers_[0], buffers_[1]);
+  const auto& [pinned, on_device] = buffers_[0];
+  std::vector<int64_t> labels;
+  while (std::ssize(labels) < options_.size && !images_->is_done()) {
+    const int64_t label = file_at(images_->position()).label;
+    std::optional<Image> image = next_image();
+    if (!image) continue;
+    const Tensor row = select(pinned.pixels, 0, std::ssize(labels));
+    row.assign(from_pointer(image->bytes.data(), row.spec(), Device::cpu()));
+    labels.push_back(label);
+  }
+  labels.resize(options_.size, CrossEntropyOptions().ignore_index);
+  pinned.labels.assign(from_vector(labels, {options_.size}, Device::cpu()));
+  // snug makes the upload wait for the step that last read this buffer, and the next step wait for the upload.
+  const StreamScope scope(uploads_);
+  return ImageBatch{on_device.pixels.assign(pinned.pixels), on_device.labels.assign(pinned.labels)};
+}
+
+}  // namespace example
