@@ -25,14 +25,16 @@ bool classify(const Options& options) {
   const ResNetConfig& config = model.config();
   const Spec input{{1, config.side, config.side, Image::channels}, u8};
   const DType dtype = parse_dtype(options.dtype);
-  const auto logits_of = Pool().capture([&](const Tensor& pixels) { return model(pixels, dtype, false).to(f32); }, input);
+  const auto logits_of =
+      Pool().capture([&](const Tensor& pixels) { return model(pixels, dtype, false).to(f32); }, input);
 
   std::vector<Tensor> all_logits;
   size_t classified = 0;
   for (const std::string& path : options.images) {
     Image image;
     try {
-      image = center_crop(read_image(path), config.side, config.crop_share, config.is_bicubic ? Filter::bicubic : Filter::bilinear);
+      image = center_crop(read_image(path), config.side, config.crop_share,
+                          config.is_bicubic ? Filter::bicubic : Filter::bilinear);
     } catch (const FormatError& error) {
       fmt::print(stderr, "skipped {}\n", error.what());
       continue;
@@ -42,7 +44,8 @@ bool classify(const Options& options) {
     fmt::print("{}\n", path);
     for (int64_t i = 0; i < shares.size(); ++i) {
       const auto label = select(classes, 0, i).item<int64_t>();
-      fmt::print("  {:5.1f}%  {:>4}  {}\n", 100 * select(shares, 0, i).item<double>(), label, config.labels[label]);
+      fmt::print("  {:5.1f}%  {:>4}  {}\n", 100 * select(shares, 0, i).item<double>(), label,
+                 config.labels[label]);
     }
     if (!options.logits_path.empty()) all_logits.push_back(logits);
     ++classified;
@@ -55,7 +58,9 @@ bool classify(const Options& options) {
 
 int main(int argc, char** argv) {
   Options options;
-  return CommandLine("Prints the likeliest classes of each image. A file that is no image is named and skipped, and the status is then 1.")
+  return CommandLine(
+             "Prints the likeliest classes of each image. A file that is no image is named and skipped, and "
+             "the status is then 1.")
       .option("model", options.model, "A timm folder, such as a download of timm/resnet50.a1_in1k")
       .required()
       .paths("images", options.images, "JPEG or PNG files")

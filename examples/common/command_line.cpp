@@ -106,7 +106,8 @@ template CommandLine& CommandLine::option(const std::string&, snug::DType&, cons
 template CommandLine& CommandLine::option(const std::string&, std::vector<int64_t>&, const std::string&);
 template CommandLine& CommandLine::option(const std::string&, std::vector<std::string>&, const std::string&);
 
-CommandLine& CommandLine::paths(const std::string& name, std::vector<std::string>& value, const std::string& help) {
+CommandLine& CommandLine::paths(const std::string& name, std::vector<std::string>& value,
+                                const std::string& help) {
   app_->add_option(name, value, help);
   return *this;
 }

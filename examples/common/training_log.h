@@ -9,7 +9,8 @@ namespace example {
 /// Prints a line about the steps since the one before: loss, speed, memory and time left.
 class TrainingLog {
  public:
-  TrainingLog(int64_t total_steps, int64_t items_in_step, int64_t steps_done = 0, std::string_view items = "tokens")
+  TrainingLog(int64_t total_steps, int64_t items_in_step, int64_t steps_done = 0,
+              std::string_view items = "tokens")
       : total_(total_steps), items_in_step_(items_in_step), steps_done_(steps_done), items_(items) {}
 
   void report(int64_t steps_done, double loss);

@@ -39,14 +39,16 @@ std::vector<Taps> taps_of(const Span& span, int64_t side, Filter filter) {
     Taps& taps = all.emplace_back(Taps{span.start + low, std::vector<float>(high - low)});
     double total = 0;
     for (int64_t k = low; k < high; ++k)
-      total += taps.weights[k - low] = static_cast<float>(weight_at((static_cast<double>(k) + 0.5 - centre) / stretch, filter));
+      total += taps.weights[k - low] =
+          static_cast<float>(weight_at((static_cast<double>(k) + 0.5 - centre) / stretch, filter));
     for (float& weight : taps.weights) weight /= static_cast<float>(total);
   }
   return all;
 }
 
 /// Down first, as whole rows then vectorise, and fewer are left to go across.
-Image resample(const Image& image, const std::vector<Taps>& down, const std::vector<Taps>& across, int64_t left, int64_t right) {
+Image resample(const Image& image, const std::vector<Taps>& down, const std::vector<Taps>& across,
+               int64_t left, int64_t right) {
   Image result(std::ssize(down), std::ssize(across));
   const int64_t length = (right - left) * Image::channels;
   // One more, so that the last pixel too can be loaded as four floats.
@@ -68,7 +70,8 @@ Image resample(const Image& image, const std::vector<Taps>& down, const std::vec
   return result;
 }
 
-Image crop(const Image& image, const Span& rows, const Span& columns, int64_t side, Filter filter, bool mirrors) {
+Image crop(const Image& image, const Span& rows, const Span& columns, int64_t side, Filter filter,
+           bool mirrors) {
   std::vector<Taps> across = taps_of(columns, side, filter);
   const int64_t left = across.front().first, right = across.back().first + std::ssize(across.back().weights);
   if (mirrors) std::ranges::reverse(across);
@@ -90,7 +93,9 @@ Image center_crop(const Image& image, int64_t side, double share, Filter filter)
 Image random_crop(const Image& image, int64_t side, Filter filter, std::mt19937_64& random) {
   constexpr double least_area = 0.08, widest = 4.0 / 3;
   constexpr int tries = 10;
-  const auto uniform = [&](double low, double high) { return std::uniform_real_distribution(low, high)(random); };
+  const auto uniform = [&](double low, double high) {
+    return std::uniform_real_distribution(low, high)(random);
+  };
   const auto span = [&](int64_t whole, int64_t size) {
     return Span{std::uniform_int_distribution<int64_t>(0, whole - size)(random), size, side};
   };
@@ -99,7 +104,8 @@ Image random_crop(const Image& image, int64_t side, Filter filter, std::mt19937_
   for (int i = 0; i < tries; ++i) {
     const double area = static_cast<double>(image.height * image.width) * uniform(least_area, 1);
     const double ratio = std::pow(widest, uniform(-1, 1));
-    const int64_t rows = std::llround(std::sqrt(area / ratio)), columns = std::llround(std::sqrt(area * ratio));
+    const int64_t rows = std::llround(std::sqrt(area / ratio)),
+                  columns = std::llround(std::sqrt(area * ratio));
     if (rows < 1 || rows > image.height || columns < 1 || columns > image.width) continue;
     height = rows;
     width = columns;

@@ -13,7 +13,9 @@ struct Image {
   Image(int64_t rows, int64_t columns) : height(rows), width(columns), bytes(rows * columns * channels) {}
 
   uint8_t* at(int64_t row, int64_t column) { return bytes.data() + (row * width + column) * channels; }
-  const uint8_t* at(int64_t row, int64_t column) const { return bytes.data() + (row * width + column) * channels; }
+  const uint8_t* at(int64_t row, int64_t column) const {
+    return bytes.data() + (row * width + column) * channels;
+  }
 
   int64_t height = 0;
   int64_t width = 0;

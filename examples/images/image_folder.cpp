@@ -21,7 +21,8 @@ bool is_hidden(const fs::path& path) {
 std::vector<fs::directory_entry> entries_of(const fs::path& folder) {
   std::vector<fs::directory_entry> entries;
   std::error_code status;
-  for (fs::directory_iterator entry(folder, status); !status && entry != fs::directory_iterator(); entry.increment(status)) {
+  for (fs::directory_iterator entry(folder, status); !status && entry != fs::directory_iterator();
+       entry.increment(status)) {
     if (!is_hidden(entry->path())) entries.push_back(*entry);
   }
   if (status) throw FormatError(fmt::format("{}: cannot be listed: {}", folder.string(), status.message()));
@@ -35,7 +36,8 @@ bool is_folder(const fs::directory_entry& entry) {
 }
 
 /// Links are followed, but not back into a folder `above`.
-void add_files(const fs::path& folder, int64_t label, std::vector<fs::path> above, std::vector<LabelledFile>& files) {
+void add_files(const fs::path& folder, int64_t label, std::vector<fs::path> above,
+               std::vector<LabelledFile>& files) {
   const fs::path real = fs::canonical(folder);
   if (std::ranges::count(above, real) > 0) return;
   above.push_back(real);
@@ -66,7 +68,8 @@ std::vector<LabelledFile> list_images(const std::string& folder, const std::vect
       throw FormatError(fmt::format("{}: its class '{}' is not among those that are trained", folder, name));
     add_files(fs::path(folder) / name, known - classes.begin(), {fs::canonical(folder)}, files);
   }
-  if (files.empty()) throw FormatError(folder + ": it must have a folder of images for each class, and has none");
+  if (files.empty())
+    throw FormatError(folder + ": it must have a folder of images for each class, and has none");
   return files;
 }
 

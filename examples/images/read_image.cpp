@@ -6,6 +6,7 @@
 #include <snug/error.h>
 #include <turbojpeg.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <fstream>
@@ -41,7 +42,8 @@ std::string read_file(const std::string& path) {
 
 Image blank_image(int64_t height, int64_t width) {
   if (height * width > most_pixels)
-    throw FormatError(fmt::format("has {} x {} pixels, and the limit is {} in all", width, height, most_pixels));
+    throw FormatError(
+        fmt::format("has {} x {} pixels, and the limit is {} in all", width, height, most_pixels));
   return {height, width};
 }
 
@@ -79,15 +81,18 @@ Image decode_jpeg(const std::string& file) {
     if (status == 0) return;
     // Stray bytes and odd headers are only warned of, and leave the pixels right. Missing data does not.
     const std::string_view cause = tjGetErrorStr2(decoder.get());
-    if (tjGetErrorCode(decoder.get()) != TJERR_WARNING || cause.find("remature end") != std::string_view::npos)
+    if (tjGetErrorCode(decoder.get()) != TJERR_WARNING ||
+        cause.find("remature end") != std::string_view::npos)
       throw FormatError(fmt::format("is a JPEG that cannot be decoded: {}", cause));
   };
   int width = 0, height = 0, subsampling = 0, colours = 0;
-  check(tjDecompressHeader3(decoder.get(), bytes_of(file), file.size(), &width, &height, &subsampling, &colours));
+  check(tjDecompressHeader3(decoder.get(), bytes_of(file), file.size(), &width, &height, &subsampling,
+                            &colours));
   Image image = blank_image(height, width);
   if (image.bytes.empty()) throw FormatError("is a JPEG with no image in it");
   const auto decode = [&](uint8_t* pixels, TJPF format) {
-    check(tjDecompress2(decoder.get(), bytes_of(file), file.size(), pixels, width, 0, height, format, TJFLAG_LIMITSCANS));
+    check(tjDecompress2(decoder.get(), bytes_of(file), file.size(), pixels, width, 0, height, format,
+                        TJFLAG_LIMITSCANS));
   };
   if (colours == TJCS_CMYK || colours == TJCS_YCCK) {
     // The library leaves inks alone. They are stored inverted, as Adobe's programs write them.

@@ -1,5 +1,6 @@
 // The classes are those of ILSVRC 2012 (Russakovsky et al., 2015). Each has the first name of its synset in
-// WordNet 3.0, copyright 2006 by Princeton University: https://wordnet.princeton.edu/license-and-commercial-use
+// WordNet 3.0, copyright 2006 by Princeton University:
+// https://wordnet.princeton.edu/license-and-commercial-use
 
 #include "models/imagenet_labels.h"
 

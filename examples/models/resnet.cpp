@@ -39,10 +39,13 @@ const Architecture& architecture_named(const std::string& name) {
   return *found;
 }
 
-std::array<double, 3> read_channels(const Settings& settings, const std::string& key, std::array<double, 3> otherwise, bool is_positive) {
+std::array<double, 3> read_channels(const Settings& settings, const std::string& key,
+                                    std::array<double, 3> otherwise, bool is_positive) {
   if (!settings.has(key)) return otherwise;
   const nlohmann::json& values = settings.at(key);
-  const auto is_fit = [&](const nlohmann::json& value) { return value.is_number() && (!is_positive || value > 0); };
+  const auto is_fit = [&](const nlohmann::json& value) {
+    return value.is_number() && (!is_positive || value > 0);
+  };
   if (!values.is_array() || values.size() != 3 || !std::all_of(values.begin(), values.end(), is_fit))
     settings.refuse(key, is_positive ? "three positive numbers" : "three numbers");
   return values;
@@ -52,7 +55,8 @@ std::vector<std::string> read_labels(const Settings& settings) {
   constexpr int64_t most_classes = 1 << 20;
   const int64_t classes = settings.size(settings.either("num_classes", "pretrained_cfg/num_classes"),
                                         std::ssize(imagenet_labels()), most_classes);
-  if (const std::string key = settings.either("label_names", "pretrained_cfg/label_names"); settings.has(key)) {
+  if (const std::string key = settings.either("label_names", "pretrained_cfg/label_names");
+      settings.has(key)) {
     const nlohmann::json& names = settings.at(key);
     if (!names.is_array() || std::ssize(names) != classes ||
         !std::all_of(names.begin(), names.end(), std::mem_fn(&nlohmann::json::is_string)))
@@ -83,16 +87,19 @@ ResNetConfig ResNetConfig::read(const std::string& folder) {
   constexpr int64_t longest_side = 4096;
   const Settings settings(fs::path(folder) / "config.json");
   if (!settings.has("architecture")) settings.refuse("architecture", "the config.json of a timm model");
-  ResNetConfig config{.architecture = settings.one_of("architecture", architectures()), .labels = read_labels(settings)};
+  ResNetConfig config{.architecture = settings.one_of("architecture", architectures()),
+                      .labels = read_labels(settings)};
   settings.forbid("model_args");
   settings.one_of("global_pool", {"avg"});
   settings.one_of("pretrained_cfg/crop_mode", {"center"});
   if (const std::string size = "pretrained_cfg/input_size"; settings.has(size)) {
     config.side = settings.size(size + "/1", config.side, longest_side);
-    if (settings.at(size) != nlohmann::json{3, config.side, config.side}) settings.refuse(size, "3 channels and a square");
+    if (settings.at(size) != nlohmann::json{3, config.side, config.side})
+      settings.refuse(size, "3 channels and a square");
   }
   config.crop_share = settings.positive("pretrained_cfg/crop_pct", config.crop_share);
-  if (config.crop_share < 0.01 || config.crop_share > 1) settings.refuse("pretrained_cfg/crop_pct", "a number from 0.01 to 1");
+  if (config.crop_share < 0.01 || config.crop_share > 1)
+    settings.refuse("pretrained_cfg/crop_pct", "a number from 0.01 to 1");
   config.is_bicubic = settings.one_of("pretrained_cfg/interpolation", {"bicubic", "bilinear"}) == "bicubic";
   config.mean = read_channels(settings, "pretrained_cfg/mean", config.mean, false);
   config.deviation = read_channels(settings, "pretrained_cfg/std", config.deviation, true);
@@ -129,7 +136,8 @@ ResNet::ConvNorm ResNet::conv_norm(const std::string& conv, const std::string& n
   const nn::Conv2d filter(parameters_, conv, inputs, outputs, size,
                           {.stride = stride, .padding = size / 2, .groups = groups, .bias = false});
   // He's initial values, by the fan out.
-  filter.weight.assign(randn(filter.weight.shape()) * std::sqrt(2.0 / static_cast<double>(outputs * size * size)));
+  filter.weight.assign(randn(filter.weight.shape()) *
+                       std::sqrt(2.0 / static_cast<double>(outputs * size * size)));
   return {filter, {parameters_, norm, outputs}};
 }
 
@@ -143,7 +151,9 @@ std::vector<ResNet::Block> ResNet::make_blocks() {
     for (int i = 0; i < architecture.depths[stage]; ++i, channels = outputs) {
       Block& block = blocks.emplace_back(Block{fmt::format("layer{}.{}", stage + 1, i)});
       const auto add = [&](auto... sizes) {
-        const auto name = [&](const char* kind) { return fmt::format("{}.{}{}", block.name, kind, block.body.size() + 1); };
+        const auto name = [&](const char* kind) {
+          return fmt::format("{}.{}{}", block.name, kind, block.body.size() + 1);
+        };
         block.body.push_back(conv_norm(name("conv"), name("bn"), sizes...));
       };
       const int64_t stride = stage > 0 && i == 0 ? 2 : 1;
@@ -158,7 +168,8 @@ std::vector<ResNet::Block> ResNet::make_blocks() {
       // A new block is the identity, which trains better at a high rate.
       block.body.back().norm.weight.assign(0);
       if (channels != outputs)
-        block.downsample = conv_norm(block.name + ".downsample.0", block.name + ".downsample.1", channels, outputs, 1, stride);
+        block.downsample = conv_norm(block.name + ".downsample.0", block.name + ".downsample.1", channels,
+                                     outputs, 1, stride);
     }
   }
   return blocks;

@@ -23,7 +23,8 @@ std::mt19937_64 random_for(int64_t seed, int64_t epoch, int64_t number) {
 
 }  // namespace
 
-ImageBatches::ImageBatches(std::vector<LabelledFile> files, ResNetConfig config, const ImageBatchOptions& options)
+ImageBatches::ImageBatches(std::vector<LabelledFile> files, ResNetConfig config,
+                           const ImageBatchOptions& options)
     : files_(std::move(files)), config_(std::move(config)), options_(options), order_(files_.size()) {
   const Shape pixels = {options.size, config_.side, config_.side, Image::channels}, labels = {options.size};
   for (Buffer& buffer : buffers_)
@@ -45,7 +46,8 @@ void ImageBatches::start(std::optional<int64_t> epoch) {
     return random_crop(image, config_.side, filter, random);
   };
   batches_left_ = ceil_div(files(), options_.size);
-  images_.emplace(make, 0, epoch ? INT64_MAX : files(), options_.threads, checked_mul(batches_ahead, options_.size));
+  images_.emplace(make, 0, epoch ? INT64_MAX : files(), options_.threads,
+                  checked_mul(batches_ahead, options_.size));
 }
 
 std::optional<Image> ImageBatches::next_image() {
@@ -79,7 +81,8 @@ std::optional<ImageBatch> ImageBatches::next() {
   }
   labels.resize(options_.size, CrossEntropyOptions().ignore_index);
   pinned.labels.assign(from_vector(labels, {options_.size}, Device::cpu()));
-  // snug makes the upload wait for the step that last read this buffer, and the next step wait for the upload.
+  // snug makes the upload wait for the step that last read this buffer, and the next step wait for the
+  // upload.
   const StreamScope scope(uploads_);
   return ImageBatch{on_device.pixels.assign(pinned.pixels), on_device.labels.assign(pinned.labels)};
 }

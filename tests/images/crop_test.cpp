@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <snug/snug.h>
 
+#include <algorithm>
+
 namespace snug::test {
 namespace {
 
@@ -29,13 +31,14 @@ Tensor planes_of(const Image& image) {
 TEST(Crop, IsTheCentreOfAnAntialiasedResize) {
   std::mt19937_64 random(1);
   // Heights and widths before and after, for a side of 16 at a share of 0.8.
-  for (const auto [height, width, rows, columns] : std::vector<std::array<int64_t, 4>>{
+  for (const auto& [height, width, rows, columns] : std::vector<std::array<int64_t, 4>>{
            {97, 155, 20, 31}, {75, 50, 30, 20}, {20, 20, 20, 20}, {7, 9, 20, 25}, {1, 1, 20, 20}}) {
     Image image(height, width);
     std::ranges::generate(image.bytes, std::ref(random));
-    for (const auto [filter, mode] : {std::pair{Filter::bilinear, nn::Interpolation::bilinear},
-                                      std::pair{Filter::bicubic, nn::Interpolation::bicubic}}) {
-      Tensor expected = nn::interpolate(planes_of(image), {.size = {rows, columns}, .mode = mode, .antialias = true});
+    for (const auto& [filter, mode] : {std::pair{Filter::bilinear, nn::Interpolation::bilinear},
+                                       std::pair{Filter::bicubic, nn::Interpolation::bicubic}}) {
+      Tensor expected =
+          nn::interpolate(planes_of(image), {.size = {rows, columns}, .mode = mode, .antialias = true});
       for (const int64_t axis : {2, 3}) {
         const int64_t first = std::llrint(static_cast<double>(expected.shape(axis) - 16) / 2);
         expected = slice(expected, axis, first, first + 16);
@@ -55,7 +58,8 @@ TEST(Crop, DrawsAreasShapesAndMirrors) {
   std::vector<double> areas, ratios;
   for (int64_t i = 0; i < draws; ++i) {
     const Image crop = random_crop(image, side, Filter::bilinear, random);
-    const double height = crop.at(side - 1, 0)[0] - crop.at(0, 0)[0], width = crop.at(0, side - 1)[1] - crop.at(0, 0)[1];
+    const double height = crop.at(side - 1, 0)[0] - crop.at(0, 0)[0],
+                 width = crop.at(0, side - 1)[1] - crop.at(0, 0)[1];
     mirrored += width < 0 ? 1 : 0;
     areas.push_back(height * std::abs(width) / (250 * 250));
     ratios.push_back(std::abs(width) / height);

@@ -46,8 +46,16 @@ class WithModel(TestInFolder):
         folder = self.folder / architecture
         folder.mkdir(exist_ok=True)
         save_file(model.state_dict(), folder / "model.safetensors")
-        settings = model.pretrained_cfg | {"input_size": [3, SIDE, SIDE], "crop_pct": 0.875, "num_classes": classes}
-        config = {"architecture": architecture, "num_classes": classes, "pretrained_cfg": settings | preprocessing}
+        settings = model.pretrained_cfg | {
+            "input_size": [3, SIDE, SIDE],
+            "crop_pct": 0.875,
+            "num_classes": classes,
+        }
+        config = {
+            "architecture": architecture,
+            "num_classes": classes,
+            "pretrained_cfg": settings | preprocessing,
+        }
         (folder / "config.json").write_text(json.dumps(config))
         return folder
 
@@ -99,7 +107,9 @@ class Classify(WithModel):
         paths.append(self.save(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "16 bits.png"))
         shown.append(grey.convert("RGB"))
         model = self.write_model()
-        for path, got, expected in zip(paths, self.logits(model, paths), timm_logits(model, shown), strict=True):
+        for path, got, expected in zip(
+            paths, self.logits(model, paths), timm_logits(model, shown), strict=True
+        ):
             np.testing.assert_allclose(got, expected, 0, 1e-4, err_msg=path.name)
 
     def test_names_the_top_classes(self) -> None:

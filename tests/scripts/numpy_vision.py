@@ -98,7 +98,9 @@ VISION_OPS: dict[str, Callable[..., Any]] = {
     "unfold": lambda x: np.moveaxis(windows(x, (2, 2), [(1, 1)]), (2, 3), (4, 5)).reshape(2, 12, -1),
     "fold": lambda x: overlap_add(x.reshape(2, 3, 1, 2, -1)),
     "pixel_shuffle": lambda x: x.reshape(2, 2, 2, 2, 3, 5).transpose(0, 1, 4, 2, 5, 3).reshape(2, 2, 6, 10),
-    "conv3d": lambda x, w: np.einsum("ncdhwijk,ocijk->nodhw", windows(x, (3, 2, 2), [(1, 1), (0, 0), (0, 0)]), w),
+    "conv3d": lambda x, w: np.einsum(
+        "ncdhwijk,ocijk->nodhw", windows(x, (3, 2, 2), [(1, 1), (0, 0), (0, 0)]), w
+    ),
     "conv_transpose1d": lambda x, weight, bias: conv_transpose(x, weight)[..., 1:-1] + bias[:, None],
     "conv_transpose2d": lambda x, weight: conv_transpose(spread_out(x), weight),
     "stft": stft,
