@@ -107,11 +107,11 @@ std::string_view family_of(const Case& row) {
   // The first family with a word that is in the name.
   static const std::vector<std::pair<std::string_view, std::vector<std::string_view>>> families = {
       {"attention", {"attention"}},
-      {"fft", {"fft", "spectrum"}},
+      {"fft", {"fft", "stft", "spectrum"}},
       {"convolution", {"conv"}},
       {"loss", {"entropy", "loss"}},
       {"optimiser", {"sgd", "adam", "clip_grad", "decay"}},
-      {"window", {"pool", "sample", "interpolate", "resize", "windows"}},
+      {"window", {"pool", "sample", "interpolate", "resize", "windows", "fold"}},
       {"normalisation", {"norm", "softmax"}},
       {"product", {"matmul", "linear"}},
       {"scan", {"cum"}},
@@ -120,7 +120,7 @@ std::string_view family_of(const Case& row) {
       {"gather", {"take"}},
       {"creation", {"full", "zeros", "ones", "arange", "frequencies"}},
       {"pointwise", {"broadcast", "rotary"}},
-      {"copy", {"copy", "concat", "stack", "pad", "roll", "repeat", "tile", "tril", "triu"}},
+      {"copy", {"copy", "concat", "stack", "pad", "roll", "repeat", "tile", "tril", "triu", "shuffle"}},
       {"reduction", {"sum", "prod", "mean", "var", "max", "min", "any", "all"}},
   };
   const auto is_in_name = [&](std::string_view word) { return row.name.find(word) != std::string::npos; };

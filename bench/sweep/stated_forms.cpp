@@ -1,5 +1,6 @@
 #include "sweep/stated_forms.h"
 
+#include <functional>
 #include <map>
 
 namespace bench::sweep {
@@ -23,6 +24,13 @@ Table table_at(Scale s) {
      {"collisions", {{s(64), s(1024)}, {n}, {n, s(1024)}}, s(64)},
      {"line_collisions", {{s(256)}, {n}, {n}}, s(256)}}};
   const StatedForms filters = {[](W w) { return Form{{}, {{n, w}, {w}}}; }, {{"batches", {{n, 4, 64}, {4, 64}}}}};
+  // Images as networks have them, with the shapes that `of` gives the operands for their channels and edge.
+  const auto images = [&](const std::function<std::vector<Shape>(W channels, W edge)>& of) {
+    return StatedForms{{}, {{"rows", of(s(128), s(56))}, {"long_rows", of(4, s(1024))}, {"short_rows", of(s(512), 3)},
+                            {"odd", of(12, s(225))}, {"batches", of(8, 8)}}};
+  };
+  const StatedForms planes = images([](W c, W e) { return std::vector<Shape>{{n, c, e, e}}; });
+  const StatedForms norms = images([](W c, W e) { return std::vector<Shape>{{n, c, e, e}, {c}, {c}}; });
   return {
   {"permuted_copy", squares}, {"tril", squares}, {"triu", squares},
   {"fftn", squares}, {"ifftn", squares}, {"rfftn", squares},
@@ -107,6 +115,17 @@ Table table_at(Scale s) {
     {"short_rows", {{n, s(256), 3, 3}, {s(256), s(256), 3, 3}}},
     {"odd", {{n, 3, s(225), s(225)}, {s(67), 3, 3, 3}}},
     {"batches", {{n, 8, 8, 8}, {8, 8, 3, 3}}}}}},
+  {"conv_transpose2d", images([](W c, W e) { return std::vector<Shape>{{n, c, e, e}, {c, c, 2, 2}}; })},
+  {"conv3d", {{}, {
+    {"rows", {{n, s(64), s(16), s(56), s(56)}, {s(64), s(64), 3, 3, 3}}},
+    {"odd", {{n, 3, s(17), s(113), s(113)}, {s(35), 3, 3, 3, 3}}},
+    {"batches", {{n, 8, 4, 4, 4}, {8, 8, 3, 3, 3}}}}}},
+
+  {"max_pool2d", planes}, {"avg_pool2d", planes}, {"adaptive_avg_pool2d", planes}, {"instance_norm", planes},
+  {"interpolate_bilinear", planes}, {"interpolate_antialias", planes}, {"unfold", planes}, {"pixel_shuffle", planes},
+  {"batch_norm", norms}, {"group_norm", norms},
+  {"grid_sample", images([](W c, W e) { return std::vector<Shape>{{n, c, e, e}, {n, e, e, 2}}; })},
+  {"istft", {[](W w) { return Form{{}, {{n, 5, w}}}; }, {{"long_frames", {{n, s(257), s(1024)}}}}}},
   };
 }
 // clang-format on

@@ -127,6 +127,24 @@ FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
     "rotary_embedding": rotary_embedding,
     "fft_conv": convolve,
     "kernel_spectrum": lambda x, kernels: convolve(x, kernels)[..., : x.shape[-1]],
+    "max_pool1d": lambda x: functional.max_pool1d(x, 3, 1, 1),
+    "max_pool2d": lambda x: functional.max_pool2d(x, 3, 2, 1),
+    "max_pool3d": lambda x: functional.max_pool3d(x, (1, 2, 2), ceil_mode=True),
+    "avg_pool1d": lambda x: functional.avg_pool1d(x, 3, 1, 1, count_include_pad=False),
+    "avg_pool2d": lambda x: functional.avg_pool2d(x, 2),
+    "avg_pool3d": lambda x: functional.avg_pool3d(x, (1, 2, 2), 1),
+    "adaptive_avg_pool2d": lambda x: functional.adaptive_avg_pool2d(x, (1, 2)),
+    "batch_norm": lambda x, weight, bias: functional.batch_norm(x, None, None, weight, bias, True, eps=3),
+    "group_norm": lambda x, weight, bias: functional.group_norm(x, 2, weight, bias, 3),
+    "instance_norm": lambda x: functional.instance_norm(x, eps=3),
+    "interpolate_bilinear": lambda x: functional.interpolate(x, None, (1, 2), "bilinear"),
+    "interpolate_antialias": lambda x: functional.interpolate(x, None, (1, 0.5), "bilinear", antialias=True),
+    "unfold": lambda x: functional.unfold(x, 2, padding=(0, 1)),
+    "fold": lambda x: functional.fold(x, (1, x.shape[-1] + 1), (1, 2)),
+    "pixel_shuffle": lambda x: functional.pixel_shuffle(x, 2),
+    "conv3d": lambda x, weight: functional.conv3d(x, weight, padding=(1, 0, 0)),
+    "conv_transpose1d": lambda x, weight, bias: functional.conv_transpose1d(x, weight, bias, padding=1),
+    "conv_transpose2d": lambda x, weight: functional.conv_transpose2d(x, weight, stride=(1, 2)),
 }
 
 
@@ -138,6 +156,11 @@ def in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x: function(widened(x))
 
 
+def in_f32_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For an op that has 16-bit kernels only on a GPU."""
+    return lambda x: function(widened(x)).to(x.dtype) if x.is_cpu else function(x)
+
+
 def convolve_by_fft(x: Any, kernels: Any, is_causal: bool = False) -> Any:
     full = x.shape[-1] + kernels.shape[-1] - 1
     size = 1 << (full - 1).bit_length()
@@ -145,6 +168,17 @@ def convolve_by_fft(x: Any, kernels: Any, is_causal: bool = False) -> Any:
     return torch.fft.irfft(spectrum, size, norm="forward")[..., : x.shape[-1] if is_causal else full].to(
         x.dtype
     )
+
+
+def ones_for(x: Any, count: int) -> Any:
+    return torch.ones(count, device=x.device)
+
+
+def inverse_stft(spectrum: Any) -> Any:
+    size = 2 * spectrum.shape[-2] - 2
+    if spectrum.is_meta:  # It would read the window's values.
+        return torch.empty(*spectrum.shape[:-2], size + spectrum.shape[-1] - 1, device="meta")
+    return torch.istft(spectrum.to(torch.complex64), size, 1, window=ones_for(spectrum, size), center=False)
 
 
 def attend_to_all(q: Any, keys: Any, values: Any) -> Any:
@@ -191,6 +225,7 @@ FOR_TIMING: dict[str, Callable[..., Any]] = {
     **{f"{name}_in_place": function for name, function in IN_PLACE.items()},
     **dict.fromkeys(["all_reduce", "all_gather", "reduce_scatter", "broadcast_from_root"], torch.clone),
     **{name: in_f32(function) for name, function in OPS.items() if name.endswith(("fft", "fftn"))},
+    **{name: in_f32_on_cpu(FOR_DERIVATIVES[name]) for name in ("avg_pool3d", "interpolate_antialias")},
     "equal": torch.eq,
     "modulo": torch.remainder,
     "bitwise_invert": torch.bitwise_not,
@@ -230,6 +265,9 @@ FOR_TIMING: dict[str, Callable[..., Any]] = {
     "cached_attention": attend_to_all,
     "conv1d": lambda x, weight, bias: functional.conv1d(x, weight, bias, padding=2)[..., :-2],
     "fft_conv": convolve_by_fft,
+    "grid_sample": lambda x, grid: functional.grid_sample(x, grid.to(x.dtype) / 16, align_corners=False),
+    "stft": lambda x: torch.stft(widened(x), 4, 2, window=ones_for(x, 4), return_complex=True),
+    "istft": inverse_stft,
     "kernel_spectrum": partial(convolve_by_fft, is_causal=True),
 }
 
@@ -262,6 +300,7 @@ DIFFERS: dict[str, Callable[..., Any]] = {
     "layer_norm": squares_overflow,
     "layer_norm_two_axes": squares_overflow,
     "rms_norm": squares_overflow,
+    **dict.fromkeys(["batch_norm", "group_norm"], lambda number, x, *_: number == 7 and np.isinf(x).any()),
 }
 
 
