@@ -46,48 +46,62 @@ std::vector<Taps> taps_of(const Span& span, int64_t side, Filter filter) {
   return all;
 }
 
-/// Down first, as whole rows then vectorise, and fewer are left to go across.
-Image resample(const Image& image, const std::vector<Taps>& down, const std::vector<Taps>& across,
-               int64_t left, int64_t right) {
-  Image result(std::ssize(down), std::ssize(across));
-  const int64_t length = (right - left) * Image::channels;
-  // One more, so that the last pixel too can be loaded as four floats.
-  Eigen::ArrayXf row = Eigen::ArrayXf::Zero(length + 1);
+/// Rows of the result from the columns `left` to `right`.
+Image resample_down(const Image& image, const std::vector<Taps>& down, int64_t left, int64_t right) {
+  Image result(std::ssize(down), right - left);
+  Eigen::ArrayXf sums(result.width * Image::channels);
+  const int64_t length = sums.size();
   for (int64_t y = 0; y < result.height; ++y) {
-    row.setZero();
+    sums.setConstant(0.5F);
     for (int64_t from = down[y].first; const float weight : down[y].weights) {
       const uint8_t* bytes = image.at(from++, left);
-      for (int64_t i = 0; i < length; ++i) row[i] += weight * static_cast<float>(bytes[i]);
+      for (int64_t i = 0; i < length; ++i) sums[i] += weight * static_cast<float>(bytes[i]);
     }
-    for (int64_t x = 0; x < result.width; ++x) {
+    sums = sums.max(0).min(UINT8_MAX);
+    std::copy_n(sums.data(), length, result.at(y, 0));
+  }
+  return result;
+}
+
+/// Columns of the result from the rows `top` to `bottom`.
+Image resample_across(const Image& image, const std::vector<Taps>& across, int64_t top, int64_t bottom) {
+  Image result(bottom - top, std::ssize(across));
+  // One more, so that the last pixel too can be loaded as four floats.
+  Eigen::ArrayXf row = Eigen::ArrayXf::Zero(image.width * Image::channels + 1);
+  for (int64_t y = 0; y < result.height; ++y) {
+    std::copy_n(image.at(top + y, 0), row.size() - 1, row.data());
+    uint8_t* pixel = result.at(y, 0);
+    for (const Taps& taps : across) {
       Eigen::Array4f sum = Eigen::Array4f::Constant(0.5F);
-      for (int64_t from = across[x].first - left; const float weight : across[x].weights)
+      for (int64_t from = taps.first; const float weight : taps.weights)
         sum += weight * row.segment<4>(from++ * Image::channels);
       const Eigen::Array4i rounded = sum.max(0).min(UINT8_MAX).cast<int>();
-      std::copy_n(rounded.data(), Image::channels, result.at(y, x));
+      pixel = std::copy_n(rounded.data(), Image::channels, pixel);
     }
   }
   return result;
 }
 
-Image crop(const Image& image, const Span& rows, const Span& columns, int64_t side, Filter filter,
-           bool mirrors) {
-  std::vector<Taps> across = taps_of(columns, side, filter);
-  const int64_t left = across.front().first, right = across.back().first + std::ssize(across.back().weights);
-  if (mirrors) std::ranges::reverse(across);
-  return resample(image, taps_of(rows, side, filter), across, left, right);
+/// Returns the range that the taps read, and makes them count from its start.
+std::pair<int64_t, int64_t> rebase(std::vector<Taps>& all) {
+  const std::pair range(all.front().first, all.back().first + std::ssize(all.back().weights));
+  for (Taps& taps : all) taps.first -= range.first;
+  return range;
 }
 
 }  // namespace
 
 Image center_crop(const Image& image, int64_t side, double share, Filter filter) {
   const auto shorter = static_cast<int64_t>(static_cast<double>(side) / share);
-  const auto span = [&](int64_t size) {
+  const auto taps = [&](int64_t size) {
     const int64_t resized = size * shorter / std::min(image.height, image.width);
     // A tie goes to the even pixel, as in torchvision.
-    return Span{0, size, resized, std::llrint(static_cast<double>(resized - side) / 2)};
+    return taps_of({0, size, resized, std::llrint(static_cast<double>(resized - side) / 2)}, side, filter);
   };
-  return crop(image, span(image.height), span(image.width), side, filter, false);
+  // Across first, as in Pillow, since each pass rounds to bytes.
+  std::vector<Taps> down = taps(image.height);
+  const auto [top, bottom] = rebase(down);
+  return resample_down(resample_across(image, taps(image.width), top, bottom), down, 0, side);
 }
 
 Image random_crop(const Image& image, int64_t side, Filter filter, std::mt19937_64& random) {
@@ -96,8 +110,9 @@ Image random_crop(const Image& image, int64_t side, Filter filter, std::mt19937_
   const auto uniform = [&](double low, double high) {
     return std::uniform_real_distribution(low, high)(random);
   };
-  const auto span = [&](int64_t whole, int64_t size) {
-    return Span{std::uniform_int_distribution<int64_t>(0, whole - size)(random), size, side};
+  const auto taps = [&](int64_t whole, int64_t size) {
+    return taps_of({std::uniform_int_distribution<int64_t>(0, whole - size)(random), size, side}, side,
+                   filter);
   };
   // If no draw fits, as in a panorama, it is the largest square.
   int64_t height = std::min(image.height, image.width), width = height;
@@ -111,8 +126,11 @@ Image random_crop(const Image& image, int64_t side, Filter filter, std::mt19937_
     width = columns;
     break;
   }
-  const Span rows = span(image.height, height), columns = span(image.width, width);
-  return crop(image, rows, columns, side, filter, uniform(0, 1) < 0.5);
+  // Down first, which vectorises better and leaves fewer rows to go across.
+  std::vector<Taps> down = taps(image.height, height), across = taps(image.width, width);
+  const auto [left, right] = rebase(across);
+  if (uniform(0, 1) < 0.5) std::ranges::reverse(across);
+  return resample_across(resample_down(image, down, left, right), across, 0, side);
 }
 
 }  // namespace example

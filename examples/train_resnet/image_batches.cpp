@@ -70,13 +70,15 @@ std::optional<ImageBatch> ImageBatches::next() {
   --batches_left_;
   std::swap(buffers_[0], buffers_[1]);
   const auto& [pinned, on_device] = buffers_[0];
+  // snug cannot order writes through a pointer, and `assign` on the CPU is too slow for the pixels.
+  uploads_.synchronize();
+  auto* row = static_cast<uint8_t*>(pinned.pixels.data());
   std::vector<int64_t> labels;
   while (std::ssize(labels) < options_.size && !images_->is_done()) {
     const int64_t label = file_at(images_->position()).label;
-    std::optional<Image> image = next_image();
+    const std::optional<Image> image = next_image();
     if (!image) continue;
-    const Tensor row = select(pinned.pixels, 0, std::ssize(labels));
-    row.assign(from_pointer(image->bytes.data(), row.spec(), Device::cpu()));
+    row = std::ranges::copy(image->bytes, row).out;
     labels.push_back(label);
   }
   labels.resize(options_.size, CrossEntropyOptions().ignore_index);

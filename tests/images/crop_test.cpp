@@ -37,15 +37,18 @@ TEST(Crop, IsTheCentreOfAnAntialiasedResize) {
     std::ranges::generate(image.bytes, std::ref(random));
     for (const auto& [filter, mode] : {std::pair{Filter::bilinear, nn::Interpolation::bilinear},
                                        std::pair{Filter::bicubic, nn::Interpolation::bicubic}}) {
-      Tensor expected =
-          nn::interpolate(planes_of(image), {.size = {rows, columns}, .mode = mode, .antialias = true});
+      Tensor expected = planes_of(image);
+      for (const Shape& size : {Shape{height, columns}, Shape{rows, columns}})
+        expected = clip(
+            floor(nn::interpolate(expected, {.size = size, .mode = mode, .antialias = true}) + 0.5), 0, 255);
       for (const int64_t axis : {2, 3}) {
         const int64_t first = std::llrint(static_cast<double>(expected.shape(axis) - 16) / 2);
         expected = slice(expected, axis, first, first + 16);
       }
-      const Tensor got = planes_of(center_crop(image, 16, 0.8, filter));
-      // Half a level for the rounding to bytes, and f32's own errors.
-      EXPECT_LT(max(abs(got - clip(expected, 0, 255))).item<double>(), 0.501) << height << " x " << width;
+      // A tie may be rounded the other way.
+      const Tensor error = abs(planes_of(center_crop(image, 16, 0.8, filter)) - expected);
+      EXPECT_LE(max(error).item<double>(), 1) << height << " x " << width;
+      EXPECT_LT(mean(error).item<double>(), 0.05) << height << " x " << width;
     }
   }
 }
