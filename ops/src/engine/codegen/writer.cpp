@@ -108,8 +108,13 @@ std::string Writer::value(int id, Lanes lanes, const Names& loaded, const Names&
   }
   if (access.storage->kind() == Storage::Kind::immediate) return fmt::format("in{}", instruction.input);
   if (access.storage->kind() != Storage::Kind::iota) return loaded(instruction.input);
-  // The mask changes nothing, but shows the compiler that the lanes differ only in their low bits.
-  if (plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::vector)
+  // The mask changes nothing, but shows the compiler that the lanes differ only in their low bits, so that
+  // they share a call of the packed generator.
+  const auto is_packed_draw = [](const loop::Instruction& i) {
+    return i.op != nullptr && i.op->name.starts_with("philox_");
+  };
+  if (std::ranges::any_of(loop_.program.code, is_packed_draw) &&
+      plane_.lane_access(access, lanes.direction, lanes.count) == LaneAccess::vector)
     return fmt::format("(((in{} + ({})) & -{}) | l)", instruction.input, plane_.offset(access, "r", "c"),
                        lanes.count);
   return fmt::format("in{} + ({})", instruction.input, lane_offset(access, lanes));

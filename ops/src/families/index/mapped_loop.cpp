@@ -33,7 +33,10 @@ Layout MappedLoop::layout_of(const Coordinate& at) const {
 /// An iota tensor has no negative elements, so this is the coordinate less `shift`.
 Value MappedLoop::load_iota(Layout layout, int64_t shift) {
   layout.offset = checked_add(layout.offset, -shift);
-  return load(Storage::iota({checked_add(layout.highest(), 1)}, device_).with_layout(layout));
+  const auto known = std::ranges::find(iotas_, layout, &std::pair<Layout, Value>::first);
+  if (known != iotas_.end()) return known->second;
+  const Tensor iota = Storage::iota({checked_add(layout.highest(), 1)}, device_).with_layout(layout);
+  return iotas_.emplace_back(layout, load(iota)).second;
 }
 
 loop::Instruction MappedLoop::index(const Coordinate& at, int64_t size) {
@@ -76,12 +79,14 @@ Value MappedLoop::read(const Tensor& t, const std::vector<Coordinate>& at) {
 }
 
 Value MappedLoop::inside(const Shape& sizes, const std::vector<Coordinate>& at, Value value, Scalar outside) {
+  std::optional<Value> fill;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (stays_inside(layout_of(at[axis]), at[axis].divisor, sizes[axis])) continue;
     loop::Instruction test = index(at[axis], sizes[axis]);
     test.code = Code::inside;
     test.dtype = value.dtype();
-    test.args.insert(test.args.end(), {value.id, value.constant(outside).id});
+    if (!fill) fill = value.constant(outside);
+    test.args.insert(test.args.end(), {value.id, fill->id});
     value = add(std::move(test));
   }
   return value;

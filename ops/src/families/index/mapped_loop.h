@@ -44,6 +44,8 @@ class MappedLoop : public loop::Builder {
 
   Shape shape_;
   Device device_;
+  /// Each is a parameter of the kernel, so a read and its test of the bounds share one.
+  std::vector<std::pair<Layout, loop::Value>> iotas_;
 };
 
 }  // namespace snug::indexing
