@@ -63,6 +63,26 @@ TEST_P(Ranks, GiveTheLossesAndWeightsOfOneProcess) {
   EXPECT_EQ(sharded.optimizer.steps().item<int>(), 4);
 }
 
+TEST_P(Ranks, TrainFiltersThatHaveTheirChannelsLast) {
+  const auto [alone, sharded] = both([] {
+    const Tensor filters = moveaxis(randn({6, 3, 3, 4}) / 6, -1, 1);
+    return optim::AdamW(nn::Parameters({{"filters", filters}}));
+  });
+  const auto step_of = [](const optim::AdamW& optimizer) {
+    return [&optimizer](const Tensor& ids, const Tensor& /*targets*/) {
+      const Tensor images = sin(reshape(ids, {ids.shape(0), 1, 1, -1}) * reshape(arange(12, f32), {4, 3, 1}));
+      const std::vector<Tensor> weights = optimizer.parameters().tensors();
+      const auto [loss, grads] =
+          value_and_grad([&] { return mean(square(conv2d(images, weights[0]))); }, weights);
+      optimizer.step(grads);
+      return loss;
+    };
+  };
+  train(step_of(alone), step_of(sharded));
+  EXPECT_TRUE(
+      same_tensors(sharding_, sharded.parameters().named(), alone.parameters().named(), after_training));
+}
+
 TEST_P(Ranks, WeighTheirLossesAsTheyAreTold) {
   ShardingOptions options{.strategy = GetParam().strategy, .min_bytes = GetParam().min_bytes};
   options.weight = [](const std::vector<Tensor>& inputs) { return sum(inputs[1] != -100); };

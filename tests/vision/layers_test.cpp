@@ -127,6 +127,35 @@ TEST_P(BatchNormInABudget, UpdatesOnceWhenItIsTiled) {
   expect_same_buffers(budgeted.parameters, plain.parameters);
 }
 
+TEST(NarrowFilters, AreNotTransposedInEachReplay) {
+  const auto kernels = [](bool are_contiguous) {
+    nn::Parameters parameters;
+    nn::Conv2d conv(parameters, "conv", 32, 32, 3, {.bias = false, .dtype = bf16});
+    if (are_contiguous) conv.weight = contiguous(conv.weight);
+    const auto step = [&](T pixels) { return moveaxis(conv(moveaxis(pixels, -1, 1)), 1, -1); };
+    return plan(step, Spec{{8, 56, 56, 32}, bf16}).kernels.size();
+  };
+  EXPECT_EQ(kernels(false), kernels(true) - 1);
+}
+
+TEST(NarrowFilters, AreLearntAndSavedAsContiguousOnesAre) {
+  const TemporaryFolder folder;
+  nn::Parameters strided, plain;
+  const nn::Conv2d conv(strided, "conv", 4, 6, 3, {.bias = false, .dtype = bf16});
+  const Tensor twin = plain.add("conv.weight", contiguous(conv.weight));
+  const Tensor grad = randn(twin.shape(), bf16), before = clone(twin);
+  // A step that rounds nothing, as stochastic rounding goes by the place in memory.
+  for (const nn::Parameters& parameters : {strided, plain})
+    optim::SGD(parameters, {.rate = 0.5}).step({where(grad > 0, before, 0)});
+  EXPECT_TRUE(equal(conv.weight, where(grad > 0, before / 2, before)));
+
+  strided.save(folder / "strided.safetensors");
+  EXPECT_TRUE(equal(load_safetensors(folder / "strided.safetensors").at("conv.weight"), twin));
+  conv.weight.assign(0);
+  strided.load(folder / "strided.safetensors");
+  EXPECT_TRUE(equal(conv.weight, twin));
+}
+
 TEST(Buffers, AreSavedButNotLearnt) {
   const TemporaryFolder folder;
   const Network saved(1), loaded(1), resumed(1);

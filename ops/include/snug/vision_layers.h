@@ -28,7 +28,7 @@ struct ConvLayerOptions {
   DType dtype = f32;
 };
 
-/// Over `Rank` spatial axes, from 1 to 3.
+/// Over `Rank` spatial axes, from 1 to 3. With two, a 16-bit weight has its channels last in memory.
 template <int Rank>
 struct Conv {
   Conv(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,

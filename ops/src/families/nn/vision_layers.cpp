@@ -35,7 +35,11 @@ Pair add_filters(Parameters& parameters, const std::string& name, int64_t inputs
   shape.insert(shape.begin(), (is_transposed ? outputs : inputs) / options.groups);
   const int64_t fan_in = element_count(shape);
   shape.insert(shape.begin(), is_transposed ? inputs : outputs);
-  Tensor weight = parameters.add(name + ".weight", initial_weights(shape, fan_in, options.dtype));
+  Tensor weight = initial_weights(shape, fan_in, options.dtype);
+  // As tensor cores read it, or each replay would transpose it. A wider one is transposed as it is cast.
+  if (Rank == 2 && itemsize(options.dtype) == 2)
+    weight = moveaxis(contiguous(moveaxis(weight, 1, -1)), -1, 1);
+  parameters.add(name + ".weight", weight);
   return {weight, options.bias
                       ? parameters.add(name + ".bias", initial_weights({outputs}, fan_in, options.dtype))
                       : Tensor()};
