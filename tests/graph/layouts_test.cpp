@@ -147,6 +147,32 @@ TEST(Layouts, AClassifierChangesOnlyItsImages) {
   EXPECT_EQ(found.changes, 1);
 }
 
+TEST(Layouts, StayAsTheyAreOnlyIfTheirCopiesDoNotFit) {
+  const auto keeps_layouts = [](const Plan& planned) {
+    return std::ranges::count(planned.measures, Measure::Kind::keep_layouts, &Measure::kind) > 0;
+  };
+  const auto forward = [](const Tensor& x, const Tensor& w) { return conv2d(x, w, {}, {.padding = 1}); };
+  const auto backward = [&](const Tensor& x, const Tensor& w) {
+    return value_and_grad([&] { return sum(square(forward(x, w))); }, {x}).grads[0];
+  };
+  const Spec w{{64, 64, 3, 3}, bf16};
+  for (const auto& step :
+       {std::function(forward), std::function<Tensor(const Tensor&, const Tensor&)>(backward)}) {
+    for (const int64_t batch : {1, 8}) {
+      const Spec x{{batch, 64, 512, 512}, bf16};
+      const int64_t unoptimized = plan({.budget = 0, .optimize = false}, step, x, w).peak;
+      EXPECT_TRUE(plan({.budget = unoptimized}, step, x, w).fits()) << batch;
+    }
+  }
+  const Spec x{{8, 64, 512, 512}, bf16};
+  const Plan least = plan({.budget = 0}, forward, x, w);
+  EXPECT_TRUE(keeps_layouts(least));
+  EXPECT_EQ(least.arena, 0);
+  // Tiles of the batch need only an image's copies.
+  const Plan tiled = plan({.budget = least.peak + 100_MiB}, forward, x, w);
+  EXPECT_TRUE(tiled.fits() && !keeps_layouts(tiled));
+}
+
 TEST(Layouts, NothingChangesWithoutTensorCores) {
   const auto step = [](auto& in) {
     return Tensors{conv2d(relu(conv2d(in[0], in[1], {}, {.padding = 1})), in[1])};

@@ -64,7 +64,7 @@ struct PlannedKernel {
 
 /// Something that the planner did to bring a step inside its budget.
 struct Measure {
-  enum class Kind : uint8_t { reorder, shrink_workspaces, tile, recompute };
+  enum class Kind : uint8_t { reorder, shrink_workspaces, tile, recompute, keep_layouts };
 
   Kind kind;
   /// A sentence for the user, with names and source lines.

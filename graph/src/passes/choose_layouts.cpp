@@ -108,11 +108,6 @@ const ImageOp* image_op_of(const Node& node) {
   return op;
 }
 
-bool wants_channels_last(const Node& node) {
-  const ImageOp* op = image_op_of(node);
-  return op != nullptr && op->prefers_channels_last(node);
-}
-
 std::vector<Access*> addressed_operands(Loop& loop) {
   std::vector<Access*> operands;
   for (auto* accesses : {&loop.inputs, &loop.outputs}) {
@@ -316,6 +311,11 @@ class LayoutChoice {
 };
 
 }  // namespace
+
+bool wants_channels_last(const Node& node) {
+  const ImageOp* op = image_op_of(node);
+  return op != nullptr && op->prefers_channels_last(node);
+}
 
 Ir choose_layouts(Ir ir) {
   const auto first = std::ranges::find_if(ir.nodes, wants_channels_last);

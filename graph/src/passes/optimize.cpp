@@ -34,8 +34,9 @@ Ir run_all(std::span<const Pass> passes, Ir ir, const AfterPass& after_each = {}
   return std::move(editor).finish();
 }
 
-Ir simplified(Ir ir, const AfterPass& after_each = {}, void (*skipped)(Editor&) = nullptr) {
-  ir = choose_layouts(run_all(simplifying, std::move(ir), after_each, skipped));
+Ir simplified(Ir ir, const SimplifyOptions& options, const AfterPass& after_each = {}) {
+  ir = run_all(simplifying, std::move(ir), after_each, options.folds_neighbours ? nullptr : fold_neighbours);
+  if (options.chooses_layouts) ir = choose_layouts(std::move(ir));
   if (after_each) after_each("choose_layouts", ir);
   return ir;
 }
@@ -50,16 +51,14 @@ void limit_arena(Editor& editor) {
 
 Ir run_pass(void (*pass)(Editor&), Ir ir) { return run_all(std::array{Pass{{}, pass}}, std::move(ir)); }
 
-Ir simplify(Ir ir) { return simplified(std::move(ir)); }
-
-Ir simplify_without_folding(Ir ir) { return simplified(std::move(ir), {}, fold_neighbours); }
+Ir simplify(Ir ir, const SimplifyOptions& options) { return simplified(std::move(ir), options); }
 
 Ir join_loops(Ir ir, bool packs) {
   return run_all(std::span(joining).first(joining.size() - (packs ? 0 : 1)), std::move(ir));
 }
 
 Ir optimize(Ir ir, const AfterPass& after_each) {
-  return run_all(joining, simplified(std::move(ir), after_each), after_each);
+  return run_all(joining, simplified(std::move(ir), {}, after_each), after_each);
 }
 
 }  // namespace snug::detail

@@ -25,6 +25,8 @@ void inline_elementwise(Editor& editor);
 /// Puts the channels of temporaries last, around the convolutions that are faster so. It may change the order
 /// of a sum.
 Ir choose_layouts(Ir ir);
+/// Whether the node is such a convolution.
+bool wants_channels_last(const Node& node);
 /// Joins loops that share an operand, reductions included.
 void merge_loops(Editor& editor);
 /// Lets a brief op, such as a matrix-vector product, absorb the whole loops next to it, such as a norm and a
@@ -38,10 +40,15 @@ void pack_loops(Editor& editor);
 /// One pass alone.
 Ir run_pass(void (*pass)(Editor&), Ir ir);
 
+/// The passes that can stand in the way of a budget.
+struct SimplifyOptions {
+  bool folds_neighbours = true;
+  bool chooses_layouts = true;
+};
+
 /// The passes before merge_loops, and those from it on. The planner makes a step fit in between, while each
 /// node still does one thing.
-Ir simplify(Ir ir);
-Ir simplify_without_folding(Ir ir);
+Ir simplify(Ir ir, const SimplifyOptions& options = {});
 Ir join_loops(Ir ir, bool packs);
 
 using AfterPass = std::function<void(std::string_view pass, const Ir&)>;

@@ -211,23 +211,38 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
     return Search(options, need).run({.ir = std::move(start), .limits = limits, .appearances = &appearances});
   };
   if (!options.optimize) return search(ir);
-  const auto with_limits = [&](Ir copy) {
+  const auto simplified = [&](const SimplifyOptions& passes) {
+    Ir copy = ir;
     copy.workspace_limits = limits;
-    return copy;
+    return simplify(std::move(copy), passes);
   };
-  Ir simple = simplify(with_limits(ir));
+  Ir simple = simplified({});
+  // The gradients of a weight that is used twice can share tiles only if their addition comes after those.
   const bool may_unfold =
       options.fit && simple.nodes.size() <= small_step && std::ranges::any_of(simple.nodes, adds_to_long_sum);
   PlannedStep step = search(std::move(simple));
-  if (!may_unfold || need(step) <= options.budget) return step;
 
-  // The gradients of a weight that is used twice can share tiles only if their addition comes after those.
-  PlannedStep unfolded = search(simplify_without_folding(with_limits(ir)));
-  if (need(unfolded) >= need(step)) return step;
-  const double unconstrained_seconds = step.plan.expected_seconds - step.plan.added_seconds;
-  unfolded.plan.unconstrained_peak = step.plan.unconstrained_peak;
-  unfolded.plan.added_seconds = std::max(unfolded.plan.expected_seconds - unconstrained_seconds, 0.0);
-  return unfolded;
+  const auto try_with = [&](const SimplifyOptions& passes) {
+    if (need(step) <= options.budget) return;
+    PlannedStep other = search(simplified(passes));
+    if (need(other) >= need(step)) return;
+    const double unconstrained_seconds = step.plan.expected_seconds - step.plan.added_seconds;
+    other.plan.unconstrained_peak = step.plan.unconstrained_peak;
+    other.plan.added_seconds = std::max(other.plan.expected_seconds - unconstrained_seconds, 0.0);
+    if (!passes.chooses_layouts) {
+      other.plan.measures.push_back({Measure::Kind::keep_layouts,
+                                     "Leaves the channels of images first, for lack of room to copy them. "
+                                     "Convolutions may then be many times slower."});
+    }
+    step = std::move(other);
+  };
+  if (may_unfold) try_with({.folds_neighbours = false});
+  // The copies of a step's own inputs and outputs can be most of its memory.
+  if (std::ranges::any_of(ir.nodes, wants_channels_last)) {
+    try_with({.chooses_layouts = false});
+    if (may_unfold) try_with({.folds_neighbours = false, .chooses_layouts = false});
+  }
+  return step;
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ std::string_view detail::role_name(PlannedBuffer::Role role) {
 }
 
 std::string_view detail::measure_name(Measure::Kind kind) {
-  constexpr std::array names = {"reorder", "shrink_workspaces", "tile", "recompute"};
+  constexpr std::array names = {"reorder", "shrink_workspaces", "tile", "recompute", "keep_layouts"};
   return names.at(static_cast<size_t>(kind));
 }
 
