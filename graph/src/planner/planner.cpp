@@ -12,6 +12,7 @@
 #include "ir/trace.h"
 #include "passes/passes.h"
 #include "planner/collectives.h"
+#include "planner/dense_operands.h"
 
 namespace snug::detail {
 namespace {
@@ -212,7 +213,7 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
   };
   if (!options.optimize) return search(ir);
   const auto simplified = [&](const SimplifyOptions& passes) {
-    Ir copy = ir;
+    Ir copy = passes.chooses_layouts ? with_dense_operands(ir, appearances) : ir;
     copy.workspace_limits = limits;
     return simplify(std::move(copy), passes);
   };
@@ -222,6 +223,7 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
       options.fit && simple.nodes.size() <= small_step && std::ranges::any_of(simple.nodes, adds_to_long_sum);
   PlannedStep step = search(std::move(simple));
 
+  int64_t with_copies = 0;
   const auto try_with = [&](const SimplifyOptions& passes) {
     if (need(step) <= options.budget) return;
     PlannedStep other = search(simplified(passes));
@@ -230,15 +232,21 @@ PlannedStep search_plans(const Ir& ir, const PoolOptions& options, const Need& n
     other.plan.unconstrained_peak = step.plan.unconstrained_peak;
     other.plan.added_seconds = std::max(other.plan.expected_seconds - unconstrained_seconds, 0.0);
     if (!passes.chooses_layouts) {
-      other.plan.measures.push_back({Measure::Kind::keep_layouts,
-                                     "Leaves the channels of images first, for lack of room to copy them. "
-                                     "Convolutions may then be many times slower."});
+      other.plan.measures.push_back(
+          {Measure::Kind::keep_layouts,
+           fmt::format("Leaves operands in layouts for which their kernels may be many times slower. A "
+                       "budget of {} bytes ({}) has room to copy them.",
+                       with_copies, format_bytes(with_copies))});
     }
     step = std::move(other);
   };
   if (may_unfold) try_with({.folds_neighbours = false});
   // The copies of a step's own inputs and outputs can be most of its memory.
-  if (std::ranges::any_of(ir.nodes, wants_channels_last)) {
+  const auto wants_copies = [](const Node& node) {
+    return wants_channels_last(node) || wants_dense_operands(node);
+  };
+  if (need(step) > options.budget && std::ranges::any_of(ir.nodes, wants_copies)) {
+    with_copies = need(step);
     try_with({.chooses_layouts = false});
     if (may_unfold) try_with({.folds_neighbours = false, .chooses_layouts = false});
   }
