@@ -147,6 +147,13 @@ TEST_P(ConvOnGpu, TakesPaddingOnOneSide) {
                                   channels_last ? bf16 : f32,
                                   channels_last,
                                   false}));
+    EXPECT_TRUE(all_passes_match({{2, 16, 20, 30},
+                                  {24, 16, 3, 4},
+                                  {2, 1, 0, 1},
+                                  {1, 1, 1, 2},
+                                  channels_last ? bf16 : f32,
+                                  channels_last,
+                                  false}));
   }
 }
 

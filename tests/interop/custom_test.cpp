@@ -79,7 +79,19 @@ TEST(PointwiseOps, RefuseWhatTheyCannotDo) {
   EXPECT_TRUE(
       throws<Error>([&] { value_and_grad([&] { return sum(op(x)); }, {x}); }, {"cube has no gradient"}));
   EXPECT_TRUE(throws<Error>([&] { PointwiseOp("cube", "a", cube); }, {"another definition"}));
-  EXPECT_TRUE(throws<Error>([&] { PointwiseOp("relu", "a", cube); }, {"snug has an op named 'relu'"}));
+}
+
+TEST(CustomOpNames, MayHaveTheNameOfOneOfSnugs) {
+  const Tensor x = sample({40, 40}), w = sample({40, 40});
+  for (const char* name : {"relu", "clip", "dither", "box_muller"}) {
+    const PointwiseOp op(name, "a - 7", [](double a) { return a - 7; });
+    // The product must not take it for an epilogue that it knows.
+    const auto step = [&] { return op(matmul(x, w)); };
+    const auto graph = Pool().capture(step);
+    EXPECT_EQ(graph.plan().kernels.back().name, name);
+    EXPECT_TRUE(close(graph(), matmul(x, w) - 7)) << name;
+  }
+  EXPECT_TRUE(equal(relu(x), maximum(x, 0)));
 }
 
 TEST(CustomKernels, CompileForEveryGpuOrSayWhyNot) {

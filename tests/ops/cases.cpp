@@ -439,9 +439,9 @@ std::vector<Case> creation_cases() { return {
   creation("rand", [](X x) { return rand(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, f16}),
   creation("randn", [](X x) { return randn(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, f16}),
   creation("randint", [](X x) { return randint(-9, 99, x[0].shape(), x[0].dtype(), x[0].device()); }, {i64, i8}),
-  creation("rand_packed", [](X x) { return rand(x[0].shape(), RandomBits::packed, x[0].dtype(), x[0].device()); }, {f32, f16}),
-  creation("randn_packed", [](X x) { return randn(x[0].shape(), RandomBits::packed, x[0].dtype(), x[0].device()); }, {f32, f16}),
-  creation("randint_packed", [](X x) { return randint(-9, 99, x[0].shape(), RandomBits::packed, x[0].dtype(), x[0].device()); }, {i64, i8}),
+  creation("rand_packed", [](X x) { return rand(x[0].shape(), nn::RandomBits::packed, x[0].dtype(), x[0].device()); }, {f32, f16}),
+  creation("randn_packed", [](X x) { return randn(x[0].shape(), nn::RandomBits::packed, x[0].dtype(), x[0].device()); }, {f32, f16}),
+  creation("randint_packed", [](X x) { return randint(-9, 99, x[0].shape(), nn::RandomBits::packed, x[0].dtype(), x[0].device()); }, {i64, i8}),
   creation("dropout", [](X x) { return nn::dropout(x[0], 0.25); }, {f32, f16}),
   // It refuses NaN and +inf.
   creation("categorical", [](X x) { return categorical(where(x[0] < inf, x[0], -inf)); }, {f32})

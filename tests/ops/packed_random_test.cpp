@@ -14,7 +14,7 @@
 namespace snug::test {
 namespace {
 
-constexpr RandomBits packed = RandomBits::packed;
+constexpr nn::RandomBits packed = nn::RandomBits::packed;
 
 /// Philox4x32-10 of zeros under a key of zeros, from its authors' known answers.
 constexpr std::array<uint32_t, 4> known = {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8};

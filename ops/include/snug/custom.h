@@ -19,7 +19,7 @@ class PointwiseOp {
  public:
   /// `expression` is in `a`, `b` and `c`, of the type `T`: double for f64, and otherwise float. `reference`
   /// is the same for the CPU and for `verify`, as a lambda of doubles that captures nothing. Without
-  /// `gradient`, value_and_grad refuses the op. Throws Error if `name` already means another op.
+  /// `gradient`, value_and_grad refuses the op. Throws Error if `name` already means another PointwiseOp.
   template <class Reference>
   requires std::is_empty_v<Reference> && std::is_default_constructible_v<Reference> PointwiseOp(
       std::string name, const std::string& expression, Reference /*reference*/, GradientRule gradient = {})

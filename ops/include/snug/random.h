@@ -27,6 +27,8 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = i64,
                Device device = default_device(), CallSite = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device, CallSite = {});
 
+namespace nn {
+
 /// How the 128 bits of a Philox call become elements. The two give different numbers for a seed.
 enum class RandomBits : uint8_t {
   /// A call for each element, as in the functions above.
@@ -36,11 +38,13 @@ enum class RandomBits : uint8_t {
   packed,
 };
 
-Tensor rand(const Shape& shape, RandomBits mode, DType dtype = f32, Device device = default_device(),
+}  // namespace nn
+
+Tensor rand(const Shape& shape, nn::RandomBits mode, DType dtype = f32, Device device = default_device(),
             CallSite = {});
-Tensor randn(const Shape& shape, RandomBits mode, DType dtype = f32, Device device = default_device(),
+Tensor randn(const Shape& shape, nn::RandomBits mode, DType dtype = f32, Device device = default_device(),
              CallSite = {});
-Tensor randint(int64_t low, int64_t high, const Shape& shape, RandomBits mode, DType dtype = i64,
+Tensor randint(int64_t low, int64_t high, const Shape& shape, nn::RandomBits mode, DType dtype = i64,
                Device device = default_device(), CallSite = {});
 
 }  // namespace snug

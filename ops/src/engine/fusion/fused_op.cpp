@@ -112,7 +112,8 @@ class FusedOp final : public HeavyOp {
   }
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override {
-    return core_->workspace(bind(operands).core, limits);
+    // Each eager call asks, and binding would add to a brief op's time.
+    return core_->takes_merged_loops() ? 0 : core_->workspace(bind(operands).core, limits);
   }
   double reference_cost(const Operands& operands) const override {
     return core_->reference_cost(bind(operands).core);

@@ -70,7 +70,7 @@ class HeavyOp : public Op {
   /// Whether it adds that input to its result, which may then overwrite it.
   virtual bool is_addend(size_t /*input*/) const { return false; }
   /// Whether it is so brief that launches dominate. Its prologue is then chosen once loops are merged, and
-  /// may be a loop that other such ops repeat.
+  /// may be a loop that other such ops repeat. It has no workspace.
   virtual bool takes_merged_loops() const { return false; }
 
   std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const final;

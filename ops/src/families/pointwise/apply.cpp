@@ -84,6 +84,7 @@ Tensor immediate_for(Scalar value, DType dtype, Device device, std::string_view 
 
 Tensor apply(std::string_view name, const std::vector<Operand>& operands, const Tensor& into) {
   const Row& op = row(name);
+  if (name.starts_with(user_prefix)) name.remove_prefix(user_prefix.size());
   const DType dtype = operand_dtype(op, operands);
   std::vector<Tensor> inputs;
   Spec result{{}, result_dtype(op, dtype)};
@@ -113,7 +114,7 @@ Tensor apply(std::string_view name, const std::vector<Operand>& operands, const 
           loop.load(into.defined() ? safe_to_read(input, into) : input).to(compute_dtype(dtype)));
     }
     return write(into.defined() ? into : empty(result.shape, result.dtype, device),
-                 loop::apply(name, values));
+                 loop::apply(op.name, values));
   };
   return detail::differentiable(inputs, forward,
                                 [&op](const Backward& backward) { return gradients(op, backward); });

@@ -21,6 +21,8 @@ detail::Global<std::map<std::string, UserRow, std::less<>>> user_rows;
 // An expression's cost is not known. This is that of an exponential.
 constexpr int assumed_cost = 10;
 
+std::string row_name(const std::string& name) { return std::string(pointwise::user_prefix) + name; }
+
 }  // namespace
 
 const pointwise::Row* pointwise::find_user_row(std::string_view name) {
@@ -30,10 +32,8 @@ const pointwise::Row* pointwise::find_user_row(std::string_view name) {
 }
 
 void PointwiseOp::define(const std::string& expression, HostFunction reference) const {
-  if (pointwise::find_own_row(name_) != nullptr)
-    throw Error(fmt::format("PointwiseOp: snug has an op named '{}'", name_));
   const auto [lock, rows] = user_rows.lock();
-  const auto [entry, is_new] = rows.try_emplace(name_, UserRow{expression});
+  const auto [entry, is_new] = rows.try_emplace(row_name(name_), UserRow{expression});
   auto& [kept_name, user] = *entry;
   if (is_new)
     user.row = {.name = kept_name, .device = user.expression, .reference = {reference}, .cost = assumed_cost};
@@ -47,7 +47,7 @@ Tensor PointwiseOp::apply(const std::vector<Tensor>& operands) const {
                             arity_, operands.size()));
   }
   const auto forward = [&] {
-    return std::vector{pointwise::apply(name_, {operands.begin(), operands.end()})};
+    return std::vector{pointwise::apply(row_name(name_), {operands.begin(), operands.end()})};
   };
   const auto refuse = [name = name_](const Backward&) -> std::vector<Tensor> {
     throw Error(fmt::format(

@@ -147,18 +147,13 @@ std::vector<Row> make_rows() { return {
 
 }  // namespace
 
-const Row* find_own_row(std::string_view name) {
+const Row& row(std::string_view name) {
   static const auto* const by_name = [] {
     auto* rows = new std::unordered_map<std::string_view, Row>;
     for (const Row& op : make_rows()) rows->emplace(op.name, op);
     return rows;
   }();
-  const auto found = by_name->find(name);
-  return found == by_name->end() ? nullptr : &found->second;
-}
-
-const Row& row(std::string_view name) {
-  if (const Row* own = find_own_row(name)) return *own;
+  if (const auto own = by_name->find(name); own != by_name->end()) return own->second;
   if (const Row* added = find_user_row(name)) return *added;
   throw Error(fmt::format("there is no pointwise op '{}'", name));
 }

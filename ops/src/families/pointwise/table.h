@@ -4,8 +4,9 @@
 
 namespace snug::pointwise {
 
-/// Among snug's rows, and among those that users have added. Null if there is none. Thread-safe.
-const Row* find_own_row(std::string_view name);
+/// The names of users' rows start with this, so that no row of snug's, now or later, takes one of them.
+inline constexpr std::string_view user_prefix = "PointwiseOp ";
+/// Null if there is none. Thread-safe.
 const Row* find_user_row(std::string_view name);
 
 /// Promotes and broadcasts the operands, and runs the op. If `into` is defined, the result is written there.

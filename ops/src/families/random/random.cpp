@@ -59,8 +59,8 @@ Tensor draw(std::string name, const Spec& spec, Device device, std::string_view 
 }
 
 /// The op that gives each element `width` bits: 16, 32 or 64.
-std::string source_of(RandomBits mode, int width) {
-  return mode == RandomBits::packed ? fmt::format("philox_{}", width) : "philox";
+std::string source_of(nn::RandomBits mode, int width) {
+  return mode == nn::RandomBits::packed ? fmt::format("philox_{}", width) : "philox";
 }
 
 /// `count` bits from `first` on, as a number in [0, 1).
@@ -117,17 +117,17 @@ Tensor generator_state(Device device) {
   return generators().states[device.str()] = state;
 }
 
-Tensor rand(const Shape& shape, RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
+Tensor rand(const Shape& shape, nn::RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
   detail::require_floats(dtype, "rand", "its results");
   // No more bits than the dtype holds, or a value could round up to 1.
   return draw("rand", {shape, dtype}, device, source_of(mode, 8 * static_cast<int>(itemsize(dtype))), 1,
               [&](auto bits) { return fraction(bits(0), 0, precision(dtype), compute_dtype(dtype)); });
 }
 
-Tensor randn(const Shape& shape, RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
+Tensor randn(const Shape& shape, nn::RandomBits mode, DType dtype, Device device, CallSite /*site*/) {
   detail::require_floats(dtype, "randn", "its results");
   const bool is_double = dtype == f64;
-  const std::string_view source = mode == RandomBits::packed ? "philox_pair" : "philox";
+  const std::string_view source = mode == nn::RandomBits::packed ? "philox_pair" : "philox";
   return draw("randn", {shape, dtype}, device, source, is_double ? 2 : 1, [&](auto bits) {
     // Box and Muller's method. Half a step keeps the logarithm's argument above 0.
     const DType wide = compute_dtype(dtype);
@@ -135,7 +135,7 @@ Tensor randn(const Shape& shape, RandomBits mode, DType dtype, Device device, Ca
     const Value first = bits(0);
     const Value uniform = fraction(first, 0, count, wide) + std::ldexp(0.5, -count);
     const Value turn = is_double ? fraction(bits(1), 0, count, wide) : fraction(first, 32, 24, wide);
-    if (mode == RandomBits::packed) {
+    if (mode == nn::RandomBits::packed) {
       const Value position = first.builder->position(Axes().resolve(std::ssize(shape), {})).to(i32);
       const Value is_odd = loop::apply("bitwise_and", {position, position.constant(1)});
       return loop::apply("box_muller", {uniform, turn, is_odd.to(wide)});
@@ -145,12 +145,12 @@ Tensor randn(const Shape& shape, RandomBits mode, DType dtype, Device device, Ca
   });
 }
 
-Tensor randint(int64_t low, int64_t high, const Shape& shape, RandomBits mode, DType dtype, Device device,
+Tensor randint(int64_t low, int64_t high, const Shape& shape, nn::RandomBits mode, DType dtype, Device device,
                CallSite /*site*/) {
   if (low >= high) throw Error(fmt::format("randint: there is no integer in [{}, {})", low, high));
   const std::pair ends = held_ends(low, high, dtype, device);
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  const int width = mode == RandomBits::packed && range <= 1 << 16 ? 32 : 64;
+  const int width = mode == nn::RandomBits::packed && range <= 1 << 16 ? 32 : 64;
   return draw("randint", {shape, dtype}, device, source_of(mode, width), 1, [&](auto bits) {
     const Value random = bits(0);
     const Value scale = random.constant(static_cast<int64_t>(range << (64 - width)));
@@ -164,21 +164,22 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, RandomBits mode, D
 Tensor detail::dropout_mask(const Shape& shape, double probability, Device device) {
   // Rounding to 16 bits then changes neither the probability nor its complement by more than 0.1%.
   const int width = std::min(probability, 1 - probability) >= 0x1p-7 ? 16 : 32;
-  return draw("dropout", {shape, boolean}, device, source_of(RandomBits::packed, width), 1, [&](auto bits) {
-    const Value random = bits(0);
-    const int64_t dropped = std::llround(std::ldexp(probability, width));
-    return loop::apply("less_equal", {random.constant(dropped), random});
-  });
+  return draw("dropout", {shape, boolean}, device, source_of(nn::RandomBits::packed, width), 1,
+              [&](auto bits) {
+                const Value random = bits(0);
+                const int64_t dropped = std::llround(std::ldexp(probability, width));
+                return loop::apply("less_equal", {random.constant(dropped), random});
+              });
 }
 
 Tensor rand(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
-  return rand(shape, RandomBits::per_element, dtype, device);
+  return rand(shape, nn::RandomBits::per_element, dtype, device);
 }
 Tensor randn(const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
-  return randn(shape, RandomBits::per_element, dtype, device);
+  return randn(shape, nn::RandomBits::per_element, dtype, device);
 }
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device, CallSite /*site*/) {
-  return randint(low, high, shape, RandomBits::per_element, dtype, device);
+  return randint(low, high, shape, nn::RandomBits::per_element, dtype, device);
 }
 Tensor rand(const Shape& shape, Device device, CallSite /*site*/) { return rand(shape, f32, device); }
 Tensor randn(const Shape& shape, Device device, CallSite /*site*/) { return randn(shape, f32, device); }
