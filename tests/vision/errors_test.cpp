@@ -29,6 +29,14 @@ TEST(VisionErrors, NameTheOpTheShapesAndTheLine) {
   EXPECT_REFUSED(ShapeError, nn::max_pool2d(x, 6), "max_pool2d", "(2, 4, 5, 6)", "spans 6", line);
 }
 
+TEST(VisionErrors, NameALayerAndTheLineThatMadeIt) {
+  nn::Parameters parameters;
+  const nn::Conv2d conv(parameters, "encoder.conv", 4, 4, 3);
+  EXPECT_TRUE(throws<ShapeError>([&] { conv(ones({1, 5, 8, 8})); }, {"in encoder.conv: x is (1, 5, 8, 8)"}));
+  const std::string line = fmt::format("errors_test.cpp:{}", __LINE__ + 1);
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::GroupNorm(parameters, "norm", 3, 4); }, {line}));
+}
+
 TEST(VisionErrors, OfPooling) {
   const Tensor x = meta({2, 4, 5, 6});
   EXPECT_REFUSED(ShapeError, nn::max_pool1d(x, 2), "2 or 3 axes");

@@ -3,6 +3,8 @@
 
 #include <snug/snug.h>
 
+#include <algorithm>
+
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -72,6 +74,14 @@ TEST(VisionKernels, CompileAtFullSize) {
   const Tensor x = channels_last(empty({64, 64, 112, 112}, bf16, Device::meta()));
   const Tensor upstream = max_pool(x);
   EXPECT_GE(compile_kernels([&] { with_gradient(max_pool)(x, upstream); }, {90}), 2);
+}
+
+TEST(VisionPlans, CountTheSameFlopsForEachPassOfAStridedConvolution) {
+  const auto step = [](const Tensor& x, const Tensor& w) {
+    return value_and_grad([&] { return sum(square(conv2d(x, w, {}, {.stride = 16}))); }, {x, w}).grads;
+  };
+  const Plan planned = plan(step, Spec{{4, 3, 224, 224}, bf16}, Spec{{768, 3, 16, 16}, bf16});
+  EXPECT_EQ(std::ranges::count(planned.kernels, 2.0 * 4 * 3 * 224 * 224 * 768, &PlannedKernel::flops), 3);
 }
 
 TEST(VisionPlans, AreAFewKernelsWithSmallTemporaries) {

@@ -32,7 +32,7 @@ struct ConvLayerOptions {
 template <int Rank>
 struct Conv {
   Conv(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
-       const PerAxis<>& kernel_size, const ConvLayerOptions& given = {});
+       const PerAxis<>& kernel_size, const ConvLayerOptions& given = {}, CallSite = {});
   Tensor operator()(const Arg& x) const;
 
   Tensor weight;
@@ -60,7 +60,7 @@ struct ConvTransposeLayerOptions {
 template <int Rank>
 struct ConvTranspose {
   ConvTranspose(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
-                const PerAxis<>& kernel_size, const ConvTransposeLayerOptions& given = {});
+                const PerAxis<>& kernel_size, const ConvTransposeLayerOptions& given = {}, CallSite = {});
   Tensor operator()(const Arg& x) const;
 
   Tensor weight;
@@ -87,7 +87,7 @@ struct BatchNormLayerOptions {
 template <int Rank>
 struct BatchNorm {
   BatchNorm(Parameters& parameters, const std::string& name, int64_t channels,
-            const BatchNormLayerOptions& given = {});
+            const BatchNormLayerOptions& given = {}, CallSite = {});
   /// In `training` it uses the statistics of `x`, and updates its buffers.
   Tensor operator()(const Arg& x, bool training) const;
 
@@ -111,7 +111,7 @@ struct GroupNormOptions {
 
 struct GroupNorm {
   GroupNorm(Parameters& parameters, const std::string& name, int64_t group_count, int64_t channels,
-            const GroupNormOptions& options = {});
+            const GroupNormOptions& options = {}, CallSite = {});
   Tensor operator()(const Arg& x) const;
 
   Tensor weight;
@@ -134,7 +134,7 @@ struct InstanceNormLayerOptions {
 template <int Rank>
 struct InstanceNorm {
   InstanceNorm(Parameters& parameters, const std::string& name, int64_t channels,
-               const InstanceNormLayerOptions& given = {});
+               const InstanceNormLayerOptions& given = {}, CallSite = {});
   /// `training` matters only if it tracks running statistics, and must then be given.
   Tensor operator()(const Arg& x, std::optional<bool> training = {}) const;
 

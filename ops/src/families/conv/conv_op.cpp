@@ -71,6 +71,11 @@ double ConvOp::reference_cost(const Operands& operands) const {
   return static_cast<double>(p.result().size()) * static_cast<double>(p.k());
 }
 
+double ConvOp::flops(const Operands& operands) const {
+  const Problem p(settings_, operands);
+  return 2 * static_cast<double>(p.y.size()) * static_cast<double>(p.taps() * p.w.shape(1));
+}
+
 bool ConvOp::prefers_channels_last(const Operands& operands) const {
   const Problem p(settings_, operands);
   const bool uses_tensor_cores = itemsize(p.dtype()) == 2 || p.tf32;
@@ -85,10 +90,12 @@ KernelEstimate ConvOp::kernel_estimate(const Operands& operands) const {
         std::min(static_cast<double>(p.w.shape(1)) / (itemsize(p.dtype()) == 2 ? 64 : 8), 1.0);
     return {.implementation = "cuDNN", .flop_efficiency = filled, .launches = 5, .tf32 = p.tf32};
   }
+  // For the input's gradient, our kernels also visit the taps that a stride skips.
+  const double visited = 2 * reference_cost(operands);
   if (!is_depthwise(p.w.shape(), p.x.shape(1)))
-    return {.implementation = "general kernel", .instructions = 2.2 * flops(operands)};
+    return {.implementation = "general kernel", .instructions = 2.2 * visited};
   const double per_flop = p.pass == Pass::w ? 18 : p.pass == Pass::x ? 8 : 4;
-  return {.implementation = "depthwise kernel", .instructions = per_flop * flops(operands)};
+  return {.implementation = "depthwise kernel", .instructions = per_flop * visited};
 }
 
 }  // namespace snug::conv

@@ -19,7 +19,7 @@ class ConvOp final : public detail::ImageOp {
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
   double reference_cost(const Operands& operands) const override;
-  double flops(const Operands& operands) const override { return 2 * reference_cost(operands); }
+  double flops(const Operands& operands) const override;
   bool prefers_channels_last(const Operands& operands) const override;
   KernelEstimate kernel_estimate(const Operands& operands) const override;
 

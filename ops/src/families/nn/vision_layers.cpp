@@ -70,7 +70,7 @@ Tensor in_dtype_of(const Tensor& x, const Tensor& t) { return t.defined() ? t.to
 
 template <int Rank>
 Conv<Rank>::Conv(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
-                 const PerAxis<>& kernel_size, const ConvLayerOptions& given)
+                 const PerAxis<>& kernel_size, const ConvLayerOptions& given, CallSite /*site*/)
     : options(given), scope(name) {
   std::tie(weight, bias) = add_filters<Rank>(parameters, name, inputs, outputs, kernel_size, given);
 }
@@ -87,7 +87,7 @@ Tensor Conv<Rank>::operator()(const Arg& x) const {
 template <int Rank>
 ConvTranspose<Rank>::ConvTranspose(Parameters& parameters, const std::string& name, int64_t inputs,
                                    int64_t outputs, const PerAxis<>& kernel_size,
-                                   const ConvTransposeLayerOptions& given)
+                                   const ConvTransposeLayerOptions& given, CallSite /*site*/)
     : options{given.stride, given.padding, given.output_padding, given.dilation, given.groups, given.tf32},
       scope(name) {
   std::tie(weight, bias) = add_filters<Rank>(parameters, name, inputs, outputs, kernel_size, given);
@@ -101,7 +101,7 @@ Tensor ConvTranspose<Rank>::operator()(const Arg& x) const {
 
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels,
-                           const BatchNormLayerOptions& given)
+                           const BatchNormLayerOptions& given, CallSite /*site*/)
     : options(given), scope(name) {
   std::tie(weight, bias) = add_affine(parameters, name, channels, given);
   std::tie(running_mean, running_var, num_batches_tracked) =
@@ -125,7 +125,7 @@ Tensor BatchNorm<Rank>::operator()(const Arg& x, bool training) const {
 }
 
 GroupNorm::GroupNorm(Parameters& parameters, const std::string& name, int64_t group_count, int64_t channels,
-                     const GroupNormOptions& options)
+                     const GroupNormOptions& options, CallSite /*site*/)
     : groups(group_count), eps(options.eps), scope(name) {
   checks_of("GroupNorm", name, channels)
       .require(groups >= 1 && channels % groups == 0, "they do not divide into {} groups", groups);
@@ -139,7 +139,7 @@ Tensor GroupNorm::operator()(const Arg& x) const {
 
 template <int Rank>
 InstanceNorm<Rank>::InstanceNorm(Parameters& parameters, const std::string& name, int64_t channels,
-                                 const InstanceNormLayerOptions& given)
+                                 const InstanceNormLayerOptions& given, CallSite /*site*/)
     : options(given), scope(name) {
   std::tie(weight, bias) = add_affine(parameters, name, channels, given);
   // PyTorch's files have the count of batches, which it never changes.

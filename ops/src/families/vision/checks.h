@@ -5,7 +5,7 @@
 
 namespace snug::vision {
 
-/// The checks of one call. Each error reads "conv2d at model.cpp:12: x is (2, 3), but ...".
+/// The checks of one call. Each error reads "conv2d at model.cpp:12 in stem: x is (2, 3), but ...".
 class Checks {
  public:
   /// `operands` ends the sentence's first half, as in "x is (2, 3)".

@@ -44,6 +44,8 @@ Tensor stft(const Arg& x, int64_t n_fft, const StftOptions& options) {
                             "a complex signal has no one-sided spectrum");
   checks.require(x.ndim() >= 1 && x.shape(-1) > 0, "it must have a last axis of samples");
   const Framing framing(checks, n_fft, options);
+  checks.require(n_fft - 2 * framing.margin <= x.shape(-1),
+                 "it is too short for one frame of n_fft ({}) samples", n_fft);
 
   Tensor signal = x.dtype() == c64 ? Tensor(x) : x.to(f32);
   int64_t zeros = framing.margin;
