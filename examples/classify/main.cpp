@@ -21,6 +21,9 @@ struct Options {
 };
 
 bool classify(const Options& options) {
+  // `--logits *.jpg` would otherwise overwrite the first image.
+  if (!options.logits_path.empty() && !options.logits_path.ends_with(".npy"))
+    throw Error(fmt::format("--logits: {} must end with .npy", options.logits_path));
   const ResNet model = ResNet::load(options.model);
   const ResNetConfig& config = model.config();
   const Spec input{{1, config.side, config.side, Image::channels}, u8};
@@ -40,6 +43,8 @@ bool classify(const Options& options) {
       continue;
     }
     const Tensor logits = logits_of(from_bytes(image.bytes.data(), input.shape, u8)).to(Device::cpu());
+    if (!all(isfinite(logits)).item<bool>())
+      throw Error(fmt::format("{}: its logits for {} are not finite in {}", options.model, path, dtype));
     const auto [shares, classes] = top_k(softmax(select(logits, 0, 0)), std::min(options.top, logits.size()));
     fmt::print("{}\n", path);
     for (int64_t i = 0; i < shares.size(); ++i) {

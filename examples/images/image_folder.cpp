@@ -66,7 +66,10 @@ std::vector<LabelledFile> list_images(const std::string& folder, const std::vect
     const auto known = std::ranges::find(classes, name);
     if (known == classes.end())
       throw FormatError(fmt::format("{}: its class '{}' is not among those that are trained", folder, name));
+    const size_t before = files.size();
     add_files(fs::path(folder) / name, known - classes.begin(), {fs::canonical(folder)}, files);
+    if (files.size() == before)
+      throw FormatError(fmt::format("{}: its class '{}' has no files", folder, name));
   }
   if (files.empty())
     throw FormatError(folder + ": it must have a folder of images for each class, and has none");

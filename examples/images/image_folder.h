@@ -16,7 +16,7 @@ struct LabelledFile {
 std::vector<std::string> list_classes(const std::string& folder);
 
 /// The files at any depth below those, but for hidden ones, in a fixed order. A label is a place in
-/// `classes`. Throws snug::FormatError if a folder is not among them, or if there is no file.
+/// `classes`. Throws snug::FormatError if a folder is not among them, or if one has no file.
 std::vector<LabelledFile> list_images(const std::string& folder, const std::vector<std::string>& classes);
 
 }  // namespace example

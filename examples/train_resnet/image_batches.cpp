@@ -26,6 +26,8 @@ std::mt19937_64 random_for(int64_t seed, int64_t epoch, int64_t number) {
 ImageBatches::ImageBatches(std::vector<LabelledFile> files, ResNetConfig config,
                            const ImageBatchOptions& options)
     : files_(std::move(files)), config_(std::move(config)), options_(options), order_(files_.size()) {
+  remaining_.resize(config_.labels.size());
+  for (const LabelledFile& file : files_) ++remaining_[file.label];
   const Shape pixels = {options.size, config_.side, config_.side, Image::channels}, labels = {options.size};
   for (Buffer& buffer : buffers_)
     buffer = {{empty_pinned(pixels, u8), empty_pinned(labels, i64)}, {empty(pixels, u8), empty(labels, i64)}};
@@ -51,16 +53,17 @@ void ImageBatches::start(std::optional<int64_t> epoch) {
 }
 
 std::optional<Image> ImageBatches::next_image() {
-  const std::string& path = file_at(images_->position()).path;
+  const auto& [path, label] = file_at(images_->position());
   try {
     const auto began = std::chrono::steady_clock::now();
     Image image = images_->next();
     waited_ += std::chrono::steady_clock::now() - began;
     return image;
   } catch (const FormatError& error) {
-    if (skipped_.insert(path).second) fmt::print(stderr, "skipped {}\n", error.what());
-    if (skipped_.size() == files_.size())
-      throw FormatError(fmt::format("none of the {} files, such as {}, is an image", files(), path));
+    if (!skipped_.insert(path).second) return {};
+    fmt::print(stderr, "skipped {}\n", error.what());
+    if (--remaining_[label] == 0)
+      throw FormatError(fmt::format("the class '{}' has no image among its files", config_.labels[label]));
     return {};
   }
 }

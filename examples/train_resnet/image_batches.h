@@ -35,7 +35,7 @@ class ImageBatches {
   /// Starts a pass over the centre crops, in the files' order.
   void rewind();
   /// Empty after the last. In training each is full, as batch norm would learn from the padding: the last is
-  /// filled with further crops. Throws snug::FormatError if no file is an image.
+  /// filled with further crops. Throws snug::FormatError if no file of a class is an image.
   std::optional<ImageBatch> next();
 
   int64_t files() const { return std::ssize(files_); }
@@ -60,6 +60,8 @@ class ImageBatches {
   std::array<Buffer, 2> buffers_;
   snug::Stream uploads_{snug::default_device()};
   std::set<std::string> skipped_;
+  /// For each class, its files that have not been skipped.
+  std::vector<int64_t> remaining_;
   std::chrono::duration<double> waited_{};
   std::vector<size_t> order_;
   int64_t batches_left_ = 0;

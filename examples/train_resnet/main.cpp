@@ -1,15 +1,18 @@
 // Trains a ResNet on a folder of images, from scratch or from a timm folder.
 
+#include <snug/safetensors_reader.h>
 #include <snug/snug.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "common/command_line.h"
 #include "common/output_folder.h"
 #include "common/training_log.h"
+#include "train_resnet/data_folder.h"
 #include "train_resnet/image_batches.h"
 
 using namespace snug;
@@ -37,21 +40,6 @@ struct Options {
   bool deterministic = false;
 };
 
-/// In ImageNet's layout the two splits would otherwise be learnt as classes.
-Options with_splits(Options options) {
-  const std::vector<std::string> names = list_classes(options.data);
-  const std::set<std::string> splits = {"train", "val", "valid", "validation", "test"};
-  if (std::ranges::count(names, "train") == 0 ||
-      !std::ranges::all_of(names, [&](const std::string& name) { return splits.contains(name); }))
-    return options;
-  for (const std::string& name : names) {
-    if (name.starts_with("val") && options.validation.empty())
-      options.validation = fs::path(options.data) / name;
-  }
-  options.data = fs::path(options.data) / "train";
-  return options;
-}
-
 ResNet make_model(const Options& options, const std::vector<std::string>& classes) {
   ResNetConfig config = options.from.empty() ? options.config : ResNetConfig::read(options.from);
   if (options.has_side) config.side = options.config.side;
@@ -68,11 +56,20 @@ ResNet make_model(const Options& options, const std::vector<std::string>& classe
   return model;
 }
 
-int64_t epochs_in(const Metadata& metadata, const std::string& path) {
-  const std::string text = metadata.contains("epochs_done") ? metadata.at("epochs_done") : "";
+/// Returns the epochs that are done. With other `settings`, the labels or the schedule would silently be
+/// wrong.
+int64_t resume(const std::string& path, const optim::Optimizer& optimizer, const Metadata& settings) {
+  Metadata stored = SafetensorsReader(path).metadata();
+  for (const auto& [name, value] : settings) {
+    if (stored[name] != value)
+      throw Error(fmt::format("{}: its run had {} {:.200}, and this one has {:.200}", path, name,
+                              stored[name], value));
+  }
+  const std::string& text = stored["epochs_done"];
   int64_t done = -1;
   std::from_chars(text.data(), text.data() + text.size(), done);
   if (done < 0) throw FormatError(path + ": it does not say how many epochs were done");
+  optim::load_checkpoint(path, optimizer);
   return done;
 }
 
@@ -91,22 +88,18 @@ void validate(ImageBatches& batches, const Graph& count_hits) {
 bool train(const Options& options) {
   set_deterministic(options.deterministic);
   seed(options.batches.seed);
-  const std::vector<std::string> classes = list_classes(options.data);
-  if (classes.size() < 2) {
-    throw FormatError(
-        fmt::format("{}: it must have a folder of images for each of two classes or more, and has {}",
-                    options.data, classes.size()));
-  }
+  const DataFolder data = DataFolder::find(options.data, options.validation);
+  data.require_outside(options.out);
   make_output_folder(options.out);
   const std::string checkpoint = fs::path(options.out) / "checkpoint.safetensors";
   if (!options.resume && (fs::exists(checkpoint) || fs::exists(fs::path(options.out) / "model.safetensors")))
     throw Error(fmt::format("{} holds a model already: give --resume, or another --out", options.out));
 
-  const ResNet model = make_model(options, classes);
-  ImageBatches training(list_images(options.data, classes), model.config(), options.batches);
+  const ResNet model = make_model(options, data.classes);
+  ImageBatches training(list_images(data.training, data.classes), model.config(), options.batches);
   std::optional<ImageBatches> validation;
-  if (!options.validation.empty())
-    validation.emplace(list_images(options.validation, classes), model.config(), options.batches);
+  if (!data.validation.empty())
+    validation.emplace(list_images(data.validation, data.classes), model.config(), options.batches);
 
   const bool has_bf16 = default_device().is_cuda() && gpu_info(default_device()).sm >= 80;
   const DType dtype = options.dtype != "best" ? parse_dtype(options.dtype) : has_bf16 ? bf16 : f32;
@@ -136,10 +129,17 @@ bool train(const Options& options) {
       },
       training.pixels_spec(), training.labels_spec());
 
-  const int64_t first =
-      options.resume ? epochs_in(optim::load_checkpoint(checkpoint, optimizer), checkpoint) : 0;
-  fmt::print("{} in {}: {} files of {} classes, {} steps an epoch; {} epochs done\n",
-             model.config().architecture, dtype, training.files(), classes.size(), steps_in_epoch, first);
+  const std::string classes =
+      nlohmann::json(data.classes).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  Metadata settings = {{"classes", classes},
+                       {"--architecture", model.config().architecture},
+                       {"--size", std::to_string(model.config().side)},
+                       {"--batch", std::to_string(batch)},
+                       {"steps an epoch", std::to_string(steps_in_epoch)}};
+  const int64_t first = options.resume ? resume(checkpoint, optimizer, settings) : 0;
+  fmt::print("{} in {}: {} files of {} classes, {:.80}{}\n{} steps an epoch; {} epochs done\n",
+             model.config().architecture, dtype, training.files(), data.classes.size(), classes,
+             classes.size() > 80 ? "..." : "", steps_in_epoch, first);
   int64_t done = checked_mul(first, steps_in_epoch);
   TrainingLog progress(steps, batch, done, "images");
   for (int64_t epoch = first; epoch < std::min(options.epochs, options.stop_after); ++epoch) {
@@ -155,7 +155,8 @@ bool train(const Options& options) {
     }
     fmt::print("epoch {}/{}: {:.1f} s of waiting for decoded images so far\n", epoch + 1, options.epochs,
                training.seconds_waited());
-    optim::save_checkpoint(checkpoint, optimizer, {}, {{"epochs_done", std::to_string(epoch + 1)}});
+    settings["epochs_done"] = std::to_string(epoch + 1);
+    optim::save_checkpoint(checkpoint, optimizer, {}, settings);
     if (validation) validate(*validation, count_hits);
     progress.restart();
   }
@@ -176,7 +177,7 @@ int main(int argc, char** argv) {
       .option("--out", options.out, "The folder for the checkpoint and the model")
       .required()
       .option("--validation", options.validation,
-              "Another folder of classes, whose accuracy is printed after each epoch")
+              "Another folder of classes, whose accuracy is printed after each epoch, or none")
       .option("--from", options.from,
               "Fine-tune this timm folder, with a new head unless it has the same classes")
       .choice("--architecture", options.config.architecture, ResNetConfig::architectures(), "Of a new model")
@@ -196,7 +197,9 @@ int main(int argc, char** argv) {
       .bytes("--budget", options.budget,
              "The most memory that the weights, the optimiser and a step may take")
       .run(argc, argv, [&] {
+        if (command.was_given("--architecture") && !options.from.empty())
+          throw Error("--architecture is for a new model, and --from has its own");
         options.has_side = command.was_given("--size");
-        return train(with_splits(options));
+        return train(options);
       });
 }

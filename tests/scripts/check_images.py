@@ -142,6 +142,11 @@ class Classify(WithModel):
         for name, (_, cause) in causes.items():
             self.assertRegex(result.stderr, f"skipped .*/{name}: .*{cause}")
 
+    def test_does_not_write_logits_over_an_image(self) -> None:
+        paths = [self.save(picture(36, 36), name) for name in ("a.png", "b.png")]
+        self.assertIn("must end with .npy", run(CLASSIFY, self.write_model(), "--logits", *paths).stderr)
+        self.assertEqual(paths[0].read_bytes(), paths[1].read_bytes())
+
     def test_refuses_a_config_that_it_cannot_honour(self) -> None:
         model, path = self.write_model(), self.save(picture(36, 36), "one.png")
         config = json.loads((model / "config.json").read_text())
@@ -165,7 +170,9 @@ class Train(WithModel):
                     self.save(picture(40 + i, 50, i + count, tint), f"data/{split}/{name}/{i}.jpg")
 
     def command(self, out: str, *flags: object) -> list[object]:
-        small = ("--architecture=resnet18", "--size=16", "--batch=4", "--dtype=f32", "--deterministic")
+        small = ["--size=16", "--dtype=f32", "--deterministic"]
+        small += [] if "--from" in flags else ["--architecture=resnet18"]
+        small += [] if "--batch" in flags else ["--batch=4"]
         return [TRAIN, self.data, "--out", self.folder / out, *small, *flags]
 
     def weights(self, out: str) -> dict[str, bytes]:
@@ -194,7 +201,12 @@ class Train(WithModel):
         output_of(*self.command("parts", "--epochs=2", "--threads=3", "--stop-after=1"))
         self.assertNotEqual(self.weights("parts"), self.weights("whole"))
         self.assertIn("give --resume", run(*self.command("parts", "--epochs=2")).stderr)
+        refusal = run(*self.command("parts", "--epochs=2", "--resume", "--batch", 6)).stderr
+        self.assertIn("had --batch 4, and this one has 6", refusal)
         output_of(*self.command("parts", "--epochs=2", "--threads=2", "--resume"))
+        for split in ("train", "val"):
+            (self.data / split / "blue").rename(self.data / split / "sky")
+        self.assertIn('had classes ["blue","red"]', run(*self.command("parts", "--resume")).stderr)
         self.assertEqual(self.weights("parts"), self.weights("whole"))
 
     def test_fine_tunes_all_but_the_head(self) -> None:
@@ -209,10 +221,14 @@ class Train(WithModel):
     def test_names_what_is_wrong_with_a_folder(self) -> None:
         self.save(picture(40, 40), "data/val/green/0.jpg")
         self.assertIn("its class 'green' is not among", run(*self.command("a")).stderr)
-        self.data /= "train"
-        for path in self.data.glob("*/*"):
-            path.write_text("no image")
-        self.assertIn("none of the 12 files", run(*self.command("b")).stderr)
+        (self.data / "train").rename(self.data / "Training_set")
+        (self.data / "Training_set/white").mkdir()
+        self.assertIn("Training_set: its class 'white' has no files", run(*self.command("a")).stderr)
+        (self.data / "Training_set/white/0.webp").write_text("no image")
+        self.assertIn("the class 'white' has no image", run(*self.command("b", "--validation=none")).stderr)
+        self.data /= "Training_set"
+        self.assertIn("would become a class", run(*self.command("data/Training_set/run")).stderr)
+        self.assertFalse((self.data / "run").exists())
         self.data /= "red"
         self.assertIn("two classes or more", run(*self.command("c")).stderr)
 
