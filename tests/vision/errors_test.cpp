@@ -90,7 +90,7 @@ TEST(VisionErrors, OfConvolutions) {
 
 TEST(VisionErrors, OfSpectra) {
   EXPECT_REFUSED(ShapeError, nn::stft(meta({8}), 16), "stft", "too short");
-  EXPECT_REFUSED(ShapeError, nn::stft(meta({8}), 16, {.center = false}), "spans 16");
+  EXPECT_REFUSED(ShapeError, nn::stft(meta({8}), 16, {.center = false}), "n_fft (16)");
   EXPECT_REFUSED(ShapeError, nn::stft(meta({80}), 16, {.window = meta({17})}), "(17,)");
   EXPECT_REFUSED(TypeError, nn::stft(meta({80}, c64), 16), "one-sided");
   EXPECT_REFUSED(TypeError, nn::istft(meta({9, 4}), 16), "c64");
