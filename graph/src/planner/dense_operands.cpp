@@ -3,6 +3,7 @@
 #include <snug/bytes.h>
 #include <snug/views.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "fusion/heavy_op.h"
@@ -66,6 +67,7 @@ std::vector<size_t> inputs_to_copy(const Node& node) {
 bool wants_dense_operands(const Node& node) { return !inputs_to_copy(node).empty(); }
 
 Ir with_dense_operands(Ir ir, Appearances& appearances) {
+  if (std::ranges::none_of(ir.nodes, wants_dense_operands)) return ir;
   for (Node& node : std::exchange(ir.nodes, {})) {
     const std::vector<size_t> inputs = inputs_to_copy(node);
     for (Node& each : with_copies(std::move(node), inputs, appearances)) ir.nodes.push_back(std::move(each));
