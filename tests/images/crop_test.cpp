@@ -67,7 +67,7 @@ TEST(Crop, DrawsAreasShapesAndMirrors) {
     areas.push_back(height * std::abs(width) / (250 * 250));
     ratios.push_back(std::abs(width) / height);
   }
-  EXPECT_NEAR(mirrored, draws / 2, 40);
+  EXPECT_NEAR(mirrored, draws / 2.0, 40);
   EXPECT_NEAR(std::ranges::min(areas), 0.08, 0.02);
   EXPECT_GT(std::ranges::max(areas), 0.85);
   EXPECT_NEAR(std::ranges::min(ratios), 0.75, 0.03);

@@ -27,7 +27,7 @@ Tensor noise(const Shape& shape, double size = 1) { return ((rand(shape) * 2 - 1
 Tensor as_real(const Tensor& t) { return t.dtype() == c64 ? stack({real(t), imag(t)}, -1) : t; }
 
 std::string add_run(const std::string& python, const Tensors& inputs, const Tensor& weights) {
-  const std::string run = std::to_string(calls.size());
+  std::string run = std::to_string(calls.size());
   calls[run] = python;
   for (size_t i = 0; i < inputs.size(); ++i) tensors[fmt::format("{}/input/{}", run, i)] = inputs[i];
   tensors[run + "/weights"] = weights;

@@ -1,5 +1,7 @@
 #include "codegen/writer.h"
 
+#include <algorithm>
+
 #include "backend/index_fault.h"
 #include "codegen/expression.h"
 

@@ -78,7 +78,8 @@ bool overwrites_an_operand(const Fused& fused) {
 std::optional<Node> lowered(Fused fused) {
   if (overwrites_an_operand(fused)) return {};
   const std::shared_ptr<const Op> core = fused.core.op;
-  return HeavyOp::of(fused.core)->lower(std::move(fused));
+  const HeavyOp* op = HeavyOp::of(fused.core);
+  return op->lower(std::move(fused));
 }
 
 }  // namespace

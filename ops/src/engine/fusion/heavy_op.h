@@ -63,6 +63,7 @@ class HeavyOp : public Op {
   /// One node for all of `fused`, or none if its back end cannot take those loops, which then stay nodes of
   /// their own. A library's op translates them into its settings. One with kernels of its own returns
   /// `fused.to_node()`.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides change their copy
   virtual std::optional<Node> lower(Fused /*fused*/) const { return {}; }
   /// Prepares such a node.
   virtual std::unique_ptr<Launch> prepare_fused(const Fused& fused, const Target& target) const;
