@@ -34,6 +34,17 @@ def release() -> None:
     torch.cuda.empty_cache()
 
 
+def event_ms(step: Step, calls: int) -> float:
+    """The GPU's time for one of so many calls in a row."""
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(calls):
+        step()
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) / calls
+
+
 def measure(
     workload: str, variant: str, step: Step, runs: int = 20, inner: int = 1, graph: bool = False
 ) -> None:
@@ -48,15 +59,7 @@ def measure(
         torch.cuda.reset_peak_memory_stats()
         for _ in range(3):
             step()
-        times = []
-        for _ in range(runs):
-            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            for _ in range(inner):
-                step()
-            stop.record()
-            stop.synchronize()
-            times.append(start.elapsed_time(stop) / inner)
+        times = [event_ms(step, inner) for _ in range(runs)]
         row["ms"] = round(statistics.median(times), 4)
         row["min_ms"], row["max_ms"] = round(min(times), 4), round(max(times), 4)
         row["peak_MiB"] = round(torch.cuda.max_memory_allocated() / 2**20)

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from peers.harness import Step, graphed
+from peers.harness import Step, event_ms, graphed
 from sweep.summary import Row
 from sweep.torch_check import DTYPES, difference
 from torch import Tensor
@@ -42,18 +42,12 @@ def uniform(given: Row) -> Tensor:
 
 
 def time_ms(step: Step, calls: int = 1) -> float:
-    if not ON_GPU:
-        began = time.perf_counter()
-        for _ in range(calls):
-            step()
-        return 1e3 * (time.perf_counter() - began) / calls
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
+    if ON_GPU:
+        return event_ms(step, calls)
+    began = time.perf_counter()
     for _ in range(calls):
         step()
-    stop.record()
-    stop.synchronize()
-    return float(start.elapsed_time(stop)) / calls
+    return 1e3 * (time.perf_counter() - began) / calls
 
 
 def timings(step: Step) -> list[float]:

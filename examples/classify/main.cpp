@@ -36,8 +36,7 @@ bool classify(const Options& options) {
   for (const std::string& path : options.images) {
     Image image;
     try {
-      image = center_crop(read_image(path), config.side, config.crop_share,
-                          config.is_bicubic ? Filter::bicubic : Filter::bilinear);
+      image = center_crop(read_image(path), config.side, config.crop_share, config.filter);
     } catch (const FormatError& error) {
       fmt::print(stderr, "skipped {}\n", error.what());
       continue;

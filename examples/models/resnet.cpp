@@ -100,7 +100,8 @@ ResNetConfig ResNetConfig::read(const std::string& folder) {
   config.crop_share = settings.positive("pretrained_cfg/crop_pct", config.crop_share);
   if (config.crop_share < 0.01 || config.crop_share > 1)
     settings.refuse("pretrained_cfg/crop_pct", "a number from 0.01 to 1");
-  config.is_bicubic = settings.one_of("pretrained_cfg/interpolation", {"bicubic", "bilinear"}) == "bicubic";
+  if (settings.one_of("pretrained_cfg/interpolation", {"bicubic", "bilinear"}) == "bicubic")
+    config.filter = Filter::bicubic;
   config.mean = read_channels(settings, "pretrained_cfg/mean", config.mean, false);
   config.deviation = read_channels(settings, "pretrained_cfg/std", config.deviation, true);
   return config;
@@ -109,7 +110,7 @@ ResNetConfig ResNetConfig::read(const std::string& folder) {
 std::string ResNetConfig::json() const {
   const nlohmann::json preprocessing = {{"input_size", {3, side, side}},
                                         {"crop_pct", crop_share},
-                                        {"interpolation", is_bicubic ? "bicubic" : "bilinear"},
+                                        {"interpolation", filter == Filter::bicubic ? "bicubic" : "bilinear"},
                                         {"mean", mean},
                                         {"std", deviation},
                                         {"num_classes", labels.size()},

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "images/crop.h"
+
 // ResNet, with the names that timm and torchvision give its tensors.
 
 namespace example {
@@ -24,7 +26,7 @@ struct ResNetConfig {
   /// The input is a square, which is `crop_share` of the shorter edge of an image.
   int64_t side = 224;
   double crop_share = 0.875;
-  bool is_bicubic = false;
+  Filter filter = Filter::bilinear;
   /// Of each channel, on a scale from 0 to 1.
   std::array<double, 3> mean = {0.485, 0.456, 0.406};
   std::array<double, 3> deviation = {0.229, 0.224, 0.225};

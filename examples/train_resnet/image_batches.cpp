@@ -42,10 +42,9 @@ void ImageBatches::start(std::optional<int64_t> epoch) {
   if (epoch) std::shuffle(order_.begin(), order_.end(), random_for(options_.seed, *epoch, -1));
   const auto make = [this, epoch](int64_t number) {
     const Image image = read_image(file_at(number).path);
-    const Filter filter = config_.is_bicubic ? Filter::bicubic : Filter::bilinear;
-    if (!epoch) return center_crop(image, config_.side, config_.crop_share, filter);
+    if (!epoch) return center_crop(image, config_.side, config_.crop_share, config_.filter);
     std::mt19937_64 random = random_for(options_.seed, *epoch, number);
-    return random_crop(image, config_.side, filter, random);
+    return random_crop(image, config_.side, config_.filter, random);
   };
   batches_left_ = ceil_div(files(), options_.size);
   images_.emplace(make, 0, epoch ? INT64_MAX : files(), options_.threads,

@@ -8,27 +8,8 @@
 namespace snug::detail {
 
 Node transfer_node(const Tensor& to, const Tensor& from, bool adds, SourceLine line) {
-  using Code = loop::Instruction::Code;
-  const Tensor target = unbroadcast(to);
-  loop::Loop loop{.names = {adds                         ? "add"
-                            : from.dtype() == to.dtype() ? "copy"
-                                                         : "cast"},
-                  .shape = target.shape(),
-                  .reduced = std::vector<bool>(target.shape().size()),
-                  .outputs = {loop::Access::of(target)}};
-  const auto load = [&](const Tensor& t) {
-    return loop.program.add(
-        {.code = Code::load, .dtype = t.dtype(), .input = loop.add_input(loop::Access::of(t))});
-  };
-  int value = load(unbroadcast(from));
-  if (from.dtype() != to.dtype()) value = loop.program.add({Code::cast, to.dtype(), {value}});
-  if (adds) {
-    value = loop.program.add({.code = Code::apply,
-                              .dtype = to.dtype(),
-                              .args = {value, load(target)},
-                              .op = &pointwise::row("add")});
-  }
-  loop.program.results = {value};
+  loop::Loop loop = loop::Loop::assignment(unbroadcast(to), unbroadcast(from), adds);
+  loop.names = {adds ? "add" : from.dtype() == to.dtype() ? "copy" : "cast"};
   return loop.to_node(line);
 }
 

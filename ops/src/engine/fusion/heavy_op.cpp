@@ -77,9 +77,9 @@ bool overwrites_an_operand(const Fused& fused) {
 
 std::optional<Node> lowered(Fused fused) {
   if (overwrites_an_operand(fused)) return {};
-  const std::shared_ptr<const Op> core = fused.core.op;
-  const HeavyOp* op = HeavyOp::of(fused.core);
-  return op->lower(std::move(fused));
+  // A handle of its own, as `lower` may drop the one in `fused`.
+  const auto core = std::static_pointer_cast<const HeavyOp>(fused.core.op);
+  return core->lower(std::move(fused));
 }
 
 }  // namespace

@@ -147,7 +147,7 @@ Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector
                            .deterministic = is_deterministic()},
                           {input.shape(), weight.shape(), input.shape()},
                           dtype,
-                          conv::has_channels_last(input)};
+                          vision::has_channels_last(input)};
   convolution.shapes[static_cast<size_t>(pass)] = shape;
   const Tensor result = convolution.compute(pass, {input, weight, input});
   return is_1d ? squeeze(result, 2) : result;

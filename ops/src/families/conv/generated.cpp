@@ -4,6 +4,7 @@
 
 #include "jit/module.h"
 #include "jit/named_launch.h"
+#include "vision/memory_order.h"
 
 namespace snug::conv {
 namespace {
@@ -19,7 +20,7 @@ struct Scheme {
 };
 
 /// Of the operand whose accesses matter most.
-bool is_channels_last(const Problem& p) { return has_channels_last(p.pass == Pass::x ? p.x : p.y); }
+bool is_channels_last(const Problem& p) { return vision::has_channels_last(p.pass == Pass::x ? p.x : p.y); }
 
 Scheme depthwise_scheme(const Problem& p) {
   constexpr int threads = 256;

@@ -15,13 +15,6 @@ int64_t Problem::k() const {
   return taps() * (pass == Pass::y ? w.shape(1) : w.shape(0) / groups());
 }
 
-bool has_channels_last(const Tensor& t) {
-  const int64_t positions = t.shape(3) > 1 ? 3 : 2;
-  const int64_t between_channels = std::abs(t.strides()[1]);
-  return t.shape(1) > 1 && t.shape(positions) > 1 && between_channels != 0 &&
-         between_channels < std::abs(t.strides()[positions]);
-}
-
 Layout packed_layout(const Shape& shape, bool channels_last) {
   if (!channels_last) return Layout::contiguous(shape);
   const Strides strides = Layout::contiguous({shape[0], shape[2], shape[3], shape[1]}).strides;

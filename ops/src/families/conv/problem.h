@@ -42,8 +42,6 @@ struct Problem : Settings {
   Tensor x, w, y;
 };
 
-/// Whether channels are closer in memory than positions are.
-bool has_channels_last(const Tensor& t);
 /// With no gaps.
 Layout packed_layout(const Shape& shape, bool channels_last);
 
