@@ -91,7 +91,10 @@ std::string file_identity(const std::string& path) {
 }
 
 std::string compile(const std::string& source, int sm, Output output) {
-  const std::string architecture = fmt::format("-arch={}_{}", output == Output::ptx ? "compute" : "sm", sm);
+  // Only sm_90a has wgmma, and its PTX would run on no later card.
+  const std::string architecture = output == Output::ptx
+                                       ? fmt::format("-arch=compute_{}", sm)
+                                       : fmt::format("-arch=sm_{}{}", sm, sm == 90 ? "a" : "");
   const char* contraction = source.find(no_contraction) == std::string::npos ? "-fmad=true" : "-fmad=false";
   const std::array options = {architecture.c_str(), "-std=c++20", "-default-device", contraction};
   const std::string key = fmt::format("{} {}\n{}", toolchain_key(), fmt::join(options, " "), source);

@@ -1,0 +1,58 @@
+// Hopper's products and copies, with the layouts that the PTX manual gives them. Each is done at once, so a
+// buffer that is reused too early shows, and a missing wait does not.
+#pragma once
+
+#include "jit/kernels/prelude.cuh"
+
+static_assert(__CUDA_ARCH__ == 900);
+constexpr int warpgroup_threads = 128, warpgroup_rows = 64, panel_row_bytes = 128;
+
+inline u32 shared_start() { return 0; }
+inline int warpgroup_id() { return threadIdx.x / warpgroup_threads; }
+
+inline void start_copy(u32 to, const void* from, bool is_inside) {
+  store(dynamic_shared<u8>(to), is_inside ? load<16>(static_cast<const u8*>(from)) : Vec<u8, 16>{});
+}
+inline void await_copies() { __syncthreads(); }
+
+template <class T>
+inline void pin(T&) {}
+inline void begin_products() {}
+inline void commit_products() {}
+template <int Pending = 0>
+inline void await_products() {}
+
+template <class T>
+inline f32 panel_element(u32 start, int row, int column) {
+  if (start % 1024 >= panel_row_bytes) __trap();
+  const u32 address = start + row * panel_row_bytes + column * sizeof(T);
+  return widen(*dynamic_shared<T>(address ^ (address >> 7 & 7) << 4));
+}
+
+template <class T, int N, bool Adds>
+inline void start_row_product(f32* d, u32 a, u32 b) {
+  const int thread = threadIdx.x % warpgroup_threads;
+  for (int e = 0; e < N / 2; ++e) {
+    const int row = thread / 32 * 16 + thread % 32 / 4 + e / 2 % 2 * 8;
+    const int column = e / 4 * 8 + thread % 4 * 2 + e % 2;
+    if (!Adds) d[e] = 0;
+    for (int k = 0; k < 16; ++k) d[e] += panel_element<T>(a, row, k) * panel_element<T>(b, column, k);
+  }
+}
+
+template <class T, int N>
+inline void start_product(f32* d, const Vec<u32, 4>& a, u32 b) {
+  const int lane = threadIdx.x % 32;
+  for (int member = 0; member < 4; ++member) {
+    for (int half = 0; half < 2; ++half) {
+      const auto terms =
+          bit_cast<Vec<T, 4>>(__shfl_sync(~0u, a[half] | u64(a[half + 2]) << 32, lane / 4 * 4 + member));
+      for (int e = 0; e < N; ++e) {
+        const int block = e / 8, i = e / 4 % 2, term = e % 4;
+        const int k = term / 2 * 8 + 2 * member + term % 2;
+        d[4 * block + 2 * half + i] +=
+            widen(terms[term]) * panel_element<T>(b, k, 8 * block + lane % 4 * 2 + i);
+      }
+    }
+  }
+}
