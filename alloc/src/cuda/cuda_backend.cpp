@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "backend/gpu.h"
 #include "cuda/capture.h"
+#include "cuda/small_blocks.h"
 
 namespace snug::detail {
 namespace {
@@ -86,15 +87,19 @@ class CudaBackend final : public Backend {
   }
 
   void* allocate(int64_t bytes, NativeStream stream) override {
+    const bool may_be_kept = pool_ != nullptr && stream == default_stream_.get();
+    void* data = may_be_kept ? small_blocks_.take(bytes) : nullptr;
+    if (data != nullptr) return data;
     const DeviceScope scope(index_);
-    void* data = nullptr;
     const bool is_taken = pool_ != nullptr ? had_room(cudaMallocFromPoolAsync(&data, bytes, pool_, stream),
                                                       "cudaMallocFromPoolAsync")
                                            : had_room(cudaMalloc(&data, bytes), "cudaMalloc");
+    if (is_taken && may_be_kept) small_blocks_.add(data, bytes);
     return is_taken ? data : nullptr;
   }
 
   void free(void* data, NativeStream stream) noexcept override {
+    if (pool_ != nullptr && stream == default_stream_.get()) return small_blocks_.put(data);
     if (pool_ != nullptr) return warn(cudaFreeAsync(data, stream), "cudaFreeAsync");
     cuda::release_on(index_, [&] {
       warn(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
@@ -104,10 +109,12 @@ class CudaBackend final : public Backend {
 
   int64_t idle_bytes() override {
     if (pool_ == nullptr) return 0;
-    return pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+    return pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent) +
+           small_blocks_.free_bytes();
   }
 
   void trim() override {
+    small_blocks_.release_free();
     for (const auto& stream : live_streams()) synchronize(stream.get());
     if (pool_ != nullptr) check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
   }
@@ -247,6 +254,8 @@ class CudaBackend final : public Backend {
   int index_;
   std::shared_ptr<CUstream_st> default_stream_;
   cudaMemPool_t pool_ = nullptr;
+  cuda::SmallBlocks small_blocks_{
+      [this](void* block) { warn(cudaFreeAsync(block, default_stream_.get()), "cudaFreeAsync"); }};
   CUmemAllocationProp pages_{};
   size_t page_bytes_ = 0;
   IndexFault* fault_ = nullptr;
