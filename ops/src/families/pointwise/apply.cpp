@@ -1,7 +1,11 @@
 // From a row of the table and the user's operands to a loop: promotion, broadcasting and the gradient rule.
 
-#include <algorithm>
+#include <snug/views.h>
 
+#include <algorithm>
+#include <map>
+
+#include "backend/global.h"
 #include "core/host_convert.h"
 #include "core/tracer.h"
 #include "pointwise/table.h"
@@ -69,6 +73,46 @@ void require_fit(const Row& op, const Spec& result, const Tensor& into) {
   if (kind_of(result.dtype) > kind_of(into.dtype())) throw TypeError(misfit());
 }
 
+/// `target = op(inputs...)` in the compute dtype of `dtype`. The inputs have the shape of `target`.
+Node node_for(const Row& op, std::string_view name, DType dtype, const std::vector<Tensor>& inputs,
+              const Tensor& target) {
+  using Code = loop::Instruction::Code;
+  loop::Loop loop{.names = {std::string(name)},
+                  .shape = target.shape(),
+                  .reduced = std::vector<bool>(target.ndim()),
+                  .outputs = {loop::Access::of(target)}};
+  loop::Program& program = loop.program;
+  const auto cast = [&](int id, DType to) {
+    return program.code[id].dtype == to ? id : program.add({Code::cast, to, {id}});
+  };
+  loop::Instruction call{.code = Code::apply, .dtype = result_dtype(op, compute_dtype(dtype)), .op = &op};
+  for (const Tensor& input : inputs) {
+    const int loaded = program.add({Code::load, input.dtype(), {}, loop.add_input(loop::Access::of(input))});
+    call.args.push_back(cast(loaded, compute_dtype(dtype)));
+  }
+  program.results = {cast(program.add(std::move(call)), target.dtype())};
+  return loop.to_node({});
+}
+
+/// The op of `node_for` if the inputs share no storage. It then depends only on the dtypes and the rank, and
+/// making it takes longer than the rest of an eager call.
+std::shared_ptr<const Op> remembered_op(const Row& op, std::string_view name, DType dtype,
+                                        const std::vector<Tensor>& inputs, const Tensor& target) {
+  int64_t signature = target.ndim() << 16 | static_cast<int>(dtype) << 8 | static_cast<int>(target.dtype());
+  for (const Tensor& input : inputs) signature = signature << 8 | static_cast<int>(input.dtype());
+  static detail::Global<std::map<std::tuple<const Row*, size_t, int64_t>, std::shared_ptr<const Op>>> known;
+  const auto [lock, ops] = known.lock();
+  std::shared_ptr<const Op>& found = ops[{&op, inputs.size(), signature}];
+  if (!found) found = node_for(op, name, dtype, inputs, target).op;
+  return found;
+}
+
+bool share_storage(const std::vector<Tensor>& tensors) {
+  return std::ranges::any_of(tensors, [&](const Tensor& t) {
+    return std::ranges::count(tensors, t.storage(), &Tensor::storage) > 1;
+  });
+}
+
 }  // namespace
 
 DType result_dtype(const Row& op, DType operands) {
@@ -87,11 +131,13 @@ Tensor apply(std::string_view name, const std::vector<Operand>& operands, const 
   if (name.starts_with(user_prefix)) name.remove_prefix(user_prefix.size());
   const DType dtype = operand_dtype(op, operands);
   std::vector<Tensor> inputs;
+  inputs.reserve(operands.size());
   Spec result{{}, result_dtype(op, dtype)};
   for (const Operand& operand : operands) {
     if (operand.is_scalar()) continue;
     inputs.push_back(operand.tensor());
-    result.shape = broadcast_shapes(result.shape, operand.tensor().shape(), name);
+    if (operand.tensor().shape() != result.shape)
+      result.shape = broadcast_shapes(result.shape, operand.tensor().shape(), name);
   }
   const Device device = common_device(inputs, name);
   if (into.defined()) require_fit(op, result, into);
@@ -105,17 +151,24 @@ Tensor apply(std::string_view name, const std::vector<Operand>& operands, const 
                                                : immediate_for(number, dtype, device, name));
   }
 
+  const bool is_eager = &detail::Tracer::current() == &detail::Tracer::eager();
   const auto forward = [&] {
-    loop::Builder loop(std::string(name), result.shape, device);
-    std::vector<loop::Value> values;
-    values.reserve(inputs.size());
-    for (const Tensor& input : inputs) {
-      values.push_back(
-          loop.load(into.defined() ? safe_to_read(input, into) : input).to(compute_dtype(dtype)));
+    std::vector<Tensor> read;
+    read.reserve(inputs.size());
+    for (const Tensor& input : inputs)
+      read.push_back(broadcast_to(into.defined() ? safe_to_read(input, into) : input, result.shape));
+    Tensor target = into.defined() ? into : empty(result.shape, result.dtype, device);
+    if (target.size() == 0) return target;
+    if (is_eager && !share_storage(read)) {
+      std::shared_ptr<const Op> known = remembered_op(op, name, dtype, read, target);
+      run(std::move(known), std::move(read), {target});
+    } else {
+      Node node = node_for(op, name, dtype, read, target);
+      run(std::move(node.op), std::move(node.inputs), std::move(node.outputs));
     }
-    return write(into.defined() ? into : empty(result.shape, result.dtype, device),
-                 loop::apply(op.name, values));
+    return target;
   };
+  if (is_eager) return forward();
   return detail::differentiable(inputs, forward,
                                 [&op](const Backward& backward) { return gradients(op, backward); });
 }
