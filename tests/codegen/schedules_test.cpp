@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
+#include "support/optimized.h"
 
 namespace snug::test {
 namespace {
@@ -52,6 +53,21 @@ TEST_P(Schedule, RowsOfEveryLength) {
       matches_reference([](const Tensor& x) { return log_softmax(x, -1); }, {sample({3, 20000}, bf16)}));
 }
 
+TEST_P(Schedule, ManyShortRows) {
+  // The last warp has only some of its rows.
+  constexpr int64_t rows = 32768 + 40;
+  const auto norm = [](const Tensor& x, const Tensor& weight) { return layer_norm(x, weight, -weight); };
+  for (const auto& [length, dtype] : {std::pair(3, bf16), {2, f64}, {12, f32}, {31, f16}})
+    EXPECT_TRUE(matches_reference(norm, {sample({rows, length}, dtype), sample({length}, dtype)})) << length;
+  const auto reductions = [](const Tensor& x) { return std::tuple(sum(x, 1), argmax(x, 1)); };
+  EXPECT_TRUE(matches_reference(reductions, {sample({rows + 1, 5}, i8, {-99, 99})}));
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, 1); }, {sample({rows, 9})}));
+  const auto in_place = [](const Tensor& x, const Tensor& y) { x.assign(softmax(x + transpose(y))); };
+  EXPECT_TRUE(matches_reference(in_place, {sample({rows, 4}), sample({4, rows})}));
+  const auto in_pieces = [](const Tensor& x) { return std::tuple(sum(x, {0, 2}), x - max(x, {0, 2}, true)); };
+  EXPECT_TRUE(matches_reference(in_pieces, {sample({2, rows, 3})}));
+}
+
 TEST_P(Schedule, Columns) {
   const auto step = [](const Tensor& x) { return std::tuple(sum(x, 0), argmax(x, 0)); };
   for (const Shape& shape : {Shape{3, 5000}, Shape{128, 256}, Shape{3001, 24}, Shape{9000, 3}}) {
@@ -59,6 +75,39 @@ TEST_P(Schedule, Columns) {
   }
   EXPECT_TRUE(matches_reference([](const Tensor& x) { return softmax(x, 1); }, {sample({2, 2100, 16}, f16)}));
   EXPECT_TRUE(matches_reference([](const Tensor& x) { return var(x, {0, 2}); }, {sample({300, 5, 44})}));
+}
+
+TEST_P(Schedule, ShortColumnsInRegisters) {
+  for (const Shape& shape : {Shape{3, 5000}, Shape{21, 264}, Shape{250, 72}, Shape{37, 101}})
+    EXPECT_TRUE(matches_reference([](const Tensor& x) { return softmax(x, 0); }, {sample(shape)}))
+        << shape[0];
+}
+
+TEST_P(Schedule, TheFirstOfEqualExtremes) {
+  const auto step = [](const Tensor& x) {
+    // Ties, rows of nothing but the identity, and several NaNs in a row.
+    const Tensor ties = floor(x * 2), lowest = ties * 0 - INFINITY, nans = where(x > 0.9, NAN, ties);
+    return std::vector{argmax(ties, 1), argmin(ties, 0), argmax(lowest, 1),
+                       argmax(nans, 1), argmin(nans, 0), argmax(transpose(ties))};
+  };
+  for (const Shape& shape : {Shape{50, 70}, Shape{3, 40001}})
+    EXPECT_TRUE(matches_reference(step, {sample(shape)})) << format_shape(shape);
+}
+
+TEST_P(Schedule, LanesThatGatherByOneIndex) {
+  const detail::FlatStep step = [](std::vector<Tensor>& in) {
+    return std::vector{take(in[0], in[1], 0), take(slice(in[0], 1, 1, 17), in[1], 0),
+                       layer_norm(take(in[0] * 2, in[1], 0)), sum(take(in[0], -in[1], 0), 0)};
+  };
+  const std::vector inputs = {sample({11, 48}), sample({300}, i64, {-10, 10})};
+  EXPECT_TRUE(list_matches_reference(captured() ? step : fused(step, inputs), inputs));
+}
+
+TEST_P(Schedule, TwoLoopsThatTakeTurns) {
+  const detail::FlatStep step = [](std::vector<Tensor>& in) { return std::vector{concat(in, 1)}; };
+  const std::vector inputs = {sample({20011, 3}), sample({20011, 7})};
+  ASSERT_EQ(kernels_of(step, inputs).size(), 1U);
+  EXPECT_TRUE(list_matches_reference(captured() ? step : fused(step, inputs), inputs));
 }
 
 TEST_P(Schedule, WholeTensor) {

@@ -43,7 +43,7 @@ FAULTS = [
     Fault("a write overtakes a read", PLANNER + "usage.cpp",
           "since_write, user)", "since_write, std::min(since_write + 1, user))"),
     Fault("a reduction skips its first shuffle", "ops/src/engine/codegen/kernels/reduce.cuh",
-          "int mask = Step;", "int mask = 2 * Step;"),
+          "mask >= step &&", "mask >= 2 * step &&"),
     Fault("a scan leaves out its neighbours", "ops/src/families/reduce/kernels/scan.cuh",
           "scan.prefix = other + scan.prefix", "scan.prefix = other"),
     Fault("a product's ragged edge is not zero", "ops/src/families/gemm/kernels/panel.cuh",

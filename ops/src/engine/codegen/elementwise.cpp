@@ -15,19 +15,28 @@ constexpr int threads = 256;
 
 /// Enough vectors for a thread to have 32 bytes of loads in flight, which at full occupancy covers the
 /// latency of memory. A small loop needs its blocks more, and a long program its registers.
-int64_t vectors_per_thread(const Loop& loop, int lanes) {
+int64_t vectors_per_thread(const Plane& plane, int lanes) {
+  const Loop& loop = plane.loop();
   const int64_t points = element_count(loop.shape);
-  if (points / lanes < int64_t{2048} * threads || loop.program.cost() * lanes > 512) return 1;
+  const bool is_small = !plane.is_generic() && points / lanes < int64_t{2048} * threads;
+  if (is_small || loop.program.cost() * lanes > 512) return 1;
   int64_t traffic = 0;
-  for (const Access& input : loop.inputs) traffic += input.traffic(loop.shape);
+  for (const Access& input : loop.inputs) {
+    // An input that is broadcast would make a generic kernel depend on how often.
+    if (!plane.is_generic() || input.traffic(loop.shape) == points * itemsize(input.dtype))
+      traffic += input.traffic(loop.shape);
+  }
   const int64_t bytes = std::max<int64_t>(traffic / points, 1) * lanes;
   return std::bit_floor<uint64_t>(std::clamp<int64_t>(32 / bytes, 1, lanes == 1 ? 8 : 4));
 }
 
-Subkernel write_subkernel(const Loop& loop, int lane_count) {
-  const Plane plane(loop, std::vector<bool>(loop.shape.size(), false));
+Plane flat_plane(const Loop& loop, Sizes sizes) {
+  return {loop, std::vector<bool>(loop.shape.size(), false), sizes};
+}
+
+Subkernel write_subkernel(const Plane& plane, int lane_count, int64_t vectors) {
+  const Loop& loop = plane.loop();
   const Lanes lanes{Direction::columns, lane_count};
-  const int64_t vectors = vectors_per_thread(loop, lane_count);
   const int64_t step = int64_t{threads} * lane_count;
   const auto inputs = static_cast<int>(loop.inputs.size());
 
@@ -55,37 +64,30 @@ Subkernel write_subkernel(const Loop& loop, int lane_count) {
   return out.finish({ceil_div(plane.size(Direction::columns), step * vectors), threads});
 }
 
-/// `count` points of a loop with one axis. The launch gives a subkernel the addresses of the whole loop.
-Subkernel write_range(Loop loop, int64_t first, int64_t count, int lanes) {
-  loop.shape[0] = count;
-  for (Access& input : loop.inputs) input.offset += first * input.strides[0];
-  for (Access& output : loop.outputs) output.offset += first * output.strides[0];
-  Subkernel subkernel = write_subkernel(loop, lanes);
-  for (Slot& slot : subkernel.slots) {
-    if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) continue;
-    const Access& access = (slot.kind == Slot::Kind::input ? loop.inputs : loop.outputs)[slot.value];
-    slot.byte_offset = first * access.strides[0] * itemsize(access.dtype);
-  }
-  return subkernel;
-}
-
 }  // namespace
 
-std::vector<Subkernel> elementwise_subkernels(Loop loop) {
+std::vector<Subkernel> elementwise_subkernels(Loop loop, Sizes sizes) {
   const auto by_traffic = [&](const Access& a, const Access& b) {
     return a.traffic(loop.shape) < b.traffic(loop.shape);
   };
   loop.coalesce(*std::max_element(loop.outputs.begin(), loop.outputs.end(), by_traffic));
-  if (std::optional<Subkernel> tiled = transposing_subkernel(loop)) return {std::move(*tiled)};
+  if (std::optional<Subkernel> tiled = transposing_subkernel(loop, sizes)) return {std::move(*tiled)};
 
-  const Plane plane(loop, std::vector<bool>(loop.shape.size(), false));
+  const Plane plane = flat_plane(loop, sizes);
   const int64_t points = plane.size(Direction::columns);
   // A long flat loop of any length keeps its vectors, and leaves the last few points to a block of their own.
-  const bool may_have_tail = loop.shape.size() == 1 && points > 16384;
+  const bool may_have_tail = loop.shape.size() == 1 && (points > 16384 || plane.is_generic());
   const int lanes = plane.best_lanes(operands_of(loop), Direction::columns, may_have_tail);
+  const int64_t vectors = vectors_per_thread(plane, lanes);
   const int64_t tail = points % lanes;
-  if (tail == 0) return {write_subkernel(loop, lanes)};
-  return {write_range(loop, 0, points - tail, lanes), write_range(loop, points - tail, tail, 1)};
+  // A generic kernel has both parts even if one has no blocks.
+  const bool has_tail = plane.is_generic() ? may_have_tail && lanes > 1 : tail != 0;
+  if (!has_tail) return {write_subkernel(plane, lanes, vectors)};
+  return {
+      write_slice(loop, 0, points - tail,
+                  [&](const Loop& part) { return write_subkernel(flat_plane(part, sizes), lanes, vectors); }),
+      write_slice(loop, points - tail, tail,
+                  [&](const Loop& part) { return write_subkernel(flat_plane(part, sizes), 1, 1); })};
 }
 
 }  // namespace snug::codegen

@@ -43,6 +43,8 @@ class Batch {
       slots.insert(slots.end(), subkernels_[i].slots.begin(), subkernels_[i].slots.end());
       first_block += subkernels_[i].grid.blocks;
     }
+    // The first header needs no start, so it has the share of the blocks that are its own.
+    if (alternates()) slots[0].value |= ceil_div(subkernels_[0].grid.blocks << 32, grid_.blocks);
     return slots;
   }
 
@@ -61,18 +63,25 @@ class Batch {
         grid_.threads, name);
     if (subkernels_.size() == 1) return text + "  body0(parameters, 0, blockIdx.x);\n}\n";
 
-    text += fmt::format("  const SubkernelHeader subkernel = find_subkernel<{}>(parameters.slots);\n",
-                        subkernels_.size());
+    text += fmt::format(
+        "  const SubkernelBlock subkernel = {}(parameters.slots);\n",
+        alternates() ? "alternate_subkernels" : fmt::format("find_subkernel<{}>", subkernels_.size()));
     for (size_t i = 0; i < bodies_.size(); ++i) {
       text += fmt::format(
-          "  if (subkernel.body == {0}) return body{0}(parameters, subkernel.first_slot, blockIdx.x - "
-          "subkernel.first_block);\n",
+          "  if (subkernel.body == {0}) return body{0}(parameters, subkernel.first_slot, subkernel.block);\n",
           i);
     }
     return text + "}\n";
   }
 
  private:
+  /// Whether the blocks of two subkernels take turns, so that both sweep through memory together. What they
+  /// both read is then fetched once, and sectors that each writes a part of are completed in L2.
+  bool alternates() const {
+    constexpr int64_t fewest_blocks = 128;
+    return subkernels_.size() == 2 &&
+           std::min(subkernels_[0].grid.blocks, subkernels_[1].grid.blocks) >= fewest_blocks;
+  }
   size_t header_count() const { return subkernels_.size() == 1 ? 0 : subkernels_.size(); }
 
   std::vector<Subkernel> subkernels_;
@@ -89,14 +98,18 @@ std::string kernel_name(const Loop& loop) {
   return name;
 }
 
-std::vector<Subkernel> subkernels_of(const Loop& loop, const GpuInfo& gpu) {
-  if (std::optional<Subkernel> stencil = stencil_subkernel(loop)) return {std::move(*stencil)};
-  return loop.reduces() ? reduction_subkernels(loop, gpu) : elementwise_subkernels(loop);
+std::vector<Subkernel> subkernels_of(const Loop& loop, const GpuInfo& gpu, Sizes sizes) {
+  // A stencil's kernel is always written for its sizes.
+  if (sizes == Sizes::fixed || !is_brief(loop)) {
+    if (std::optional<Subkernel> stencil = stencil_subkernel(loop)) return {std::move(*stencil)};
+  }
+  return loop.reduces() ? reduction_subkernels(loop, gpu, sizes) : elementwise_subkernels(loop, sizes);
 }
 
 /// The subkernels of all the loops, with slots that count through all their operands. Each wave needs the one
 /// before.
-std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, const GpuInfo& gpu) {
+std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, const GpuInfo& gpu,
+                                             Sizes sizes) {
   std::vector<std::vector<Subkernel>> waves;
   int64_t first_input = 0;
   int64_t first_output = 0;
@@ -104,7 +117,7 @@ std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, con
   for (const Loop& loop : loops) {
     const bool reduces = loop.reduces();
     size_t wave = 0;
-    for (Subkernel& subkernel : subkernels_of(loop, gpu)) {
+    for (Subkernel& subkernel : subkernels_of(loop, gpu, sizes)) {
       for (Slot& slot : subkernel.slots) {
         if (slot.kind == Slot::Kind::input || slot.kind == Slot::Kind::immediate) slot.value += first_input;
         if (slot.kind == Slot::Kind::output) slot.value += first_output;
@@ -115,23 +128,23 @@ std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, con
     }
     first_input += std::ssize(loop.inputs);
     first_output += std::ssize(loop.outputs);
-    if (reduces) workspace += reduction_workspace(loop);
+    if (reduces) workspace += reduction_workspace(loop, sizes);
   }
   return waves;
 }
 
 }  // namespace
 
-int64_t workspace_for(const std::vector<Loop>& loops) {
+int64_t workspace_for(const std::vector<Loop>& loops, Sizes sizes) {
   int64_t bytes = 0;
-  for (const Loop& loop : loops) bytes += loop.reduces() ? reduction_workspace(loop) : 0;
+  for (const Loop& loop : loops) bytes += loop.reduces() ? reduction_workspace(loop, sizes) : 0;
   return bytes;
 }
 
-std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& target) {
+std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& target, Sizes sizes) {
   const std::string name = kernel_name(loops.front());
   std::vector<SlotKernel> kernels;
-  for (std::vector<Subkernel>& wave : waves_of(loops, target.gpu)) {
+  for (std::vector<Subkernel>& wave : waves_of(loops, target.gpu, sizes)) {
     // Equal bodies next to each other make for fewer distinct kernels.
     std::ranges::stable_sort(wave, {}, [](const Subkernel& subkernel) {
       return std::tie(subkernel.grid.threads, subkernel.body);

@@ -1,14 +1,15 @@
 #pragma once
 
-#include "loop/loop.h"
+#include "codegen/plane.h"
 
 namespace snug::codegen {
 
 /// The scratch bytes for the partial results of long reductions. It does not depend on the GPU.
-int64_t workspace_for(const std::vector<loop::Loop>& loops);
+int64_t workspace_for(const std::vector<loop::Loop>& loops, Sizes sizes = Sizes::fixed);
 
 /// Generates and compiles kernels for independent loops, which share launches where they can. The launch
 /// takes the inputs of all the loops in order, and likewise their outputs.
-std::unique_ptr<Launch> prepare(const std::vector<loop::Loop>& loops, const Target& target);
+std::unique_ptr<Launch> prepare(const std::vector<loop::Loop>& loops, const Target& target,
+                                Sizes sizes = Sizes::fixed);
 
 }  // namespace snug::codegen

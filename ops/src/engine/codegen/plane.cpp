@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/expression.h"
-
 namespace snug::codegen {
 
 using loop::Access;
@@ -19,7 +17,10 @@ Direction other(Direction direction) {
 
 }  // namespace
 
-Plane::Plane(const loop::Loop& loop, const std::vector<bool>& is_row) : loop_(&loop), is_row_(is_row) {}
+bool is_brief(const loop::Loop& loop) { return element_count(loop.shape) <= int64_t{1} << 22; }
+
+Plane::Plane(const loop::Loop& loop, const std::vector<bool>& is_row, Sizes sizes)
+    : loop_(&loop), is_row_(is_row), sizes_(sizes) {}
 
 std::vector<int64_t> Plane::select(const std::vector<int64_t>& by_axis, Direction direction) const {
   std::vector<int64_t> selected;
@@ -59,6 +60,7 @@ LaneAccess Plane::lane_access(const Access& access, Direction direction, int lan
 }
 
 int Plane::best_lanes(const std::vector<const Access*>& operands, Direction direction, bool any_size) const {
+  if (serves_all() && !any_size) return 1;
   int64_t total = 0;
   for (const Access* access : operands) total += access->traffic(loop_->shape);
   int64_t narrowest = widest_access;
@@ -85,16 +87,8 @@ std::string_view Plane::index_type() const {
   return std::max(size(Direction::rows), size(Direction::columns)) < narrow_limit ? "u32" : "u64";
 }
 
-std::string Plane::offset(const Access& access, std::string_view row, std::string_view column) const {
-  // 32-bit arithmetic is used only where no partial sum of the offset can leave its range.
-  const Layout reach{loop_->shape, access.strides};
-  const bool wide = reach.span() > narrow_limit;
-  const std::string of_row =
-      offset_expression(shape(Direction::rows), select(access.strides, Direction::rows), row, wide);
-  const std::string of_column =
-      offset_expression(shape(Direction::columns), select(access.strides, Direction::columns), column, wide);
-  if (of_row == "0" || of_column == "0") return of_row == "0" ? of_column : of_row;
-  return fmt::format("{} + {}", of_row, of_column);
+bool Plane::has_wide_offsets(const Access& access) const {
+  return Layout{loop_->shape, access.strides}.span() > narrow_limit;
 }
 
 std::vector<const Access*> operands_of(const loop::Loop& loop) {

@@ -17,15 +17,29 @@ enum class LaneAccess : uint8_t {
   scattered,  ///< Each needs an address of its own.
 };
 
+/// Whether a kernel is written for the sizes and strides at hand, or takes them as parameters.
+enum class Sizes : uint8_t { fixed, generic };
+
+/// Whether even a plain kernel for the loop takes little longer than the host needs to launch it.
+bool is_brief(const loop::Loop& loop);
+
 /// A loop seen as a matrix: some of its axes are flattened into the row index, and the others into the column
 /// index.
 class Plane {
  public:
   /// `is_row` has an entry for each axis. The plane refers to `loop`.
-  Plane(const loop::Loop& loop, const std::vector<bool>& is_row);
+  Plane(const loop::Loop& loop, const std::vector<bool>& is_row, Sizes sizes = Sizes::fixed);
 
   const loop::Loop& loop() const { return *loop_; }
   int64_t size(Direction direction) const { return element_count(shape(direction)); }
+  Shape shape(Direction direction) const { return select(loop_->shape, direction); }
+  /// The entries for the axes of `direction`.
+  std::vector<int64_t> select(const std::vector<int64_t>& by_axis, Direction direction) const;
+
+  bool is_generic() const { return sizes_ == Sizes::generic; }
+  /// Whether the kernel is generic and `is_brief`, so that serving the most sizes matters more than its
+  /// speed.
+  bool serves_all() const { return is_generic() && is_brief(*loop_); }
 
   /// How many consecutive elements the operand has at a time along `direction`.
   int64_t run_length(const loop::Access& access, Direction direction) const;
@@ -38,8 +52,8 @@ class Plane {
 
   /// "u32" or "u64": a type that holds any row or column index, with room for one block more.
   std::string_view index_type() const;
-  /// An expression for the operand's offset at a row and a column, which are expressions of the index type.
-  std::string offset(const loop::Access& access, std::string_view row, std::string_view column) const;
+  /// Whether a partial sum of the operand's offset could leave the range of 32 bits.
+  bool has_wide_offsets(const loop::Access& access) const;
 
  private:
   struct Run {
@@ -49,12 +63,11 @@ class Plane {
     int64_t others = 0;
   };
 
-  Shape shape(Direction direction) const { return select(loop_->shape, direction); }
-  std::vector<int64_t> select(const std::vector<int64_t>& by_axis, Direction direction) const;
   Run innermost_run(const loop::Access& access, Direction direction) const;
 
   const loop::Loop* loop_;
   std::vector<bool> is_row_;
+  Sizes sizes_;
 };
 
 /// All the inputs and outputs.

@@ -2,6 +2,8 @@
 // output depends on the last of them; the schedule says where it waits in between.
 
 #include <algorithm>
+#include <bit>
+#include <set>
 #include <utility>
 
 #include "codegen/reduction_schedule.h"
@@ -77,7 +79,10 @@ class ReductionWriter {
         stage_(loop_.program.stages()),
         varies_(varying_values(loop_)),
         is_in_shared_memory_(loop_.inputs.size(), false),
-        out_(plane, declares_outputs) {}
+        out_(plane, declares_outputs),
+        row_threads_(threads(schedule.row_threads, "row threads")),
+        column_threads_(threads(schedule.column_threads, "column threads")),
+        column_step_(fmt::format("{} * {}", column_threads_, schedule.column_lanes())) {}
 
   /// For an unsplit schedule.
   Subkernel all_passes() {
@@ -128,7 +133,22 @@ class ReductionWriter {
   Lanes point_lanes() const { return {schedule_.direction, schedule_.lanes}; }
   Lanes row_lanes() const { return {Direction::rows, schedule_.row_lanes()}; }
   std::string_view row_lane() const { return schedule_.row_lanes() > 1 ? "l" : "0"; }
-  int thread_step() const { return schedule_.direction == Direction::rows ? schedule_.row_threads : 1; }
+  std::string thread_step() const { return schedule_.direction == Direction::rows ? row_threads_ : "1"; }
+  /// Whether the threads' arrangement is a parameter too. Their counts are then powers of two.
+  bool is_generic() const { return plane_.is_generic() && !schedule_.has_short_rows; }
+  std::string threads(int count, const std::string& name) {
+    if (!is_generic()) return std::to_string(count);
+    return fmt::format("(1u << {})", out_.number(std::countr_zero<unsigned>(count), "u32", name));
+  }
+  /// How many columns of the operand a warp exchanges at a time, or 0 if its threads access it directly.
+  int64_t exchanged_run(const Access& access) const {
+    return schedule_.has_short_rows ? dense_run(plane_, access) : 0;
+  }
+  bool is_exchanged(const Access& access) const { return exchanged_run(access) > 0; }
+  bool has_constant_end() const { return schedule_.keep == Keep::registers && !is_generic(); }
+  /// Whether a thread past the end skips its accesses, instead of repeating the last. Their addresses then
+  /// differ by constants, which matters when each is of one element.
+  bool skips_past_end() const { return schedule_.lanes == 1 && !has_constant_end(); }
   std::string name(int id) const {
     return varies_[id] ? fmt::format("v{}", id) : fmt::format("v{}[{}]", id, row_lane());
   }
@@ -152,14 +172,18 @@ class ReductionWriter {
   }
 
   void write_start(int64_t blocks_per_row, bool backwards = false) {
-    const bool merges_by_warps = thread_step() == 1 && row_lanes().count == 1;
+    const bool merges_by_warps = thread_step() == "1" && row_lanes().count == 1;
     const int states = merges_by_warps ? 32 : schedule_.threads() * row_lanes().count;
-    for (const Instruction& instruction : code_)
-      shared_bytes_ = std::max(shared_bytes_, state_bytes(instruction) * states);
-    if (schedule_.direction == Direction::rows) {
-      out_.line("const u32 tr = threadIdx.x % {0}, tc = threadIdx.x / {0};", schedule_.row_threads);
+    if (schedule_.has_short_rows) {
+      write_exchange_start();
     } else {
-      out_.line("const u32 tr = threadIdx.x / {0}, tc = threadIdx.x % {0};", schedule_.column_threads);
+      for (const Instruction& instruction : code_)
+        shared_bytes_ = std::max(shared_bytes_, state_bytes(instruction) * states);
+    }
+    if (schedule_.direction == Direction::rows) {
+      out_.line("const u32 tr = threadIdx.x % {0}, tc = threadIdx.x / {0};", row_threads_);
+    } else {
+      out_.line("const u32 tr = threadIdx.x / {0}, tc = threadIdx.x % {0};", column_threads_);
     }
     if (blocks_per_row > 1) {
       out_.line("const u32 row_blocks = {};", out_.slot({Slot::Kind::number, schedule_.row_blocks(plane_)}));
@@ -169,15 +193,12 @@ class ReductionWriter {
       out_.line("const Index begin = split * length, end = at_most(begin + length, columns);");
     } else {
       out_.line("const u32 row_block = block, split = 0;");
-      // When the threads cover the row exactly, a constant end lets the compiler drop every bounds check.
-      const int64_t columns = plane_.size(Direction::columns);
-      const bool is_exact =
-          schedule_.keep == Keep::registers && columns == schedule_.column_step() * schedule_.vectors;
-      out_.line("const Index begin = 0, end = {};", is_exact ? std::to_string(columns) : "columns");
+      // A constant end lets the compiler drop the bounds checks of all but a thread's last vector.
+      out_.line("const Index begin = 0, end = {};",
+                has_constant_end() ? std::to_string(plane_.size(Direction::columns)) : "columns");
     }
     // Threads past the last row repeat it, since they must reach the barriers.
-    out_.line("const Index own_row = (Index(row_block) * {} + tr) * {};", schedule_.row_threads,
-              row_lanes().count);
+    out_.line("const Index own_row = (Index(row_block) * {} + tr) * {};", row_threads_, row_lanes().count);
     out_.line("const Index r = at_most(own_row, rows - {}), c = 0, base = begin + tc * {};",
               row_lanes().count, schedule_.column_lanes());
     out_.line("const bool active = own_row < rows, owns_row = active && tc == 0;");
@@ -199,11 +220,38 @@ class ReductionWriter {
     write_row_values(0);
   }
 
+  void write_exchange_start() {
+    std::set<int64_t> runs;
+    int64_t pitch = 0;
+    for (const Access* access : operands_of(loop_)) {
+      if (!is_exchanged(*access)) continue;
+      const int64_t run = *runs.insert(exchanged_run(*access)).first;
+      pitch = std::max(pitch, round_up(schedule_.lanes * run * itemsize(access->dtype), 16) + 16);
+    }
+    shared_bytes_ = pitch * schedule_.threads();
+    for (const int64_t run : runs) {
+      out_.line("const WarpRows<{0}, {1}> warp_rows{1}(Index(block) * {2} + threadIdx.x, rows, {3});",
+                schedule_.lanes, run, schedule_.threads(), pitch);
+    }
+  }
+
+  /// Writes `format` for each piece of an operand's rows, with the run, the operand's number, the piece's
+  /// offset and its first column.
+  void write_exchanges(fmt::format_string<int64_t, int, std::string, int64_t> format,
+                       const std::vector<Access>& operands, const std::vector<int>& numbers) {
+    for (const int i : numbers) {
+      const int64_t run = exchanged_run(operands[i]);
+      for (int64_t column = 0; column < schedule_.vectors; column += run)
+        out_.line(format, int64_t{run}, int{i}, out_.offset(operands[i], "0", std::to_string(column)),
+                  int64_t{column});
+    }
+  }
+
   void write_row_merge(int id) {
-    if (row_lanes().count > 1 && schedule_.column_threads > 1)
-      return out_.line("merge_rows<R{0}, {1}, {2}>(state{0});", id, schedule_.column_threads, thread_step());
-    out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = merge_row<R{1}, {2}, {3}>(state{1}[l]);",
-              row_lanes().count, id, schedule_.column_threads, thread_step());
+    if (column_threads_ == "1") return;
+    if (row_lanes().count > 1)
+      return out_.line("merge_rows<R{0}>(state{0}, {1}, {2});", id, column_threads_, thread_step());
+    out_.line("state{0}[0] = merge_row<R{0}>(state{0}[0], {1}, {2});", id, column_threads_, thread_step());
   }
 
   /// Finishes the reductions of a stage, and computes the rows' values that follow from them. If they
@@ -236,8 +284,7 @@ class ReductionWriter {
   void write_merges(int last) {
     for (int stage = 1; stage <= last; ++stage) {
       out_.line("_Pragma(\"unroll 4\") for (u32 s = tc; s < u32({}); s += {}) {{",
-                out_.slot({Slot::Kind::number, schedule_.splits * schedule_.subrows}),
-                schedule_.column_threads);
+                out_.slot({Slot::Kind::number, schedule_.splits * schedule_.subrows}), column_threads_);
       for (const int id : reductions(stage)) {
         out_.line("state{0}[0] = R{0}::merge(state{0}[0], partial{0}[(s / {1} * rows + r) * {1} + s % {1}]);",
                   id, schedule_.subrows);
@@ -248,21 +295,40 @@ class ReductionWriter {
   }
 
   void open_vectors() {
-    out_.unroll("k", schedule_.vectors);
-    out_.line("const Index own_column = base + k * {}, c = at_most(own_column, end - {});",
-              schedule_.column_step(), schedule_.column_lanes());
+    if (is_generic()) {
+      const int64_t needed = ceil_div(plane_.size(Direction::columns), schedule_.column_step());
+      out_.line("UNROLL for (int k = 0; k < {}; ++k) if (k < {}) {{", schedule_.vectors,
+                out_.number(std::min(needed, schedule_.vectors), "int", "vectors"));
+    } else {
+      out_.unroll("k", schedule_.vectors);
+    }
+    out_.line("const Index own_column = base + k * {}, c = at_most(own_column, end - {});", column_step_,
+              schedule_.column_lanes());
     out_.line("const bool active = own_row < rows && own_column < end;");
+  }
+
+  /// For a condition under which the vector is in the row.
+  void open_if(std::string_view condition) {
+    out_.line("if ({}) {{", condition);
+    // Signed, so that the compiler may take the constant out of the address.
+    if (skips_past_end())
+      out_.line("const auto c = {0}(base) + {0}(k * {1});", plane_.index_type() == "u32" ? "i32" : "i64",
+                column_step_);
   }
 
   /// Loads a thread's vectors from `base` on, of the inputs for which `is_wanted`.
   void write_loads(const std::function<bool(int)>& is_wanted) {
-    std::vector<int> inputs;
+    std::vector<int> inputs, exchanged;
     for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
       if (!out_.is_loaded(i) || !loop_.varies_in_row(loop_.inputs[i]) || !is_wanted(i)) continue;
-      inputs.push_back(i);
-      out_.line("Vec<{}, {}> x{}[{}];", loop_.inputs[i].dtype, schedule_.lanes, i, schedule_.vectors);
+      (is_exchanged(loop_.inputs[i]) ? exchanged : inputs).push_back(i);
+      out_.line("Vec<{}, {}> x{}[{}]{};", loop_.inputs[i].dtype, schedule_.lanes, i, schedule_.vectors,
+                skips_past_end() ? " = {}" : "");
     }
+    write_exchanges("const auto words{1}_{3} = warp_rows{0}.fetch(in{1} + ({2}));", loop_.inputs, exchanged);
+    write_exchanges("warp_rows{0}.deal(in{1} + ({2}), words{1}_{3}, x{1} + {3});", loop_.inputs, exchanged);
     open_vectors();
+    if (skips_past_end()) open_if("own_column < end");
     for (const int i : inputs) {
       if (is_in_shared_memory_[i]) {
         out_.line("x{0}[k] = load<{1}>(kept{0} + c);", i, schedule_.lanes);
@@ -270,6 +336,7 @@ class ReductionWriter {
         out_.load(i, fmt::format("x{}[k]", i), point_lanes());
       }
     }
+    if (skips_past_end()) out_.close();
     out_.close();
   }
 
@@ -280,7 +347,8 @@ class ReductionWriter {
     for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
       const Access& input = loop_.inputs[i];
       if (!is_read[i] || !is_kept(plane_, input) || is_in_shared_memory_[i]) continue;
-      out_.line("{0}* kept{1} = dynamic_shared<{0}>({2});", input.dtype, i, shared_bytes_);
+      out_.line("{0}* kept{1} = dynamic_shared<{0}>({2});", input.dtype, i,
+                out_.number(shared_bytes_, "u32", fmt::format("kept {}", i)));
       shared_bytes_ += round_up(plane_.size(Direction::columns) * itemsize(input.dtype), 16);
       placed.push_back(i);
     }
@@ -305,29 +373,66 @@ class ReductionWriter {
     if (in_registers) {
       out_.line("{{");
     } else {
-      out_.line("for (Index base = begin + tc * {}; base < end; base += {}) {{", schedule_.column_lanes(),
-                schedule_.column_step() * schedule_.vectors);
+      out_.line("for (Index base = begin + tc * {}; base < end; base += {} * {}) {{",
+                schedule_.column_lanes(), column_step_, schedule_.vectors);
     }
     write_loads([&](int i) { return is_read[i] && !(in_registers && is_held(i)); });
     // Summing each batch apart keeps a long row's rounding errors small.
-    for (const int id : sums)
-      out_.line("auto batch{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
+    for (const int id : sums) {
+      if (counts_in_order(id)) {
+        out_.line("auto best{0} = splat<{1}>(R{0}::identity().value);", id, row_lanes().count);
+        out_.line("auto place{} = splat<{}>(0u);", id, row_lanes().count);
+      } else {
+        out_.line("auto batch{0} = splat<{1}>(R{0}::identity());", id, row_lanes().count);
+      }
+    }
+    std::vector<int> exchanged = outputs;
+    std::erase_if(exchanged, [&](int i) { return !is_exchanged(loop_.outputs[i]); });
+    for (const int i : exchanged)
+      out_.line("Vec<{}, {}> z{}[{}];", loop_.outputs[i].dtype, schedule_.lanes, i, schedule_.vectors);
     open_vectors();
     for (const int i : placed) out_.line("if (active) store(kept{0} + c, x{0}[k]);", i);
     write_points(needed, sums, outputs);
     out_.close();
-    for (const int id : sums) {
-      out_.line("UNROLL for (int l = 0; l < {0}; ++l) state{1}[l] = R{1}::merge(state{1}[l], batch{1}[l]);",
-                row_lanes().count, id);
-    }
+    write_exchanges("warp_rows{0}.store(out{1} + ({2}), z{1} + {3});", loop_.outputs, exchanged);
+    for (const int id : sums) write_batch_merge(id);
     out_.close();
     for (const int i : placed) is_in_shared_memory_[i] = true;
+  }
+
+  /// Whether the reduction is of positions that rise along a row, so that a thread meets them in order.
+  bool counts_in_order(int id) const {
+    if (code_[id].args.size() < 2 || code_[code_[id].args[1]].code != Code::load) return false;
+    const Access& position = loop_.inputs[code_[code_[id].args[1]].input];
+    const Shape shape = plane_.shape(Direction::columns);
+    const Strides strides = plane_.select(position.strides, Direction::columns);
+    int64_t reach = 0;
+    for (size_t axis = shape.size(); axis-- > 0; reach += strides[axis] * (shape[axis] - 1)) {
+      if (strides[axis] <= reach) return false;
+    }
+    return position.storage->kind() == Storage::Kind::iota;
+  }
+
+  void write_batch_merge(int id) {
+    out_.unroll("l", row_lanes().count);
+    std::string batch = fmt::format("batch{}[l]", id);
+    if (counts_in_order(id)) {
+      out_.line("const Index c = base + place{}[l];", id);
+      batch = fmt::format("R{0}::State{{best{0}[l], base < end ? {1} : highest<i64>()}}", id,
+                          out_.value(code_[id].args[1], row_lanes(), {}, {}));
+    }
+    if (schedule_.keep != Keep::registers) batch = fmt::format("R{0}::merge(state{0}[l], {1})", id, batch);
+    out_.line("state{}[l] = {};", id, batch);
+    out_.close();
   }
 
   /// The work on one vector.
   void write_points(const std::vector<bool>& needed, const std::vector<int>& sums,
                     const std::vector<int>& outputs) {
     for (const int i : outputs) out_.line("Vec<{}, {}> y{};", loop_.outputs[i].dtype, schedule_.lanes, i);
+    const auto loaded = [](int input) { return fmt::format("x{}[k][l]", input); };
+    const auto named = [&](int id) { return name(id); };
+    out_.share_gathers(needed, point_lanes(), loaded, named, [&](int id) { return !varies_[id]; });
     // Updates of many instructions need a branch, and the lanes can share it.
     const bool are_many = sums.size() > 1 && schedule_.direction == Direction::rows;
     if (are_many || std::ranges::any_of(sums, [&](int id) { return is_deviance(id); }))
@@ -335,10 +440,7 @@ class ReductionWriter {
     out_.unroll("l", schedule_.lanes);
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (!needed[id] || !varies_[id]) continue;
-      out_.line("const {} v{} = {};", code_[id].dtype, id,
-                out_.value(
-                    id, point_lanes(), [](int input) { return fmt::format("x{}[k][l]", input); },
-                    [&](int arg) { return name(arg); }));
+      out_.line("const {} v{} = {};", code_[id].dtype, id, out_.value(id, point_lanes(), loaded, named));
     }
     for (const int id : sums) {
       if (const std::vector<int> factors = factors_of_term(id); !factors.empty()) {
@@ -350,7 +452,11 @@ class ReductionWriter {
       const std::string item = args.size() > 1
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
                                    : fmt::format("widen({})", name(args[0]));
-      if (is_deviance(id)) {
+      if (counts_in_order(id)) {
+        out_.line(
+            "if (own_column < end) R{0}::add(best{0}[{1}], place{0}[{1}], widen({2}), k * {3} + l % {4});",
+            id, row_lane(), name(args[0]), column_step_, schedule_.column_lanes());
+      } else if (is_deviance(id)) {
         out_.line("batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id, row_lane(), item,
                   schedule_.column_lanes());
       } else {
@@ -360,8 +466,13 @@ class ReductionWriter {
     }
     for (const int i : outputs) out_.line("y{}[l] = {};", i, name(loop_.program.results[i]));
     out_.close();
-    out_.line("if (active) {{");
-    for (const int i : outputs) out_.store(i, point_lanes());
+    for (const int i : outputs) {
+      if (is_exchanged(loop_.outputs[i])) out_.line("z{0}[k] = y{0};", i);
+    }
+    open_if("active");
+    for (const int i : outputs) {
+      if (!is_exchanged(loop_.outputs[i])) out_.store(i, point_lanes());
+    }
     out_.close();
   }
 
@@ -404,15 +515,26 @@ class ReductionWriter {
   /// At least a value and its position for each warp.
   int64_t shared_bytes_ = 512;
   Writer out_;
+  /// Expressions for those of the schedule.
+  std::string row_threads_, column_threads_, column_step_;
 };
 
 }  // namespace
 
-int64_t reduction_workspace(Loop loop) { return Workspace(ScheduledReduction(std::move(loop), {})).bytes; }
+int64_t reduction_workspace(Loop loop, Sizes sizes) {
+  return Workspace(ScheduledReduction(std::move(loop), {}, sizes)).bytes;
+}
 
-std::vector<Subkernel> reduction_subkernels(Loop loop, const GpuInfo& gpu) {
+std::vector<Subkernel> reduction_subkernels(Loop loop, const GpuInfo& gpu, Sizes sizes) {
+  loop = coalesced(std::move(loop));
+  if (const int64_t rest = rows_left_over(loop, sizes); rest > 0) {
+    // Neither part is split, as the rows are short.
+    const auto write = [&](const Loop& part) { return reduction_subkernels(part, gpu, sizes).at(0); };
+    const int64_t most = loop.shape[0] - rest;
+    return {write_slice(loop, 0, most, write), write_slice(loop, most, rest, write)};
+  }
   const Passes passes(loop);
-  const ScheduledReduction scheduled(std::move(loop), gpu);
+  const ScheduledReduction scheduled(std::move(loop), gpu, sizes);
   const ReductionSchedule& schedule = scheduled.schedule();
   if (!schedule.is_split()) return {ReductionWriter(scheduled.plane(), schedule).all_passes()};
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace snug::codegen {
 namespace {
@@ -56,14 +57,15 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule, int64_t 
   const int64_t batch = schedule.column_step() * schedule.vectors;
   const int64_t batches = ceil_div(columns, batch);
   const int64_t row_blocks = schedule.row_blocks(plane);
-  // A second launch costs about as much as a few batches.
-  if (row_blocks >= fewest_blocks / 2 || batches <= 2 * fewest_batches) return;
+  // A second launch costs about as much as a few batches. A kernel for so few would cost a compilation.
+  const int64_t most_unsplit = plane.serves_all() ? fewest_batches : 2 * fewest_batches;
+  if (row_blocks >= fewest_blocks / 2 || batches <= most_unsplit) return;
   // With much work, several waves of blocks even out the last one.
   const int64_t blocks = std::clamp(batches * row_blocks / 32, fewest_blocks, 8 * enough_blocks);
   schedule.split_columns = batch * std::max(ceil_div(batches, blocks / row_blocks), fewest_batches);
   // With little, as for one token's scores, each multiprocessor should have some.
   const int64_t few_vectors = ceil_div(batches * schedule.vectors * row_blocks, enough_blocks / 8);
-  if (schedule.direction == Direction::columns && few_vectors <= schedule.vectors) {
+  if (schedule.direction == Direction::columns && !plane.is_generic() && few_vectors <= schedule.vectors) {
     schedule.vectors = few_vectors;
     // Where arithmetic sets the time, that matters more than wide loads.
     constexpr int heavy_cost = 64;
@@ -74,19 +76,26 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule, int64_t 
   schedule.splits = ceil_div(columns, schedule.split_columns);
 }
 
+int64_t most_held_vectors(const Plane& plane, int lanes) { return vectors_within(plane, lanes, 160, 32); }
+
 /// The threads for a row that stays in their registers, or 0 if it is too long for that.
 int threads_to_hold_row(const Plane& plane, int lanes) {
-  constexpr int most_threads = 512;
+  const int most_threads = plane.is_generic() ? usual_threads : 512;
   const int64_t row_vectors = plane.size(Direction::columns) / lanes;
-  int64_t wanted = ceil_div(row_vectors, vectors_within(plane, lanes, 160, lanes == 1 ? 16 : 32));
+  int64_t wanted = ceil_div(row_vectors, most_held_vectors(plane, lanes));
   if (wanted > most_threads) return 0;
-  // At least 128 bytes at a time, and more threads for a row while there are too few rows to fill a GPU.
-  wanted = std::max<int64_t>(wanted, warp / std::min(lanes, 4));
+  // 128 bytes at a time, or down to a sector where a thread would have too few points to make up for its
+  // merges and the row's own values.
+  const int usual = warp / std::min(lanes, 4);
+  int fewest = usual;
+  while (fewest > usual / 4 && row_vectors * lanes < int64_t{fewest} * 16) fewest /= 2;
+  wanted = std::max<int64_t>(wanted, fewest);
+  // More threads for a row while there are too few rows to fill a GPU.
   while (wanted * 2 <= most_threads &&
          wanted * plane.size(Direction::rows) < enough_blocks * usual_threads / 4)
     wanted *= 2;
   wanted = std::min(wanted, row_vectors);
-  if (wanted <= warp) return power_of_two_for(wanted, warp);
+  if (wanted <= warp || plane.is_generic()) return power_of_two_for(wanted, most_threads);
   return static_cast<int>(round_up(ceil_div(row_vectors, ceil_div(row_vectors, wanted)), warp));
 }
 
@@ -97,12 +106,13 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
     schedule.keep = Keep::registers;
     schedule.column_threads = threads;
     schedule.row_threads = std::max(usual_threads / threads, 1);
-    schedule.vectors = ceil_div(columns, schedule.column_step());
+    schedule.vectors =
+        plane.is_generic() ? most_held_vectors(plane, lanes) : ceil_div(columns, schedule.column_step());
     return schedule;
   }
 
   schedule.column_threads = usual_threads;
-  schedule.vectors = vectors_within(plane, lanes, 64, int64_t{8} * lanes);
+  schedule.vectors = vectors_within(plane, lanes, 64, std::max<int64_t>(8 * lanes, 16));
   // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
   const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
   const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
@@ -125,11 +135,24 @@ ReductionSchedule along_rows(const Plane& plane, int widest) {
   const int64_t blocks = are_large ? enough_blocks / 4 : enough_blocks;
   const int usual_row_threads = are_large ? warp / 2 : warp;
   // Each lane has its own states in registers, so fewer lanes leave room for more threads.
-  const int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
-  ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
+  int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   const int64_t columns = plane.size(Direction::columns);
+  // Rows that take several passes stay in registers if a few threads can hold one, and best if one can.
+  const bool may_hold = Passes(plane.loop()).count() > 1 && !plane.is_generic();
+  const int64_t held_points = std::min<int64_t>(128 / kept_bytes(plane), 64);
+  if (may_hold && columns * std::min(lanes, 2) <= held_points &&
+      plane.size(Direction::rows) >= enough_blocks * usual_threads / 4) {
+    while (columns * lanes > held_points) lanes /= 2;
+    return {.direction = Direction::rows,
+            .lanes = lanes,
+            .row_threads = usual_threads,
+            .vectors = columns,
+            .keep = Keep::registers};
+  }
+  ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
-  schedule.vectors = std::min(vectors_within(plane, lanes, 128, std::min(8 * lanes, 64)), columns);
+  schedule.vectors = vectors_within(plane, lanes, 128, std::clamp<int64_t>(8 * lanes, 16, 64));
+  if (!plane.is_generic()) schedule.vectors = std::min(schedule.vectors, columns);
   // What a thread should load to make up for merging its states.
   const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
 
@@ -139,20 +162,54 @@ ReductionSchedule along_rows(const Plane& plane, int widest) {
   const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
   const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : usual_row_threads);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
+  const int holders = power_of_two_for(ceil_div(columns, schedule.vectors), usual_threads);
+  if (may_hold && holders <= warp) {
+    schedule.column_threads = std::max(schedule.column_threads, holders);
+    schedule.vectors = ceil_div(columns, schedule.column_threads);
+    schedule.keep = Keep::registers;
+  }
   schedule.row_threads = usual_threads / schedule.column_threads;
   split_if_few_rows(plane, schedule, blocks, are_large ? ceil_div(fewest_vectors, schedule.vectors) : 2);
   return schedule;
 }
 
-Loop coalesced(Loop loop) {
-  loop.coalesce(loop.busiest());
-  return loop;
+/// How many rows a thread should take whole, if they are short enough for that and most operands are dense.
+/// Otherwise 0.
+int short_rows_per_thread(const Plane& plane) {
+  constexpr int64_t fewest_rows = 32768, most_points = 32, most_bytes = 128, enough_bytes = 48;
+  const int64_t columns = plane.size(Direction::columns);
+  if (plane.serves_all() || plane.size(Direction::rows) < fewest_rows || columns > most_points) return 0;
+  int64_t dense_less_others = 0, item = 0, shortest_run = columns;
+  for (const Access* access : streamed_operands(plane)) {
+    const int64_t traffic = access->traffic(plane.loop().shape), run = dense_run(plane, *access);
+    dense_less_others += run > 0 ? traffic : -traffic;
+    if (run == 0) continue;
+    item = std::max(item, itemsize(access->dtype));
+    shortest_run = std::min(shortest_run, run);
+  }
+  if (dense_less_others <= 0 || columns * item > most_bytes) return 0;
+  int rows = 1;
+  const auto has_too_little = [&] {
+    return rows * columns * item < enough_bytes || rows * shortest_run * item < 16;
+  };
+  while (has_too_little() && rows * columns <= 32 && rows < 16) rows *= 2;
+  return rows;
 }
 
-Plane plane_of(const Loop& loop) {
+ReductionSchedule with_short_rows(const Plane& plane, int lanes) {
+  while (plane.size(Direction::rows) % lanes != 0) lanes /= 2;
+  return {.direction = Direction::rows,
+          .lanes = lanes,
+          .row_threads = usual_threads / 2,
+          .vectors = plane.size(Direction::columns),
+          .keep = Keep::registers,
+          .has_short_rows = true};
+}
+
+Plane plane_of(const Loop& loop, Sizes sizes) {
   std::vector<bool> is_row = loop.reduced;
   is_row.flip();
-  return {loop, is_row};
+  return {loop, is_row, sizes};
 }
 
 /// The loop without reducing its last axis, if walking along whole rows would use only part of each cache
@@ -207,6 +264,31 @@ bool is_kept(const Plane& plane, const Access& input) {
           (plane.size(Direction::rows) == 1 && input.storage->is_addressed()));
 }
 
+int64_t dense_run(const Plane& plane, const Access& access) {
+  if (!access.storage->is_addressed() || access.indexed) return 0;
+  const int64_t item = itemsize(access.dtype);
+  int64_t starts = access.storage->alignment() | access.offset * item;
+  Layout layout{plane.loop().shape, access.strides};
+  int64_t run = plane.size(Direction::columns);
+  for (size_t axis = plane.shape(Direction::rows).size(); axis < layout.shape.size(); ++axis) {
+    if (layout.is_contiguous()) return starts % 16 == 0 ? run : 0;
+    starts |= layout.strides[axis] * item;
+    run /= std::exchange(layout.shape[axis], 1);
+  }
+  return 0;
+}
+
+Loop coalesced(Loop loop) {
+  loop.coalesce(loop.busiest());
+  return loop;
+}
+
+int64_t rows_left_over(const Loop& loop, Sizes sizes) {
+  if (is_brief(loop) || std::ranges::count(loop.reduced, false) != 1) return 0;
+  // A multiple of 16 rows keeps the operands of the rest as aligned as they were.
+  return short_rows_per_thread(plane_of(loop, sizes)) > 1 ? loop.shape[0] % 16 : 0;
+}
+
 int64_t state_bytes(const loop::Instruction& reduction) {
   if (reduction.code != loop::Instruction::Code::reduce) return 0;
   if (reduction.args.size() > 1) return 16;  // A value and its position.
@@ -220,11 +302,15 @@ int64_t state_bytes(const Loop& loop) {
   return std::max<int64_t>(bytes, 1);
 }
 
-ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu)
+ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu, Sizes sizes)
     : loop_(coalesced(std::move(loop))),
       in_subrows_(with_subrows(loop_)),
-      whole_(plane_of(loop_)),
-      plane_(plane_of(in_subrows_ ? *in_subrows_ : loop_)) {
+      whole_(plane_of(loop_, sizes)),
+      plane_(plane_of(in_subrows_ ? *in_subrows_ : loop_, sizes)) {
+  if (const int rows = in_subrows_ ? 0 : short_rows_per_thread(plane_); rows > 0) {
+    schedule_ = with_short_rows(plane_, rows);
+    return;
+  }
   const int64_t subrows = in_subrows_ ? loop_.shape.back() : 1;
   const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
   const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);

@@ -34,6 +34,9 @@ struct ReductionSchedule {
   Keep keep = Keep::nowhere;
   /// Whether registers also keep the inputs that all rows share, so that no pass waits for memory again.
   bool holds_all = false;
+  /// Whether each thread has whole rows, which lie one after the other in memory. A warp then moves its rows
+  /// in wide accesses, and its threads exchange them through shared memory.
+  bool has_short_rows = false;
   /// When there are too few rows to fill a GPU, each is split among blocks. Every pass is then a launch of
   /// its own, and leaves its partial results in the workspace.
   int64_t splits = 1;
@@ -63,6 +66,10 @@ struct ReductionSchedule {
 /// Whether a row kept between passes includes this input. One that all rows share is in the cache anyway.
 bool is_kept(const Plane& plane, const loop::Access& input);
 
+/// If the operand's rows lie one after the other, their length. If they come in pieces that do so, a piece's.
+/// Otherwise, or if those do not start where the widest access can, 0.
+int64_t dense_run(const Plane& plane, const loop::Access& access);
+
 /// The size of a reduction's state, and of all the loop's.
 int64_t state_bytes(const loop::Instruction& reduction);
 int64_t state_bytes(const loop::Loop& loop);
@@ -72,7 +79,7 @@ class ScheduledReduction {
  public:
   /// Only `keep` and the threads of an unsplit schedule depend on `gpu`. The splits do not, so neither does
   /// the workspace.
-  ScheduledReduction(loop::Loop loop, const GpuInfo& gpu);
+  ScheduledReduction(loop::Loop loop, const GpuInfo& gpu, Sizes sizes = Sizes::fixed);
   ScheduledReduction(const ScheduledReduction&) = delete;
   ScheduledReduction& operator=(const ScheduledReduction&) = delete;
 
@@ -87,6 +94,13 @@ class ScheduledReduction {
   Plane whole_, plane_;
   ReductionSchedule schedule_;
 };
+
+/// The loop with its axes in the order of its largest operand.
+loop::Loop coalesced(loop::Loop loop);
+
+/// For such a loop: how many of its last rows to leave to another kernel, so that the others can be taken
+/// several at a time.
+int64_t rows_left_over(const loop::Loop& loop, Sizes sizes);
 
 /// For a block whose size and rows are given, and which has few registers to spare.
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows);

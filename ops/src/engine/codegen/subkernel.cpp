@@ -31,6 +31,21 @@ std::string declare_parameters(size_t slots) {
       slots);
 }
 
+Subkernel write_slice(loop::Loop loop, int64_t first, int64_t count,
+                      const std::function<Subkernel(const loop::Loop&)>& write) {
+  loop.shape[0] = count;
+  for (loop::Access& input : loop.inputs) input.offset += first * input.strides[0];
+  for (loop::Access& output : loop.outputs) output.offset += first * output.strides[0];
+  Subkernel subkernel = write(loop);
+  // The launch has the addresses of the whole loop.
+  for (Slot& slot : subkernel.slots) {
+    if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) continue;
+    const loop::Access& access = (slot.kind == Slot::Kind::input ? loop.inputs : loop.outputs)[slot.value];
+    slot.byte_offset += first * access.strides[0] * itemsize(access.dtype);
+  }
+  return subkernel;
+}
+
 void SlotKernel::launch(const Addresses& at) const {
   std::vector<int64_t> parameters;
   parameters.reserve(slots.size());

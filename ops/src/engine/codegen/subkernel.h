@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "codegen/plane.h"
 #include "jit/module.h"
-#include "loop/loop.h"
 
 namespace snug::codegen {
 
@@ -45,19 +46,23 @@ struct SlotKernel {
   void launch(const Addresses& at) const;
 };
 
+/// The subkernel that `write` makes for `count` positions of the loop's first axis, from `first` on.
+Subkernel write_slice(loop::Loop loop, int64_t first, int64_t count,
+                      const std::function<Subkernel(const loop::Loop&)>& write);
+
 /// For an elementwise loop: subkernels that may run side by side.
-std::vector<Subkernel> elementwise_subkernels(loop::Loop loop);
+std::vector<Subkernel> elementwise_subkernels(loop::Loop loop, Sizes sizes = Sizes::fixed);
 
 /// For an elementwise loop whose axes are in the order of its output, if it has a large input in another
 /// order.
-std::optional<Subkernel> transposing_subkernel(const loop::Loop& loop);
+std::optional<Subkernel> transposing_subkernel(const loop::Loop& loop, Sizes sizes = Sizes::fixed);
 
 /// For a stencil, unless it is small, gathers by data, or has long rows.
 std::optional<Subkernel> stencil_subkernel(loop::Loop loop);
 
 /// For a loop that reduces: subkernels that must run one after the other.
-std::vector<Subkernel> reduction_subkernels(loop::Loop loop, const GpuInfo& gpu);
-int64_t reduction_workspace(loop::Loop loop);
+std::vector<Subkernel> reduction_subkernels(loop::Loop loop, const GpuInfo& gpu, Sizes sizes = Sizes::fixed);
+int64_t reduction_workspace(loop::Loop loop, Sizes sizes = Sizes::fixed);
 
 /// For a loop of (rows, columns) inside another kernel: each block of `threads` computes `rows` of it. The
 /// body needs `out0`, which may point to shared memory past the subkernel's own.

@@ -74,7 +74,9 @@ void write_staging(Writer& out, const Plane& plane, const Tile& tile, int input,
 Subkernel write_subkernel(const Plane& plane, size_t fastest_row_axis) {
   const Loop& loop = plane.loop();
   const auto tile_rows =
-      static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(plane.size(Direction::rows), tile_side)));
+      plane.serves_all()
+          ? tile_side
+          : static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(plane.size(Direction::rows), tile_side)));
   const Tile tile{tile_rows, tile_points / tile_rows};
   const int64_t tiles_across = ceil_div(plane.size(Direction::columns), tile.columns);
   const auto inputs = static_cast<int>(loop.inputs.size());
@@ -122,7 +124,7 @@ Subkernel write_subkernel(const Plane& plane, size_t fastest_row_axis) {
 
 }  // namespace
 
-std::optional<Subkernel> transposing_subkernel(const Loop& loop) {
+std::optional<Subkernel> transposing_subkernel(const Loop& loop, Sizes sizes) {
   if (loop.shape.size() < 2 || element_count(loop.shape) < tile_points) return {};
   const auto input = std::find_if(loop.inputs.begin(), loop.inputs.end(),
                                   [&](const Access& a) { return is_transposed(loop, a); });
@@ -141,9 +143,10 @@ std::optional<Subkernel> transposing_subkernel(const Loop& loop) {
   arranged.select_axes(order);
 
   // A few interleaved streams, as from planes to pixels, are served as well by the cache.
-  const Plane plane(arranged, is_row);
+  const Plane plane(arranged, is_row, sizes);
   constexpr int64_t shortest_run = 16;
   if (plane.run_length(arranged.outputs[0], Direction::columns) < shortest_run) return {};
+  if (plane.serves_all() && plane.size(Direction::rows) < shortest_run) return {};
   return write_subkernel(plane, row_axes - 1);
 }
 

@@ -66,7 +66,18 @@ std::unique_ptr<Launch> LoopOp::prepare(const Operands& operands, const Target& 
   return codegen::prepare({bind(operands)}, target);
 }
 
+detail::PreparedLaunch LoopOp::prepare_generic(const Operands& operands, const Target& target) const {
+  const std::vector loops = {bind(operands)};
+  return {codegen::prepare(loops, target, codegen::Sizes::generic),
+          codegen::workspace_for(loops, codegen::Sizes::generic)};
+}
+
 std::string LoopOp::cache_key() const {
+  std::call_once(has_key_, [&] { key_ = make_key(); });
+  return key_;
+}
+
+std::string LoopOp::make_key() const {
   std::string key = "loop";
   const auto append = [&](auto number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
   append(unbound_.program.code.size());
@@ -76,9 +87,10 @@ std::string LoopOp::cache_key() const {
     append(instruction.reduction);
     append(instruction.input);
     append(instruction.wraps);
-    for (const int64_t number : {instruction.map.size, instruction.map.shift, instruction.map.divisor})
-      append(number);
-    append(instruction.map.boundary);
+    const IndexMap& map = instruction.map;
+    append(map.size != 0);
+    if (map.size != 0)
+      append(std::array{map.size, map.shift, map.divisor, static_cast<int64_t>(map.boundary)});
     append(reinterpret_cast<uintptr_t>(instruction.op));
     for (const int arg : instruction.args) append(arg);
     if (unbound_.program.is_checked(instruction)) key += name();  // The kernel reports a bad index under it.

@@ -176,6 +176,11 @@ DEVICE T gather(const T* table, i64 index, i64 stride) {
   return bit_cast<T>(bits);
 }
 
+template <int N, class T>
+DEVICE Vec<T, N> gather_vector(const T* table, i64 index, i64 stride) {
+  return load_if<N>(index >= 0, table + index * stride);
+}
+
 // The same from a table that counts up from `first`, and has no memory.
 DEVICE i64 gather(i64 first, i64 index, i64 stride) { return index >= 0 ? first + index * stride : 0; }
 
@@ -185,6 +190,15 @@ using NonDeduced = Conditional<true, T, T>;
 template <class T>
 DEVICE T at_most(T value, NonDeduced<T> limit) {
   return value < limit ? value : limit;
+}
+
+// The quotient by a divisor that is a parameter, for an `index` whose top bit is clear. `shift` is the
+// divisor's logarithm, rounded up.
+DEVICE u32 divide(u32 index, u32 multiplier, u32 shift) {
+  return (__umulhi(index, multiplier) + index) >> shift;
+}
+DEVICE u64 divide(u64 index, u64 multiplier, u32 shift) {
+  return (__umul64hi(index, multiplier) + index) >> shift;
 }
 
 // The unsigned integer of the same size.

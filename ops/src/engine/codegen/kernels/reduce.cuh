@@ -1,7 +1,9 @@
 // Reductions, as a state with an identity and a merge, and how the threads of a row combine their states.
 #pragma once
 
+#include "codegen/kernels/extremes.cuh"
 #include "codegen/kernels/math.cuh"
+#include "codegen/kernels/warp_rows.cuh"
 
 template <class T>
 struct Sum {
@@ -24,7 +26,9 @@ struct Extreme {
   static DEVICE bool beats(T a, T b) { return (Largest ? a > b : a < b) || a != a; }
   // fmax and fmin put -0 below 0, so the order of the merges changes no bit.
   static DEVICE T merge(T a, T b) {
-    if constexpr (is_float<T>) {
+    if constexpr (same_type<T, f32> && has_extreme_or_nan) {
+      return extreme_or_nan<Largest>(a, b);
+    } else if constexpr (is_float<T>) {
       return a != a || b != b ? a + b : Largest ? fmax(a, b) : fmin(a, b);
     } else {
       return beats(a, b) ? a : b;
@@ -46,6 +50,13 @@ struct PositionOfExtreme {
     }
   };
   static DEVICE State identity() { return {Extreme<T, Largest>::identity(), highest<i64>()}; }
+  // For values in the order of their positions, which a small number `place` stands for. It must start as
+  // that of the first.
+  static DEVICE void add(T& best, u32& best_place, T x, u32 place) {
+    const bool wins = !(Largest ? x <= best : x >= best) && best == best;
+    best = wins ? x : best;
+    best_place = wins ? place : best_place;
+  }
   static DEVICE State merge(State a, State b) {
     const bool a_beats = Extreme<T, Largest>::beats(a.value, b.value);
     const bool b_beats = Extreme<T, Largest>::beats(b.value, a.value);
@@ -104,41 +115,43 @@ struct Deviance {
   static DEVICE T result(State a) { return a.deviance + a.mean * 0; }
 };
 
-// Gives each of a row's `Count` threads, which are `Step` apart, the merge of all their states, always in the
+// Gives each of a row's `count` threads, which are `step` apart, the merge of all their states, always in the
 // same order. The whole block must call it. It uses the start of dynamic shared memory: a state for each
-// thread, or for each warp if `Step` is 1.
-template <class Reduction, int Count, int Step>
-DEVICE typename Reduction::State merge_row(typename Reduction::State state) {
-  constexpr int span = Count * Step;
-  UNROLL for (int mask = Step; mask < span && mask < 32; mask *= 2) {
-    state = Reduction::merge(state, shuffle_xor(state, mask));
+// thread, or for each warp if `step` is 1. Its loops unroll where the two are constants.
+template <class Reduction>
+DEVICE typename Reduction::State merge_row(typename Reduction::State state, u32 count, u32 step) {
+  const u32 span = count * step;
+  UNROLL for (u32 mask = 1; mask < 32; mask *= 2) {
+    if (mask >= step && mask < span) state = Reduction::merge(state, shuffle_xor(state, mask));
   }
-  if constexpr (Count > 1 && span > 32) {
-    constexpr int threads_per_slot = Step == 1 ? 32 : 1;
-    constexpr int gap = Step > 32 ? Step : 32;
+  if (count > 1 && span > 32) {
+    const u32 threads_per_slot = step == 1 ? 32 : 1;
+    const u32 gap = step > 32 ? step : 32;
     auto* slots = dynamic_shared<typename Reduction::State>();
     __syncthreads();  // An earlier merge may still be reading.
     if (threadIdx.x % threads_per_slot == 0) slots[threadIdx.x / threads_per_slot] = state;
     __syncthreads();
-    const int first = threadIdx.x / span * span + threadIdx.x % Step;
+    const u32 first = threadIdx.x / span * span + threadIdx.x % step;
     state = slots[first / threads_per_slot];
-    UNROLL for (int next = gap; next < span; next += gap) {
+    UNROLL for (u32 next = gap; next < span; next += gap) {
       state = Reduction::merge(state, slots[(first + next) / threads_per_slot]);
     }
   }
   return state;
 }
 
-// The same for threads that each have `Lanes` rows, in a block of `Count * Step`. The threads share the
+// The same for threads that each have `Lanes` rows, in a block of `count * step`. The threads share the
 // merges out instead of all repeating them. It uses shared memory for every state.
-template <class Reduction, int Count, int Step, int Lanes>
-DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states) {
-  constexpr int rows = Step * Lanes, threads = Step * Count;
+template <class Reduction, int Lanes>
+DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states, u32 count, u32 step) {
+  if (count == 1) return;
+  const int rows = step * Lanes, threads = step * count;
   auto* slots = dynamic_shared<typename Reduction::State>();
-  const int first_row = threadIdx.x % Step;
+  const int first_row = threadIdx.x % step;
   __syncthreads();
-  UNROLL for (int l = 0; l < Lanes; ++l) slots[threadIdx.x / Step * rows + l * Step + first_row] = states[l];
-  UNROLL for (int half = Count / 2 * rows; half >= rows; half /= 2) {
+  UNROLL for (int l = 0; l < Lanes; ++l) slots[threadIdx.x / step * rows + l * step + first_row] = states[l];
+  UNROLL for (int parts = count / 2; parts > 0; parts /= 2) {
+    const int half = parts * rows;
     __syncthreads();
     UNROLL for (int start = 0; start < half; start += threads) {
       const int i = start + threadIdx.x;
@@ -146,5 +159,5 @@ DEVICE void merge_rows(Vec<typename Reduction::State, Lanes>& states) {
     }
   }
   __syncthreads();
-  UNROLL for (int l = 0; l < Lanes; ++l) states[l] = slots[l * Step + first_row];
+  UNROLL for (int l = 0; l < Lanes; ++l) states[l] = slots[l * step + first_row];
 }

@@ -1,0 +1,133 @@
+// The kernels of eager calls, which take their sizes as parameters.
+
+#include <snug/snug.h>
+
+#include "core/size_generic.h"
+#include "support/emulator.h"
+#include "support/fixtures.h"
+#include "support/guards.h"
+
+namespace snug::test {
+namespace {
+
+/// An op that is prepared as for an eager call.
+class Generic final : public Op {
+ public:
+  explicit Generic(std::shared_ptr<const Op> op) : op_(std::move(op)) {}
+
+  std::string name() const override { return op_->name(); }
+  void reference(const Operands& host) const override { op_->reference(host); }
+  int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
+    return prepared(operands, emulated_target()).workspace;
+  }
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    return prepared(operands, target).launch;
+  }
+
+ private:
+  detail::PreparedLaunch prepared(const Operands& operands, const Target& target) const {
+    return dynamic_cast<const detail::SizeGeneric&>(*op_).prepare_generic(operands, target);
+  }
+
+  std::shared_ptr<const Op> op_;
+};
+
+/// Passes such ops on to the emulator.
+class GenericOps final : public detail::Tracer {
+ public:
+  std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override {
+    return outer_.allocate(device, bytes);
+  }
+  void record(Node node) override {
+    node.op = std::make_shared<Generic>(node.op);
+    outer_.record(std::move(node));
+  }
+  bool defers() const override { return false; }
+  void require_values(const Tensor& tensor, std::string_view action) const override {
+    outer_.require_values(tensor, action);
+  }
+
+ private:
+  detail::Tracer& outer_ = current();
+  detail::TracerScope scope_{*this};
+};
+
+class GenericKernel : public ModeTest {
+ protected:
+  void SetUp() override {
+    ModeTest::SetUp();
+    if (mode() == Mode::emulated) ops_.emplace();
+  }
+  void TearDown() override {
+    ops_.reset();
+    ModeTest::TearDown();
+  }
+
+ private:
+  std::optional<GenericOps> ops_;
+};
+
+constexpr std::array eager_kernel_modes = {Mode::emulated, Mode::gpu};
+SNUG_RUN_IN(GenericKernel, eager_kernel_modes);
+
+TEST_P(GenericKernel, FlatLoopsOfAnyLength) {
+  const auto step = [](const Tensor& a) { return a * 2; };
+  for (const int64_t size : {1, 2, 7, 8, 9, 4096, 16389})
+    EXPECT_TRUE(matches_reference(step, {sample({size}, bf16)})) << size;
+  EXPECT_TRUE(matches_reference([](const Tensor& a) { return arange(a.size()) + a; }, {sample({1003}, i64)}));
+}
+
+TEST_P(GenericKernel, DividesByAnySize) {
+  const auto step = [](const Tensor& a, const Tensor& b) { return flip(slice(a, 2, 1, {}), 1) - b; };
+  for (const int64_t n : {2, 3, 7, 16, 31, 64, 127, 641})
+    EXPECT_TRUE(matches_reference(step, {sample({3, n, 645 - n}), sample({n, 1})})) << n;
+}
+
+TEST_P(GenericKernel, GathersAndIndexMaps) {
+  const auto step = [](const Tensor& x, const Tensor& indices) {
+    return std::tuple(take(x, indices, 0), nn::roll(x, 3, 1), pad(x, {{1, 2}, {2, 1}}));
+  };
+  for (const int64_t n : {5, 100})
+    EXPECT_TRUE(matches_reference(step, {sample({n, n + 2}), sample({9}, i32, {-5, 4})})) << n;
+}
+
+TEST_P(GenericKernel, Transposes) {
+  const auto step = [](const Tensor& x) { return contiguous(permute(x, {0, 2, 1})); };
+  for (const Shape& shape : {Shape{1, 131, 67}, Shape{3, 64, 128}, Shape{5, 70, 17}, Shape{2, 900, 3}})
+    EXPECT_TRUE(matches_reference(step, {sample(shape, f16)})) << format_shape(shape);
+}
+
+TEST_P(GenericKernel, RowsOfEveryLength) {
+  const auto step = [](const Tensor& x) { return std::tuple(softmax(x, -1), var(x, -1), argmin(x, -1)); };
+  for (const Shape& shape : {Shape{700, 3}, Shape{37, 128}, Shape{300, 33}, Shape{5, 1000}, Shape{3, 8192},
+                             Shape{2, 8193}, Shape{2, 70001}}) {
+    EXPECT_TRUE(matches_reference(step, {sample(shape)})) << format_shape(shape);
+  }
+}
+
+TEST_P(GenericKernel, Columns) {
+  const auto step = [](const Tensor& x) { return std::tuple(softmax(x, 0), var(x, 0)); };
+  for (const Shape& shape : {Shape{3, 5000}, Shape{128, 256}, Shape{3001, 24}, Shape{9000, 3}, Shape{50, 2}})
+    EXPECT_TRUE(matches_reference(step, {sample(shape)})) << format_shape(shape);
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return max(x, {0, 2}); }, {sample({300, 5, 44})}));
+}
+
+TEST_P(GenericKernel, VectorsOfLargeTensors) {
+  const auto step = [](const Tensor& x, const Tensor& row) {
+    return std::tuple(x - row, max(x, 0), max(x, 1), contiguous(transpose(x)));
+  };
+  EXPECT_TRUE(matches_reference(step, {sample({2064, 2080}, i8, {-60, 60}), sample({2080}, i8, {-60, 60})}));
+}
+
+TEST_P(GenericKernel, ManyShortRows) {
+  EXPECT_TRUE(
+      matches_reference([](const Tensor& x) { return argmax(x, 1); }, {sample({(1 << 21) + 37, 3}, f16)}));
+}
+
+TEST_P(GenericKernel, PartsOfOneTensorAsOperands) {
+  const auto step = [](const Tensor& x) { return std::tuple(x * x, x * flip(x), x * clone(x)); };
+  EXPECT_TRUE(matches_reference(step, {sample({64})}));
+}
+
+}  // namespace
+}  // namespace snug::test
