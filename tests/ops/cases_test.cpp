@@ -108,7 +108,7 @@ TEST_P(OpKernels, Compile) {
 TEST(GradientKernels, Compile) {
   SNUG_NEEDS_NVRTC();
   // These have rows of the pointwise table, or loops, that no function uses.
-  const std::set<std::string> names = {"pow", "asin",      "silu",     "gelu_tanh",
+  const std::set<std::string> names = {"pow", "asin",      "silu",     "gelu",         "gelu_tanh",
                                        "max", "logsumexp", "rms_norm", "cross_entropy"};
   for (Case row : cases()) {
     if (!names.contains(row.name)) continue;

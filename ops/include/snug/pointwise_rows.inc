@@ -76,8 +76,8 @@ SNUG_UNARY(silu, "over_one_plus_exp(a, -a)", reals([](double a) { return a / (1 
 SNUG_UNARY(softplus, "(a < 0 ? T(0) : a) + log1p(exp(-fabs(a)))", reals([](double a) { return a > 40 ? a : std::log1p(std::exp(a)); }),
   {[](P p) { return p.g * sigmoid(p.a); }}, very_expensive)
 /// The exact form, by the error function.
-SNUG_UNARY(gelu, "T(0.5) * a * erfc(a * T(-0.70710678118654752))", reals([](double a) { return a / 2 * std::erfc(-a / sqrt2); }),
-  {[](P p) { return p.g * slope_of_gelu(p.a); }}, very_expensive)
+SNUG_UNARY(gelu, "gelu_by_erf(a)", reals([](double a) { return a / 2 * std::erfc(-a / sqrt2); }),
+  {[](P p) { return p.g * slope_of_gelu(p.a); }}, expensive + 7)
 /// The tanh approximation, which GPT-2 uses.
 SNUG_UNARY(gelu_tanh, "gelu_by_tanh(a)",
   reals([](double a) { return a / 2 * (1 + std::tanh(sqrt2 * inv_sqrtpi * (a + 0.044715 * a * a * a))); }),

@@ -74,6 +74,11 @@ inline double gate_slope(double x, double u, double slope) {
   return 1 / (1 + std::exp(-u)) + x * slope / (2 + 2 * std::cosh(u));
 }
 
+inline double gelu_slope(double x) {
+  if (std::isinf(x)) return x > 0 ? 1 : 0;
+  return std::erfc(-x / std::numbers::sqrt2) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
+}
+
 inline double gelu_tanh_slope(double x) {
   const double k = std::sqrt(8 / std::numbers::pi);
   return gate_slope(x, k * (x + 0.044715 * x * x * x), k * (1 + 3 * 0.044715 * x * x));

@@ -79,9 +79,11 @@ inline Tensor curvature_of_silu(const Tensor& x) {
   return s * rest * (a * (rest - s) + 2);
 }
 
-inline Tensor slope_of_gelu(const Tensor& x) {
-  const Tensor a = within(40, x);
-  return erf(a * (1 / sqrt2)) * 0.5 + 0.5 + a * exp(square(a) * -0.5) * (inv_sqrtpi / sqrt2);
+inline Tensor slope_of_gelu(const Tensor& x) { return apply("gelu_slope", {x}); }
+
+inline Tensor curvature_of_gelu(const Tensor& x) {
+  const Tensor squared = square(within(40, x));
+  return (2 - squared) * exp(squared * -0.5) * (inv_sqrtpi / sqrt2);
 }
 
 inline Tensor slope_of_gelu_tanh(const Tensor& x) { return apply("gelu_tanh_slope", {x}); }

@@ -113,8 +113,10 @@ std::vector<Row> make_rows() { return {
    {[](P p) { return p.g * p.a * -2; }}, 2},
   {"silu_slope", "silu_slope(a)", reals([](double a) { return host::gate_slope(a, a, 1); }),
    {[](P p) { return p.g * curvature_of_silu(p.a); }}, expensive + 5},
+  {"gelu_slope", "gelu_by_erf_slope(a)", reals([](double a) { return host::gelu_slope(a); }),
+   {[](P p) { return p.g * curvature_of_gelu(p.a); }}, expensive + 8},
   {"gelu_tanh_slope", "gelu_by_tanh_slope(a)", reals([](double a) { return host::gelu_tanh_slope(a); }),
-   {[](P p) { return p.g * curvature_of_gelu_tanh(p.a); }}, expensive + 10},
+   {[](P p) { return p.g * curvature_of_gelu_tanh(p.a); }}, expensive + 4},
 
   // For the norms: a square, and beside it one that cannot overflow; and from `b` of those, summed, and an
   // epsilon `c`, one over the root mean square.
