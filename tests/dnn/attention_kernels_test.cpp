@@ -27,9 +27,12 @@ struct Case {
   bool deterministic = false;
   std::optional<DType> mask;
   Arrangement arrangement = Arrangement::packed;
+  double softcap = 0, dropout = 0;
+  bool tf32 = false;
 
   Settings settings(Pass pass) const {
-    return {pass, causal, 1 / std::sqrt(static_cast<double>(key_size)), deterministic};
+    return {pass,    causal, 1 / std::sqrt(static_cast<double>(key_size)), deterministic, softcap,
+            dropout, tf32};
   }
 
   Tensor operand(int64_t head_count, int64_t rows, int64_t size) const {
@@ -43,10 +46,11 @@ struct Case {
     return flip(transpose(sample({batch, head_count, size, rows}, dtype, range)), 2);
   }
 
-  /// q, k, v, d_out and perhaps the mask.
+  /// q, k, v, d_out and perhaps dropout's seeds and the mask.
   std::vector<Tensor> inputs() const {
     std::vector all = {operand(heads, queries, key_size), operand(key_heads, keys, key_size),
                        operand(key_heads, keys, value_size), operand(heads, queries, value_size)};
+    if (dropout > 0) all.push_back(sample({batch, heads, 1, 1}, i64, {0, 0x1p50}));
     if (mask)
       all.push_back(broadcast_to(sample({batch, 1, queries, keys}, *mask), {batch, heads, queries, keys}));
     return all;
@@ -60,9 +64,8 @@ struct Case {
     std::array passes = {Operands{{in[0], in[1], in[2]}, {out, log_sum_exp}},
                          Operands{{in[0], in[1], in[2], out, log_sum_exp, in[3]}, {}}};
     for (int i = 0; i < 3; ++i) passes[1].outputs.push_back(make(in[i].shape(), dtype));
-    if (!mask) return passes;
-    for (Operands& pass : passes) pass.inputs.push_back(in[4]);
-    if (mask != boolean) passes[1].outputs.push_back(make(in[4].shape(), compute_dtype(dtype)));
+    for (Operands& pass : passes) pass.inputs.insert(pass.inputs.end(), in.begin() + 4, in.end());
+    if (mask && mask != boolean) passes[1].outputs.push_back(make(in.back().shape(), compute_dtype(dtype)));
     return passes;
   }
 
@@ -148,6 +151,52 @@ TEST_P(AttentionKernels, TakeAMaskThatLeavesNothingOfTheScores) {
   EXPECT_TRUE(both_passes_match(c, inputs));
 }
 
+TEST_P(AttentionKernels, CapScoresAndDropWeights) {
+  EXPECT_TRUE(both_passes_match({.heads = 2, .keys = 90, .mask = f32, .softcap = 1.5, .dropout = 0.3}));
+  EXPECT_TRUE(both_passes_match(
+      {.dtype = bf16, .heads = 2, .keys = 90, .causal = true, .softcap = 1.5, .dropout = 0.3}));
+}
+
+TEST_P(AttentionKernels, SplitManyKeysAmongBlocks) {
+  EXPECT_TRUE(both_passes_match(
+      {.dtype = bf16, .batch = 2, .queries = 5, .keys = 1600, .causal = true, .dropout = 0.5}));
+  const Case c{.queries = 5, .keys = 1030, .mask = boolean};
+  const std::vector<Tensor> inputs = c.inputs();
+  on_reference([&] {
+    slice(inputs[4], 3, 0, 700).assign(false);
+    select(inputs[4], 2, 3).assign(false);
+  });
+  EXPECT_TRUE(both_passes_match(c, inputs));
+}
+
+TEST_P(AttentionKernels, RoundToTf32OnRequest) { EXPECT_TRUE(both_passes_match({.tf32 = true})); }
+
+TEST_P(AttentionKernels, NeverReadTheKeysOfBlocksThatAMaskHides) {
+  for (const DType dtype : {f32, bf16}) {
+    const Case c{.dtype = dtype, .queries = 130, .keys = 300, .mask = boolean};
+    const std::vector<Tensor> inputs = c.inputs();
+    const auto middle = [](const Tensor& t, int64_t axis) { return slice(t, axis, 128, 256); };
+    on_reference([&] {
+      slice(inputs[4], 3, 0, 64).assign(true);
+      middle(inputs[4], 3).assign(false);
+    });
+    EXPECT_TRUE(both_passes_match(c, inputs)) << dtype_name(dtype);
+    const auto step = [&](const std::vector<Tensor>& in) { return c.run_until(Pass::backward, in); };
+    const std::vector<Tensor> clean = call_list(step, mirror(inputs, device()));
+    on_reference([&] { middle(inputs[2], 2).assign(NAN); });
+    const std::vector<Tensor> poisoned = call_list(step, mirror(inputs, device()));
+    for (size_t i = 0; i < clean.size(); ++i) EXPECT_TRUE(equal(poisoned[i], clean[i]));
+  }
+}
+
+TEST_P(AttentionKernels, TakeEachSizeOfHeadIn16Bits) {
+  for (const int64_t size : {72, 128, 208, 512}) {
+    EXPECT_TRUE(both_passes_match(
+        {.dtype = f16, .heads = 2, .queries = 66, .keys = 80, .key_size = size, .causal = true}))
+        << size;
+  }
+}
+
 /// The repair of a backward pass that has written nothing.
 struct RepairAlone final : Op {
   struct Idle final : Launch {
@@ -158,7 +207,7 @@ struct RepairAlone final : Op {
   std::string name() const override { return "repair"; }
   void reference(const Operands& host) const override { AttentionOp(settings).reference(host); }
   int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
-    return attend::cudnn_workspace({settings, operands});
+    return attend::tiled_workspace({settings, operands});
   }
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
     return attend::with_repair(std::make_unique<Idle>(), {settings, operands}, target);
@@ -224,7 +273,7 @@ TEST(AttentionKernelsOnOldCards, Compile) {
   for (const DType dtype : {f16, bf16}) {
     const Case c{.dtype = dtype, .causal = true, .mask = dtype};
     EXPECT_EQ(compile_kernels([&] { c.run_until(Pass::backward, c.inputs()); }, {75, dtype == f16 ? 80 : 90}),
-              4);
+              10);
   }
 }
 
@@ -269,6 +318,25 @@ TEST_P(AttentionOnGpu, TakesRaggedLengthsAndALoneQuery) {
       {.dtype = bf16, .heads = 2, .queries = 200, .keys = 200, .key_size = 64, .causal = true}));
   EXPECT_TRUE(both_passes_match(
       {.dtype = bf16, .heads = 8, .key_heads = 2, .queries = 1, .keys = 999, .key_size = 64}));
+}
+
+TEST_P(AttentionOnGpu, TakesMoreStepsThanAWarpLooksUpAtOnce) {
+  for (const int64_t size : {64, 128}) {
+    EXPECT_TRUE(both_passes_match({.dtype = bf16,
+                                   .heads = 2,
+                                   .queries = 150,
+                                   .keys = 4300,
+                                   .key_size = size,
+                                   .causal = true,
+                                   .mask = boolean}));
+    EXPECT_TRUE(both_passes_match({.dtype = bf16,
+                                   .heads = 4,
+                                   .key_heads = 2,
+                                   .queries = 4300,
+                                   .keys = 530,
+                                   .key_size = size,
+                                   .mask = boolean}));
+  }
 }
 
 TEST_P(AttentionOnGpu, DeterministicGradientsRepeatBitForBit) {

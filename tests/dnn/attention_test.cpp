@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "finite_differences.h"
+#include "support/optimized.h"
 
 namespace snug::test {
 namespace {
@@ -119,6 +120,92 @@ TEST(AttentionPlan, HasNoCopyAroundItAndNoMatrixOfScores) {
   EXPECT_LT(planned.peak, 8192 * 8192 * itemsize(bf16));
 }
 
+Tensor ages(int64_t length) { return expand_dims(arange(length), 1) - arange(length); }
+
+/// Masks over 4 heads, from positions and from each token's document.
+std::vector<Tensor> masks_of(const Tensor& documents) {
+  const int64_t length = documents.shape(1);
+  const Tensor age = ages(length);
+  const Tensor slopes = reshape(pow(2, -1 - arange(4, f32)), {4, 1, 1});
+  const Tensor window = (age >= 0) & (age < 40);
+  return {window, reshape(documents, {-1, 1, length, 1}) == reshape(documents, {-1, 1, 1, length}),
+          slopes * -abs(age), where(window, slopes * -age, -infinity)};
+}
+
+/// Two layers share each mask, in both passes.
+Tensor masked_gradient(const Tensor& x, const Tensor& mask) {
+  const auto layer = [&](const Tensor& t) { return attention(t, t, t, {.mask = mask}); };
+  return value_and_grad([&] { return sum(square(layer(layer(x)))); }, {x}).grads[0];
+}
+
+TEST(AttentionPlan, NeverStoresAMaskThatComesFromPositions) {
+  constexpr int64_t length = 1 << 14;
+  for (size_t i = 0; i < 4; ++i) {
+    const auto step = [&](const Tensor& x, const Tensor& documents) {
+      return masked_gradient(x, masks_of(documents)[i]);
+    };
+    const Plan planned = plan(step, Spec{{2, 4, length, 16}, bf16}, Spec{{2, length}, i64});
+    EXPECT_LT(planned.peak, length * length / 4) << to_string(planned);
+  }
+}
+
+struct ComputedMasks : ModeTest {};
+SNUG_RUN_IN(ComputedMasks, kernel_modes);
+
+TEST_P(ComputedMasks, GiveWhatStoredOnesDo) {
+  const auto step = [](const std::vector<Tensor>& in) {
+    std::vector<Tensor> gradients;
+    for (const Tensor& mask : masks_of(floor_divide(in[1], 64)))
+      gradients.push_back(masked_gradient(in[0], mask));
+    return gradients;
+  };
+  std::vector<Tensor> inputs;
+  on_reference([&] { inputs = {sample({1, 4, 75, 16}, bf16), reshape(arange(75), {1, -1})}; });
+  inputs = mirror(inputs, device());
+  const std::vector<Tensor> stored = step(inputs);
+  const std::vector<Tensor> computed =
+      call_list(GetParam() == Mode::emulated ? fused(step, inputs) : step, inputs);
+  for (size_t i = 0; i < stored.size(); ++i) EXPECT_TRUE(equal(computed[i], stored[i])) << i;
+}
+
+TEST_P(Attention, CapsScoresBeforeTheMask) {
+  const std::vector<Tensor> in =
+      mirror({sample({1, 2, 9, 4}, f64, {-3, 3}), sample({2, 9, 9}, f64)}, device());
+  const auto step = [](const Tensor& x, const Tensor& bias) {
+    const auto gradients = [&](const std::function<Tensor()>& attend) {
+      const std::vector<Tensor> grads =
+          value_and_grad([&] { return sum(square(attend())); }, {x, bias}).grads;
+      return concat({flatten(grads[0]), flatten(grads[1])});
+    };
+    return std::tuple(
+        gradients([&] { return attention(x, x, x, {.mask = bias, .softcap = 2}); }),
+        gradients([&] { return matmul(softmax(2 * tanh(matmul(x, transpose(x)) / 4) + bias), x); }));
+  };
+  const auto [got, expected] = call(step, in[0], in[1]);
+  EXPECT_TRUE(close(got, expected, {.roundings = 256, .scale = 1}));
+}
+
+TEST_P(Attention, DropsWeightsAtItsRateAndTheSameOnesInTheGradient) {
+  // With equal scores and values that are the identity, the result is the weights.
+  const auto step = [](const Tensor& q, const Tensor& v) {
+    Tensor out;
+    const auto loss = [&] { return sum(out = attention(q, q, v, {.dropout = 0.25})); };
+    const Tensor d_v = value_and_grad(loss, {v}).grads[0];
+    return std::tuple(out, select(d_v, 3, 0));
+  };
+  const Tensor identity =
+      clone(broadcast_to(arange(64) == expand_dims(arange(64), 1), {2, 4, 64, 64}).to(f32));
+  const auto [weights, d_v] = call(step, zeros({2, 4, 64, 8}), identity);
+  const Tensor kept = (weights > 0).to(f32);
+  EXPECT_TRUE(close(weights, kept / 48));
+  EXPECT_TRUE(close(d_v, sum(weights, 2), {.roundings = 32}));
+  // Five standard deviations, over all and for the agreement of two heads and of two calls.
+  EXPECT_NEAR(mean(kept).item<double>(), 0.75, 0.012);
+  EXPECT_NEAR(mean(select(kept, 1, 0) * select(kept, 1, 1)).item<double>(), 0.5625, 0.028);
+  const Tensor again = std::get<0>(call(step, zeros({2, 4, 64, 8}), identity));
+  EXPECT_NEAR(mean(kept * (again > 0)).item<double>(), 0.5625, 0.014);
+}
+
 TEST(AttentionErrors, NameTheCause) {
   const Tensor x = empty({2, 4, 5, 8});
   const auto with_keys = [&](const Shape& shape) {
@@ -133,6 +220,8 @@ TEST(AttentionErrors, NameTheCause) {
   EXPECT_TRUE(throws<TypeError>([&] { attention(x, x, empty(x.shape(), f16)); }, {"f16"}));
   EXPECT_TRUE(throws<TypeError>([&] { attention(x, x, x, {.mask = empty({5, 5}, i32)}); }, {"mask", "i32"}));
   EXPECT_TRUE(throws<Error>([&] { attention(x, x, x, {.scale = infinity}); }, {"scale"}));
+  EXPECT_TRUE(throws<Error>([&] { attention(x, x, x, {.softcap = 0}); }, {"softcap", "positive"}));
+  EXPECT_TRUE(throws<Error>([&] { attention(x, x, x, {.dropout = 1.5}); }, {"dropout", "1.5"}));
 }
 
 SNUG_SUITE(LargeAttention, gpu_only);

@@ -77,6 +77,11 @@ TEST_P(CachedAttention, SharesKeysAmongHeadsInALargeBatch) {
       holds({.positions = std::vector(32, 70.0), .heads = 12, .key_heads = 4, .capacity = 80, .size = 128}));
 }
 
+TEST_P(CachedAttention, GivesTheHeadsOfALargeCacheToTensorCores) {
+  EXPECT_TRUE(holds(
+      {.dtype = bf16, .positions = {700, 3}, .heads = 8, .key_heads = 2, .capacity = 16384, .size = 128}));
+}
+
 TEST_P(CachedAttention, AddsAChunk) {
   EXPECT_TRUE(holds({.dtype = f16, .positions = {0, 61}, .tokens = 70, .capacity = 131}));
   EXPECT_TRUE(holds({.size = 6, .value_size = 3}));

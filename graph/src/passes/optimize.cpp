@@ -12,11 +12,12 @@ struct Pass {
   void (*run)(Editor&);
 };
 
-constexpr std::array<Pass, 5> simplifying = {{{"limit_arena", limit_arena},
+constexpr std::array<Pass, 6> simplifying = {{{"limit_arena", limit_arena},
                                               {"remove_dead_code", remove_dead_code},
                                               {"forward_copies", forward_copies},
                                               {"fold_neighbours", fold_neighbours},
-                                              {"inline_elementwise", inline_elementwise}}};
+                                              {"inline_elementwise", inline_elementwise},
+                                              {"repeat_producers", repeat_producers}}};
 constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
                                           {"fold_merged_loops", fold_merged_loops},
                                           {"remove_dead_code", remove_dead_code},

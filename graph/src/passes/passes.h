@@ -22,6 +22,8 @@ void forward_copies(Editor& editor);
 void fold_neighbours(Editor& editor);
 /// Computes elementwise values in the loops that read them, through any views, in place of storing them.
 void inline_elementwise(Editor& editor);
+/// Computes a heavy op's `repeated_input` inside each op that reads it, if that comes from far fewer bytes.
+void repeat_producers(Editor& editor);
 /// Puts the channels of temporaries last, around the convolutions that are faster so. It may change the order
 /// of a sum.
 Ir choose_layouts(Ir ir);

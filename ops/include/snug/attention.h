@@ -15,6 +15,13 @@ struct AttentionOptions {
   Tensor mask;
   /// What the scores are multiplied by. By default, one over the square root of the head size.
   std::optional<double> scale;
+  /// Bounds each scaled score `x` as `softcap * tanh(x / softcap)`, before the mask.
+  std::optional<double> softcap;
+  /// The probability that a weight is zeroed after the softmax, rounded to a multiple of 2^-16. The others
+  /// are scaled up to keep the mean. It takes one draw from the generator.
+  double dropout = 0;
+  /// Lets f32 factors be rounded to TF32 (10 bits of mantissa), on sm_80 and later.
+  bool tf32 = false;
 };
 
 /// `softmax(scale * q k^T + mask) v`, without ever holding all the scores.

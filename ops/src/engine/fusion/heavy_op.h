@@ -60,6 +60,9 @@ class HeavyOp : public Op {
   /// Null unless the node has such an op.
   static const HeavyOp* of(const Node& node) { return dynamic_cast<const HeavyOp*>(node.op.get()); }
 
+  /// An input whose prologue may be broadcast, and may be repeated by other ops: attention's mask.
+  virtual std::optional<size_t> repeated_input(const Operands& /*operands*/) const { return {}; }
+
   /// One node for all of `fused`, or none if its back end cannot take those loops, which then stay nodes of
   /// their own. A library's op translates them into its settings. One with kernels of its own returns
   /// `fused.to_node()`.

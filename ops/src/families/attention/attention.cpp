@@ -1,4 +1,5 @@
 #include <snug/attention.h>
+#include <snug/random.h>
 #include <snug/settings.h>
 #include <snug/views.h>
 
@@ -35,7 +36,7 @@ Tensor empty_heads(const Tensor& model, int64_t size, Device device) {
   return empty({shape[0], shape[1], shape[2], size}, model.dtype(), device);
 }
 
-/// The inputs are q, k, v and perhaps the mask. The outputs are the result and log_sum_exp.
+/// The inputs are q, k, v and perhaps the mask. The outputs are the result, log_sum_exp and dropout's seeds.
 std::vector<Tensor> gradients(const Backward& b, const Settings& settings) {
   const Tensor& out = b.outputs[0];
   const auto empty_as = [&](const Tensor& t) { return empty_heads(t, t.shape(3), out.device()); };
@@ -48,6 +49,7 @@ std::vector<Tensor> gradients(const Backward& b, const Settings& settings) {
 
   std::vector inputs = {b.inputs[0], b.inputs[1], b.inputs[2], out, b.outputs[1], d_out};
   std::vector grads = {empty_as(inputs[0]), empty_as(inputs[1]), empty_as(inputs[2])};
+  if (settings.dropout > 0) inputs.push_back(b.outputs[2]);
   if (b.inputs.size() > 3) {
     inputs.push_back(mask_for_scores(b.inputs[3], inputs[0], inputs[1]));
     if (b.wanted[3]) grads.push_back(empty(inputs.back().shape(), compute_dtype(out.dtype()), out.device()));
@@ -65,17 +67,30 @@ Tensor attention(const Arg& q, const Tensor& k, const Tensor& v, const Attention
   attend::check_operands("attention", q, k, v);
   const Settings settings{.causal = options.causal,
                           .scale = attend::checked_scale("attention", options.scale, q),
-                          .deterministic = is_deterministic()};
+                          .deterministic = is_deterministic(),
+                          .softcap = options.softcap.value_or(0),
+                          .dropout = options.dropout,
+                          .tf32 = options.tf32 && q.dtype() == f32};
+  if (options.softcap && !(settings.softcap > 0 && std::isfinite(settings.softcap)))
+    throw Error(
+        fmt::format("attention: the softcap is {}, and must be positive and finite", settings.softcap));
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    throw Error(
+        fmt::format("attention: the probability of dropout is {}, and must be from 0 to 1", options.dropout));
   std::vector<Tensor> inputs = {q, k, v};
   if (options.mask.defined()) inputs.push_back(options.mask);
   const Device device = common_device(inputs, "attention");
 
   const auto forward = [&] {
     std::vector<Tensor> operands = {q, k, v};
+    // A key for each head, so that a tile of the batch or of the heads needs no other position.
+    if (options.dropout > 0)
+      operands.push_back(randint(0, INT64_MAX, {q.shape(0), q.shape(1), 1, 1}, device));
     if (options.mask.defined()) operands.push_back(mask_for_scores(options.mask, q, k));
     std::vector outputs = {empty_heads(q, v.shape(3), device),
                            empty({q.shape(0), q.shape(1), q.shape(2), 1}, compute_dtype(q.dtype()), device)};
     run(std::make_shared<AttentionOp>(settings), operands, outputs);
+    if (options.dropout > 0) outputs.push_back(operands[3]);
     return outputs;
   };
   const auto rule = [settings](const Backward& b) { return gradients(b, settings); };

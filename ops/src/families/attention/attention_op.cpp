@@ -5,6 +5,8 @@
 #include "attention/fused.h"
 #include "attention/reference.h"
 #include "attention/tiled.h"
+#include "attention/tiling.h"
+#include "jit/warpgroups.h"
 
 namespace snug::attend {
 
@@ -21,15 +23,23 @@ int64_t AttentionOp::workspace(const Operands& operands, const WorkspaceLimits& 
 
 std::unique_ptr<Launch> AttentionOp::prepare(const Operands& operands, const Target& target) const {
   const Problem problem(settings_, operands);
-  if (target.device.is_cuda() && suits_cudnn(problem)) {
+  if (target.device.is_cuda() && suits_cudnn(problem) &&
+      !(jit::has_warpgroups(target.gpu) && prefers_warpgroups(problem))) {
     if (std::unique_ptr<Launch> fused = prepare_cudnn(problem, target))
       return with_repair(std::move(fused), problem, target);
   }
-  return prepare_tiled(problem, target);
+  return prepare_fused({{operands}}, target);
+}
+
+std::unique_ptr<Launch> AttentionOp::prepare_fused(const loop::Fused& fused, const Target& target) const {
+  const Problem problem(settings_, fused.core);
+  if (!problem.mask.defined()) return prepare_tiled(problem, target);
+  return prepare_tiled(problem, target, Mask(fused.reader(fused.core.inputs.size() - 1).loop));
 }
 
 std::string AttentionOp::cache_key() const {
-  return fmt::format("{} {} {} {}", name(), settings_.causal, settings_.scale, settings_.deterministic);
+  return fmt::format("{} {} {} {} {} {} {}", name(), settings_.causal, settings_.scale,
+                     settings_.deterministic, settings_.softcap, settings_.dropout, settings_.tf32);
 }
 
 std::vector<ParallelAxis> AttentionOp::parallel_axes(const Operands& operands) const {
@@ -40,7 +50,7 @@ std::vector<ParallelAxis> AttentionOp::parallel_axes(const Operands& operands) c
   };
   std::vector axes = {in_every_operand(0)};
   if (problem.heads() == problem.key_heads()) axes.push_back(in_every_operand(1));
-  if (problem.pass == Pass::forward && !problem.causal) {
+  if (problem.pass == Pass::forward && !problem.causal && problem.dropout == 0) {
     ParallelAxis& queries = axes.emplace_back(in_every_operand(2));
     queries.inputs[1] = queries.inputs[2] = ParallelAxis::whole;
   }
@@ -49,7 +59,8 @@ std::vector<ParallelAxis> AttentionOp::parallel_axes(const Operands& operands) c
 
 double AttentionOp::relative_error(const Operands& operands) const {
   const Problem p(settings_, operands);
-  return forward_error(p.dtype(), std::max(p.queries(), p.keys()) + p.key_size(),
+  // TF32 has the mantissa of f16.
+  return forward_error(p.tf32 ? f16 : p.dtype(), std::max(p.queries(), p.keys()) + p.key_size(),
                        p.causal || p.mask.defined()) *
          (p.pass == Pass::forward ? 1 : 2);
 }
@@ -61,15 +72,20 @@ double AttentionOp::reference_cost(const Operands& operands) const {
 }
 
 double AttentionOp::flops(const Operands& operands) const {
-  // A causal mask lets the kernels skip half of the scores.
-  return reference_cost(operands) * (settings_.causal ? 1 : 2);
+  const Problem p(settings_, operands);
+  // A causal mask lets the kernels skip half of the square of scores that ends at the last key.
+  const auto side = static_cast<double>(std::min(p.queries(), p.keys())),
+             keys = static_cast<double>(p.keys());
+  const double visible =
+      p.causal && side > 0 ? side * (keys - side / 2) / keys / static_cast<double>(p.queries()) : 1;
+  return 2 * reference_cost(operands) * visible;
 }
 
 KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
   const Problem p(settings_, operands);
   const bool is_forward = p.pass == Pass::forward;
   // On the card and with the version on which the model of time was calibrated.
-  if (suits_cudnn(p) && is_cudnn_right(p, 90, 91400)) {
+  if (suits_cudnn(p) && !prefers_warpgroups(p) && is_cudnn_right(p, 90, 91400)) {
     // The softmax weighs more with small heads, and each block's start with few keys.
     const auto share = [](int64_t size, int64_t half) {
       return static_cast<double>(size) / static_cast<double>(size + half);
@@ -78,22 +94,30 @@ KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
             .flop_efficiency = share(p.key_size(), 44) * share(p.keys(), 400) * (is_forward ? 1 : 0.85),
             .launches = 2};
   }
-  return {.implementation = "general kernel",
-          .instructions = tiled_instructions_per_flop(p) * flops(operands)};
+  return tiled_estimate(p, flops(operands));
+}
+
+std::optional<size_t> AttentionOp::repeated_input(const Operands& operands) const {
+  if (!Problem(settings_, operands).mask.defined()) return {};
+  return operands.inputs.size() - 1;
 }
 
 std::optional<Node> AttentionOp::lower(loop::Fused fused) const {
-  if (fused.prologue) return {};
+  if (fused.prologue &&
+      !(repeated_input(fused.core) == fused.prologue->operand && Mask::takes(fused.prologue->loop)))
+    return {};
+  if (!fused.epilogue) return fused.to_node();
   const auto& [output, copy] = fused.epilogue.value();
   const Tensor& result = fused.core.outputs[output];
   const bool is_log_sum_exp = settings_.pass == Pass::forward && output == 1;
   if (is_log_sum_exp || !copy.is_copy() || copy.outputs[0].dtype != result.dtype()) return {};
 
-  Node node{fused.operands(), fused.core.op, fused.core.line};
+  Node node = fused.core;
+  node.outputs[output] = copy.outputs[0].tensor(copy.shape);
   // A copy costs less than slower kernels would.
   if (has_aligned_rows(result) && !has_aligned_rows(node.outputs[output])) return {};
   if (suits_cudnn({settings_, fused.core}) && !suits_cudnn({settings_, node})) return {};
-  return node;
+  return fused.prologue ? loop::Fused{node, fused.prologue}.to_node() : node;
 }
 
 }  // namespace snug::attend

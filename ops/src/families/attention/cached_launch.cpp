@@ -1,11 +1,15 @@
-// One token runs on decode.cu. More are added to the cache by append.cu, and then go to the tiled kernel.
+// One token usually runs on decode.cu. Otherwise tokens are added to the cache by append.cu, and then go to
+// the tiled kernel.
 
 #include "attention/cached_launch.h"
+
+#include <snug/views.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "attention/tiled.h"
+#include "attention/tiling.h"
 #include "attention/views.h"
 #include "backend/index_fault.h"
 #include "jit/module.h"
@@ -19,12 +23,20 @@ constexpr int threads = 256;
 /// How decode.cu shares out the work. It does not depend on the GPU, so neither does the workspace.
 struct Split {
   static bool suits(const CachedProblem& p) {
+    // With many heads to each key its arithmetic falls behind memory. For a large cache, that outweighs the
+    // launch that tensor cores add.
+    if (itemsize(p.dtype()) == 2 && p.heads() >= 4 * p.key_heads() && p.capacity() >= 256 &&
+        p.keys.nbytes() >= 16_MiB)
+      return false;
     return p.tokens() == 1 && p.keys.shape() == p.values.shape() && has_aligned_rows(p.keys) &&
            has_aligned_rows(p.values) && vectors_in_row(p) <= 32;
   }
 
   explicit Split(const CachedProblem& p)
       : team(static_cast<int64_t>(std::bit_ceil<uint64_t>(vectors_in_row(p)))) {
+    // A short cache has no rows for more teams. A thread also moves an element of the new value.
+    const int64_t useful = std::max({team * ceil_div(p.capacity(), depth), p.keys.shape(3), int64_t{32}});
+    block_threads = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(useful, threads)));
     // Heads that share their keys read them once, if that leaves enough blocks.
     const int64_t group = p.heads() / p.key_heads();
     for (int64_t count = 2; count <= 4; ++count) {
@@ -32,7 +44,7 @@ struct Split {
     }
     sets = p.batch() * p.heads() / block_heads;
     // A second kernel to merge the splits costs as much as a few rounds. A long cache is worth more blocks.
-    const int64_t rounds = ceil_div(p.capacity(), threads / team * depth);
+    const int64_t rounds = ceil_div(p.capacity(), block_threads / team * depth);
     const int64_t blocks = std::clamp(sets * rounds / 8, enough_blocks, 8 * enough_blocks);
     splits = rounds <= 2 ? 1 : std::clamp<int64_t>(blocks / sets, 1, std::min<int64_t>(rounds, 64));
   }
@@ -42,6 +54,7 @@ struct Split {
   static constexpr int64_t enough_blocks = 128;
   static constexpr int64_t depth = 4;
   int64_t team, block_heads = 1, sets, splits;
+  int block_threads;
 };
 
 std::string definitions(const CachedProblem& p) {
@@ -89,7 +102,7 @@ class DecodeLaunch final : public CachedLaunch {
  public:
   DecodeLaunch(const CachedProblem& p, const Split& split, const Target& target)
       : CachedLaunch(p, target, split.splits),
-        grid_{checked_mul(split.sets, split.splits), threads},
+        grid_{checked_mul(split.sets, split.splits), split.block_threads},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
     // A brief kernel should fit beside the products before and after it.
     const int resident = split.block_heads == 1 ? 3 : 1;
@@ -97,7 +110,8 @@ class DecodeLaunch final : public CachedLaunch {
     const auto module = jit::load(
         fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, block_heads = {};\n"
                     "#include \"attention/decode.cu\"\n",
-                    definitions(p), threads, resident, split.team, Split::depth, split.block_heads),
+                    definitions(p), split.block_threads, resident, split.team, Split::depth,
+                    split.block_heads),
         target);
     decode_ = module->kernel("decode_attention");
     if (split.splits > 1) merge_ = module->kernel("merge_splits");
@@ -114,19 +128,30 @@ class DecodeLaunch final : public CachedLaunch {
   std::shared_ptr<const jit::Kernel> decode_, merge_;
 };
 
-/// Attention over the whole cache. The workspace holds its `q`, contiguous, and then its `log_sum_exp`.
+/// Attention over the whole cache. The workspace holds its `q`, contiguous, its `log_sum_exp` and its own
+/// workspace.
 Problem over_cache(const CachedProblem& p) {
   const auto scratch = [](const Shape& shape, DType dtype) {
     return detail::placeholder(shape, dtype, Device::meta());
   };
   const Tensor log_sum_exp = scratch({p.batch(), p.heads(), p.tokens(), 1}, compute_dtype(p.dtype()));
-  Problem problem({.causal = true, .scale = p.scale},
-                  {{scratch(p.q.shape(), p.dtype()), p.keys, p.values}, {p.out, log_sum_exp}});
+  // For one token, the heads that share their keys are the rows of one matrix, and so read those once.
+  const auto rows = [&](const Tensor& t) {
+    return p.tokens() == 1 ? unflatten(select(t, 2, 0), 1, {p.key_heads(), -1}) : t;
+  };
+  Problem problem(
+      {.causal = p.tokens() > 1, .scale = p.scale},
+      {{rows(scratch(p.q.shape(), p.dtype())), p.keys, p.values}, {rows(p.out), rows(log_sum_exp)}});
   problem.position = p.position;
   return problem;
 }
 
 int64_t log_sum_exp_offset(const CachedProblem& p) { return round_up(p.q.nbytes(), 256); }
+
+int64_t own_workspace_offset(const CachedProblem& p) {
+  return checked_add(log_sum_exp_offset(p),
+                     round_up(p.q.size() / p.q.shape(3) * itemsize(compute_dtype(p.dtype())), 256));
+}
 
 class PrefillLaunch final : public CachedLaunch {
  public:
@@ -136,13 +161,15 @@ class PrefillLaunch final : public CachedLaunch {
         append_(jit::load(definitions(p) + "#include \"attention/append.cu\"\n", target)
                     ->kernel("append_to_cache")),
         attention_(prepare_tiled(over_cache(p), target)),
-        log_sum_exp_offset_(log_sum_exp_offset(p)) {}
+        log_sum_exp_offset_(log_sum_exp_offset(p)),
+        own_workspace_offset_(own_workspace_offset(p)) {}
 
   void enqueue(const Addresses& at) const override {
     const CacheArguments a = arguments(at);
     append_->launch(grid_, at.stream, a);
     attention_->enqueue({.inputs = {at.workspace, a.keys.data, a.values.data, a.position.data},
                          .outputs = {a.out.data, static_cast<std::byte*>(at.workspace) + log_sum_exp_offset_},
+                         .workspace = static_cast<std::byte*>(at.workspace) + own_workspace_offset_,
                          .stream = at.stream});
   }
 
@@ -150,13 +177,13 @@ class PrefillLaunch final : public CachedLaunch {
   jit::Grid grid_;
   std::shared_ptr<const jit::Kernel> append_;
   std::unique_ptr<Launch> attention_;
-  int64_t log_sum_exp_offset_;
+  int64_t log_sum_exp_offset_, own_workspace_offset_;
 };
 
 }  // namespace
 
 int64_t cached_workspace(const CachedProblem& p) {
-  if (!Split::suits(p)) return checked_add(log_sum_exp_offset(p), over_cache(p).log_sum_exp.nbytes());
+  if (!Split::suits(p)) return checked_add(own_workspace_offset(p), tiled_workspace(over_cache(p)));
   const int64_t splits = Split(p).splits;
   const int64_t partial_bytes = (p.v.shape(3) + 2) * itemsize(compute_dtype(p.dtype()));
   return splits == 1 ? 0 : checked_mul(p.batch() * p.heads(), splits * partial_bytes);
@@ -170,10 +197,10 @@ KernelEstimate cached_estimate(const CachedProblem& p) {
         .implementation = "decoding kernel", .memory_efficiency = 0.45, .launches = 3, .traffic = traffic};
   const double flops =
       static_cast<double>(p.q.size() + p.out.size()) * static_cast<double>(2 * p.capacity() - p.tokens());
-  return {.implementation = "general kernel",
-          .instructions = tiled_instructions_per_flop(over_cache(p)) * flops,
-          .launches = 2,
-          .traffic = traffic};
+  KernelEstimate estimate = tiled_estimate(over_cache(p), flops);
+  estimate.launches += 1;
+  estimate.traffic = traffic;
+  return estimate;
 }
 
 std::unique_ptr<Launch> prepare_cached(const CachedProblem& p, const Target& target) {

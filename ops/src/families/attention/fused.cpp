@@ -21,7 +21,7 @@ bool suits_cudnn(const Problem& problem) {
   // Its backward pass adds to d_q with atomics, unless it is given room for all the scores.
   if (problem.pass == Pass::backward && (problem.deterministic || problem.queries() == 1)) return false;
   // A kernel may find the largest score, or mask, before it scales.
-  if (problem.scale <= 0) return false;
+  if (problem.scale <= 0 || problem.softcap > 0 || problem.dropout > 0) return false;
   if (problem.causal && problem.queries() != problem.keys()) return false;
   return itemsize(problem.dtype()) == 2 && !problem.mask.defined() &&
          std::ranges::all_of(problem.matrices(), [](const Tensor& t) { return suits_cudnn(t); });

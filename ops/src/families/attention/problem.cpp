@@ -12,13 +12,16 @@ void name_in_order(const std::vector<Tensor>& operands, const std::vector<Tensor
 }  // namespace
 
 Problem::Problem(const Settings& settings, const Operands& operands) : Settings(settings) {
+  std::vector inputs = {&q, &k, &v};
   if (pass == Pass::forward) {
-    name_in_order(operands.inputs, {&q, &k, &v, &mask});
     name_in_order(operands.outputs, {&out, &log_sum_exp});
   } else {
-    name_in_order(operands.inputs, {&q, &k, &v, &out, &log_sum_exp, &d_out, &mask});
+    inputs.insert(inputs.end(), {&out, &log_sum_exp, &d_out});
     name_in_order(operands.outputs, {&d_q, &d_k, &d_v, &d_mask});
   }
+  if (dropout > 0) inputs.push_back(&seeds);
+  inputs.push_back(&mask);
+  name_in_order(operands.inputs, inputs);
 }
 
 std::vector<Tensor> Problem::matrices() const {

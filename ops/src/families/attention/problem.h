@@ -2,6 +2,8 @@
 
 #include <snug/op.h>
 
+#include <cmath>
+
 namespace snug::attend {
 
 enum class Pass : uint8_t { forward, backward };
@@ -12,16 +14,23 @@ struct Settings {
   bool causal = false;
   double scale = 1;
   bool deterministic = false;
+  /// Each is 0 if there is none.
+  double softcap = 0, dropout = 0;
+  bool tf32 = false;
+
+  /// Dropout zeroes the weights whose 16 random bits are less than this, and multiplies the others by `gain`.
+  uint32_t dropped() const { return static_cast<uint32_t>(std::lround(dropout * 0x1p16)); }
+  double gain() const { return dropped() < 1 << 16 ? 1 / (1 - dropped() * 0x1p-16) : 0; }
 };
 
 /// The operands of either pass, by their place. Each has four axes.
 ///
-///             inputs                                   outputs
-///   forward   q, k, v, [mask]                          out, log_sum_exp
-///   backward  q, k, v, out, log_sum_exp, d_out, [mask]   d_q, d_k, d_v, [d_mask]
+///             inputs                                              outputs
+///   forward   q, k, v, [seeds], [mask]                            out, log_sum_exp
+///   backward  q, k, v, out, log_sum_exp, d_out, [seeds], [mask]   d_q, d_k, d_v, [d_mask]
 ///
 /// `log_sum_exp` is the logarithm of a query's softmax denominator, or 0 if it sees no key. It and `d_mask`
-/// are of the compute dtype. The mask has the scores' shape.
+/// are of the compute dtype. `seeds` has dropout's i64 key for each head. The mask has the scores' shape.
 struct Problem : Settings {
   Problem(const Settings& settings, const Operands& operands);
 
@@ -37,7 +46,7 @@ struct Problem : Settings {
   /// The operands whose rows are heads, all of which are of `dtype()`.
   std::vector<Tensor> matrices() const;
 
-  Tensor q, k, v, mask, out, log_sum_exp;
+  Tensor q, k, v, seeds, mask, out, log_sum_exp;
   /// Only the tiled forward pass takes one, as its last input, in place of a mask: see arguments.cuh.
   Tensor position;
   Tensor d_out, d_q, d_k, d_v, d_mask;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "reference/matrix.h"
+#include "reference/scalar_math.h"
 
 namespace snug::reference {
 namespace {
@@ -30,8 +31,28 @@ struct Softmax {
   Matrix log_sum_exps;
 };
 
-Matrix scores_of(const Problem& p, const Band& band, const Matrix& k) {
-  Matrix scores = p.scale * product(load_matrix(band.of(p.q)), k.transpose());
+/// The scores before any mask.
+Matrix capped_scores(const Problem& p, const Band& band, const Matrix& k) {
+  const Matrix scores = p.scale * product(load_matrix(band.of(p.q)), k.transpose());
+  return scores.unaryExpr([&](double x) { return p.softcap > 0 ? p.softcap * std::tanh(x / p.softcap) : x; });
+}
+
+/// What dropout multiplies each weight by. A call of Philox serves 2 queries and 4 keys of a square of 16.
+Matrix dropout_factors(const Problem& p, const Band& band, int64_t rows) {
+  Matrix factors = Matrix::Ones(rows, p.keys());
+  if (p.dropout == 0) return factors;
+  const int64_t seed = *static_cast<const int64_t*>(head_of(p.seeds, band.batch, band.head).data());
+  for (int64_t query = band.first; query < band.first + rows; ++query) {
+    for (int64_t key = 0; key < p.keys(); ++key) {
+      const int64_t field = key / 16 * 32 + key % 8 / 2 * 8 + key % 16 / 8 * 4 + query % 16 / 8 * 2 + key % 2;
+      const auto bits = philox_field<uint16_t>(seed, query / 16 * 8 + query % 8, field);
+      factors(query - band.first, key) = bits < p.dropped() ? 0 : p.gain();
+    }
+  }
+  return factors;
+}
+
+Matrix masked(Matrix scores, const Problem& p, const Band& band) {
   const Matrix mask = p.mask.defined() ? load_matrix(band.of(p.mask)) : Matrix();
   const bool is_boolean = p.mask.defined() && p.mask.dtype() == boolean;
   if (p.mask.defined() && !is_boolean) {
@@ -72,22 +93,25 @@ void attend_to(const Problem& p, int64_t batch, int64_t key_head) {
   const int64_t group = p.heads() / p.key_heads();
   for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
     for (Band band{batch, head, 0}; band.first < p.queries(); band.first += band_height) {
-      const auto [weights, log_sum_exps] = softmax_of(scores_of(p, band, k));
+      const Matrix capped = capped_scores(p, band, k);
+      const auto [weights, log_sum_exps] = softmax_of(masked(capped, p, band));
+      const Matrix kept = weights.cwiseProduct(dropout_factors(p, band, weights.rows()));
       if (p.pass == attend::Pass::forward) {
-        store_matrix(band.of(p.out), product(weights, v));
+        store_matrix(band.of(p.out), product(kept, v));
         store_matrix(band.of(p.log_sum_exp), log_sum_exps);
         continue;
       }
       const Matrix d_out = load_matrix(band.of(p.d_out));
-      Matrix d_scores = weights.cwiseProduct(product(d_out, v.transpose()));
+      Matrix d_scores = kept.cwiseProduct(product(d_out, v.transpose()));
       // `out` is an input of this pass, and is taken as it was rounded.
       const Matrix along_out = d_out.cwiseProduct(load_matrix(band.of(p.out)));
       for (int64_t i = 0; i < d_scores.rows(); ++i)
         d_scores.row(i) -= along_out.row(i).sum() * weights.row(i);
       if (p.d_mask.defined()) store_matrix(band.of(p.d_mask), d_scores);
+      if (p.softcap > 0) d_scores.array() *= 1 - (capped.array() / p.softcap).square();
       store_matrix(band.of(p.d_q), p.scale * product(d_scores, k));
       d_k += p.scale * product(d_scores.transpose(), load_matrix(band.of(p.q)));
-      d_v += product(weights.transpose(), d_out);
+      d_v += product(kept.transpose(), d_out);
     }
   }
   if (p.pass == attend::Pass::backward) {

@@ -3,13 +3,15 @@
 
 #include "jit/kernels/prelude.cuh"
 
+constexpr f32 log2_e = 1.44269504f;
+
 DEVICE f32 minus_infinity() { return -bit_cast<f32>(0x7f800000u); }
 
 // exp(x), for a result that is rounded to T.
 template <class T>
 DEVICE Wide<T> exponential(Wide<T> x) {
   if constexpr (is_half<T>) {
-    return rough_exp2(x * 1.44269504f);
+    return rough_exp2(x * log2_e);
   } else {
     return exp(x);
   }

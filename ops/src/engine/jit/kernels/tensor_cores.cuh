@@ -46,3 +46,25 @@ DEVICE void multiply_add(f32 (&c)[2][2], const Vec<u32, 4>& a, u32 b_top, u32 b_
     }
   }
 }
+
+// The nearest value with 10 bits of mantissa. It and the next function need sm_80.
+DEVICE f32 round_to_tf32(f32 x) {
+  u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#endif
+  return bit_cast<f32>(bits);
+}
+
+// c (16 x 8) += a (16 x 8) times b (8 x 8), each cut short to TF32. Of an 8 x 4 quarter of `a`, or half of
+// b's transpose, lane `i` holds column i % 4 of row i / 4.
+DEVICE void multiply_add_tf32(f32 (&c)[2][2], const Vec<f32, 4>& a, const Vec<f32, 2>& b) {
+  const auto x = bit_cast<Vec<u32, 4>>(a);
+  const auto y = bit_cast<Vec<u32, 2>>(b);
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0][0]), "+f"(c[0][1]), "+f"(c[1][0]), "+f"(c[1][1])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+}

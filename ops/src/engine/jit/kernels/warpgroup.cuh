@@ -1,35 +1,16 @@
-// The PTX of Hopper's asynchronous products (wgmma), and of the copies that feed them. The tests' host
-// emulator has its own copy. A warpgroup is four warps, which call each product together and make 64 rows of
-// it.
+// The PTX of Hopper's asynchronous products (wgmma), of which the tests' host emulator has its own copy. A
+// warpgroup is four warps, which call each product together and make 64 rows of it.
 //
 // An operand in shared memory is a panel: rows of 128 bytes, starting at a multiple of 1,024. The 16-byte
 // word `w` of row `r` is kept at place `w ^ r % 8`, which is the hardware's 128-byte swizzle.
 #pragma once
 
-#include "jit/kernels/prelude.cuh"
+#include "jit/kernels/async_copy.cuh"
 
 constexpr int warpgroup_threads = 128, warpgroup_rows = 64, panel_row_bytes = 128;
 
-// The address, in shared memory, of the launch's dynamic part. A kernel that uses it has no static part.
-DEVICE u32 shared_start() {
-  extern __shared__ __align__(1024) u8 shared_panels[];
-  return __cvta_generic_to_shared(shared_panels);
-}
-
 // The shuffle shows the compiler that it is uniform, as a product's addresses must be.
 DEVICE int warpgroup_id() { return __shfl_sync(~0u, threadIdx.x / warpgroup_threads, 0); }
-
-// Starts a copy of 16 bytes. Unless `is_inside`, it writes zeros and reads nothing.
-DEVICE void start_copy(u32 to, const void* from, bool is_inside) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(is_inside ? 16 : 0)
-               : "memory");
-}
-
-// Waits for all the block's copies, and lets products see them.
-DEVICE void await_copies() {
-  asm volatile("cp.async.wait_all; fence.proxy.async.shared::cta;" ::: "memory");
-  __syncthreads();
-}
 
 // Keeps the compiler from moving the uses of a product's register across this point.
 DEVICE void pin(f32& value) { asm volatile("" : "+f"(value)::"memory"); }

@@ -1,19 +1,13 @@
-// Hopper's products and copies, with the layouts that the PTX manual gives them. Each is done at once, so a
-// buffer that is reused too early shows, and a missing wait does not.
+// Hopper's products, with the layouts that the PTX manual gives them. Each is done at once, so a missing wait
+// does not show.
 #pragma once
 
-#include "jit/kernels/prelude.cuh"
+#include "jit/kernels/async_copy.cuh"
 
 static_assert(__CUDA_ARCH__ == 900);
 constexpr int warpgroup_threads = 128, warpgroup_rows = 64, panel_row_bytes = 128;
 
-inline u32 shared_start() { return 0; }
 inline int warpgroup_id() { return threadIdx.x / warpgroup_threads; }
-
-inline void start_copy(u32 to, const void* from, bool is_inside) {
-  store(dynamic_shared<u8>(to), is_inside ? load<16>(static_cast<const u8*>(from)) : Vec<u8, 16>{});
-}
-inline void await_copies() { __syncthreads(); }
 
 template <class T>
 inline void pin(T&) {}

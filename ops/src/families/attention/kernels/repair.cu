@@ -2,14 +2,14 @@
 // rounding of log_sum_exp, so this finds the gradients of a head again if its scores are large enough for
 // that to show. It is rare, so a block does all of a head of keys, and the usual case costs one brief launch.
 
-#include "attention/gradients.cuh"
+#include "attention/kernels/gradients.cuh"
 
 // From here on a rounding of f32 is as large as one of T at 1.
 constexpr W large_score = same_type<T, f16> ? 1 << 13 : 1 << 16;
 
-extern "C" __global__ void __launch_bounds__(threads) attention_repair(const Arguments a) {
+extern "C" __global__ void __launch_bounds__(threads) attention(const Arguments a) {
   await_inputs();
-  const i64 group = a.heads / a.key_heads;
+  const i64 group = a.group;
   W largest = 0;
   for (i64 i = 0; i < group; ++i) {
     const Matrix<W> log_sum_exp(a.log_sum_exp, blockIdx.x / a.key_heads,

@@ -1,0 +1,54 @@
+// Finds what the mask does to each cell of the scores, so that the other kernels skip the cells that it hides
+// and do not read it for those that it leaves alone. A warp takes a cell at a time, and each lane two of
+// its keys.
+//
+// The host defines `mask_at`, and `varies_by_query`, without which the map has one row.
+
+using namespace snug::attend;
+
+// The flags of one element.
+template <class Mask>
+DEVICE u32 flags_of(Mask mask) {
+  if constexpr (same_type<Mask, boolean>) {
+    return mask ? shows_some : changes_some;
+  } else {
+    const Wide<T> bias = cast<Wide<T>>(mask);
+    return (bias != -bit_cast<f32>(0x7f800000u) ? shows_some : 0) | (bias != 0 ? changes_some : 0);
+  }
+}
+
+DEVICE u32 flags_of_cell(const Arguments& a, i64 batch, i64 head, Index first_query, Index first_key) {
+  if (causal && varies_by_query && first_key >= first_query + map_cell + Index(a.keys - a.queries)) return 0;
+  const Index key = min(first_key + Index(threadIdx.x % 32 * 2), (Index(a.keys) - 1) & ~1);
+  u32 flags = 0;
+  const auto look = [&](int down) {
+    const Index query = min(first_query + down, Index(a.queries) - 1);
+    flags |= flags_of(mask_at<true>(a, batch, head, query, key, 0));
+    const u32 second = flags_of(mask_at<true>(a, batch, head, query, key, 1));
+    flags |= key + 1 < Index(a.keys) ? second : 0;
+  };
+  const auto of_warp = [&] {
+    return (__any_sync(~0u, flags & shows_some) ? shows_some : 0) |
+           (__any_sync(~0u, flags & changes_some) ? changes_some : 0);
+  };
+  // A bias shows both flags in its first row.
+  look(0);
+  if (const u32 found = of_warp(); !varies_by_query || found == (shows_some | changes_some)) return found;
+  _Pragma("unroll 21") for (int down = 1; down < map_cell; ++down) look(down);
+  return of_warp();
+}
+
+extern "C" __global__ void attention_block_map(const Arguments a, const MapShape shape) {
+  const i64 warp = i64(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32,
+            runs = (shape.columns + shape.run - 1) / shape.run;
+  const i64 row = warp / runs, matrix = row / shape.rows, batch = matrix / shape.heads,
+            head = matrix % shape.heads;
+  const Index first = warp % runs * shape.run, end = min(first + shape.run, shape.columns),
+              query = row % shape.rows * map_cell;
+  await_inputs();
+  if (batch >= shape.batch) return;
+  for (Index column = first; column < end; ++column) {
+    const u8 flags = flags_of_cell(a, batch, head, query, column * map_cell);
+    if (threadIdx.x % 32 == 0) static_cast<u8*>(a.block_map.data)[row * shape.columns + column] = flags;
+  }
+}
