@@ -3,41 +3,65 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tables import SHARED_PEERS, Row, budget_table, is_ours, model_table, plan_table, speed_table
+from turns import Processes
 
 HERE = Path(__file__).resolve().parent
-WITHOUT_PEER = {"batch_buckets", "capture", "llama8b_decode", "load_permuted", "planning", "sampling"}
+WITHOUT_PEER = {
+    "batch_buckets",
+    "batch_norm",
+    "capture",
+    "llama8b_decode",
+    "load_permuted",
+    "planning",
+    "sampling",
+}
+# Only one of these runs at a time, as each may take tens of GiB.
+LARGE = {"fft_conv", "gpt2_train", "linear_cross_entropy", "llama8b_decode", "llama8b_train", "wide_matmul"}
 
 
-def rows_from(command: list[str], **environment: str) -> list[Row]:
-    """The JSON lines that `command` prints, which are echoed to stderr as they come."""
-    rows = []
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-    ) as process:
-        for line in process.stdout or ():
-            print(line, end="", file=sys.stderr, flush=True)
-            if line.startswith("{"):
-                rows.append(json.loads(line))
-    if process.returncode != 0 and not any("error" in row for row in rows):
-        rows.append(
-            {"workload": Path(command[-1]).name, "variant": "", "error": f"exit status {process.returncode}"}
-        )
-    return rows
-
-
-def run(bench: str, name: str, with_peer: bool) -> list[Row]:
-    """Each side has a new process, as what one workload leaves on the card would count against the next."""
+def run_ours(processes: Processes, bench: str, name: str) -> list[Row]:
     # The planner's own speed is timed once, by the run on the GPU.
-    rows = [] if name == "planning" else rows_from([bench, "--plan", name], CUDA_VISIBLE_DEVICES="")
-    rows += rows_from([bench, name])
-    if with_peer:
-        rows += rows_from([sys.executable, str(HERE / "torch_peers.py"), name])
+    if name == "planning":
+        return processes.rows_from([bench, name])
+    plans = processes.rows_from([bench, "--plan", name], CUDA_VISIBLE_DEVICES="")
+    processes.rows_from([bench, "--compile", name])
+    return plans + processes.rows_from([bench, name])
+
+
+def run(bench: str, names: list[str], jobs: int, save: Path | None) -> list[Row]:
+    """Each side has a new process, as what one workload leaves on the card would count against the next."""
+    processes, saving = Processes(), threading.Lock()
+    rows: list[Row] = []
+
+    def run_side(name: str, is_peer: bool) -> None:
+        peer = [sys.executable, str(HERE / "torch_peers.py"), name]
+        found = processes.rows_from(peer) if is_peer else run_ours(processes, bench, name)
+        with saving:
+            rows.extend(found)
+            rows.sort(key=lambda row: str(row["workload"]))
+            if save:
+                save.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    peers = [name for name in names if name not in WITHOUT_PEER and SHARED_PEERS.get(name) not in names]
+    sides = [(name, True) for name in peers] + [(name, False) for name in names]
+    with ThreadPoolExecutor(max(jobs - 1, 1)) as pool, ThreadPoolExecutor(1) as lane:
+        try:
+            for task in [
+                (lane if jobs > 1 and side[0] in LARGE else pool).submit(run_side, *side) for side in sides
+            ]:
+                task.result()
+        finally:
+            # They are in sessions of their own, which an interrupt does not reach.
+            for executor in (pool, lane):
+                executor.shutdown(wait=False, cancel_futures=True)
+            processes.kill()
     return rows
 
 
@@ -48,6 +72,12 @@ def main() -> int:
         "--bench", default=str(HERE.parent / "build/bench/snug-bench"), help="the snug-bench program"
     )
     parser.add_argument("--save", type=Path, help="a file for all the results, which charts.py reads")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=1,
+        help="how many processes compile and check at once; each takes a few GiB of the card",
+    )
     arguments = parser.parse_args()
     if not Path(arguments.bench).is_file():
         parser.error(f"there is no {arguments.bench}; run ./dev build")
@@ -57,12 +87,7 @@ def main() -> int:
     )
     if listed.returncode != 0:
         return listed.returncode
-    rows: list[Row] = []
-    names = listed.stdout.split()
-    for name in names:
-        rows += run(arguments.bench, name, name not in WITHOUT_PEER and SHARED_PEERS.get(name) not in names)
-        if arguments.save:
-            arguments.save.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    rows = run(arguments.bench, listed.stdout.split(), arguments.jobs, arguments.save)
     print(speed_table(rows), budget_table(rows), plan_table(rows), model_table(rows), sep="\n\n")
     return int(any("error" in row and (is_ours(row) or not row["variant"]) for row in rows))
 

@@ -70,8 +70,7 @@ void Measurement::set_counts(int64_t ledger_peak) {
 }
 
 void Measurement::of_graph(const AnyGraph& graph, const std::vector<Tensor>& inputs, Timing timing) {
-  of_step([&] { graph.replay(inputs); }, [&] { require(verify(graph, inputs, {.largest_whole = 0x1p29})); },
-          timing);
+  of_step([&] { graph.replay(inputs); }, [&] { require_verified(graph, inputs, 0x1p29); }, timing);
 }
 
 void Measurement::of_step(const std::function<void()>& step, const std::function<void()>& check,
@@ -79,6 +78,7 @@ void Measurement::of_step(const std::function<void()>& step, const std::function
   if (only_plans()) return print();
   step();
   synchronize();
+  if (only_compiles) return;
   set("first_s", rounded(seconds_since(began_), 100));
   const int64_t peak_before_check = memory_stats().peak;
   set_counts(peak_before_check);
@@ -115,6 +115,11 @@ void Measurement::print() const {
 
 void require(const Verification& verification) {
   if (!verification.ok()) throw Error(to_string(verification));
+}
+
+void require_verified(const AnyGraph& graph, const std::vector<Tensor>& inputs, double largest_whole) {
+  const Turn aside(false);
+  require(verify(graph, inputs, {.largest_whole = largest_whole}));
 }
 
 double seconds_since(std::chrono::steady_clock::time_point start) {

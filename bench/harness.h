@@ -9,6 +9,7 @@
 #include <string>
 
 #include "listing.h"
+#include "turn.h"
 
 namespace bench {
 
@@ -46,7 +47,9 @@ class Measurement {
       }
       return {};
     }
-    pool_.emplace(snug::default_device(), options);
+    snug::PoolOptions chosen = options;
+    chosen.tune = options.tune && !only_compiles;
+    pool_.emplace(snug::default_device(), chosen);
     auto graph = pool_->capture(step, inputs...);
     set_plan(graph.plan());
     if constexpr ((std::convertible_to<Inputs, snug::Tensor> && ...)) {
@@ -74,6 +77,7 @@ class Measurement {
   /// What the ledger and the driver counted, to compare with the plan.
   void set_counts(int64_t ledger_peak);
 
+  Turn turn_;
   std::string workload_;
   std::string variant_;
   std::chrono::steady_clock::time_point began_;
@@ -90,13 +94,17 @@ class Measurement {
 /// Throws snug::Error with the report unless it is ok.
 void require(const snug::Verification& verification);
 
+/// The same for `verify` of the graph. Other processes may run meanwhile.
+void require_verified(const snug::AnyGraph& graph, const std::vector<snug::Tensor>& inputs,
+                      double largest_whole);
+
 /// Captures, verifies and times a step with the default options, as `measure_variants` times its peer.
 template <class Step, class... Inputs>
 void measure(const std::string& workload, Step&& step, const Inputs&... inputs) {
   Measurement measurement(workload);
   const snug::AnyGraph graph = measurement.capture({}, step, inputs...);
   // Small samples, as a model has hundreds of kernels for the reference to repeat.
-  const auto check = [&] { require(snug::verify(graph, {inputs...}, {.largest_whole = 0x1p24})); };
+  const auto check = [&] { require_verified(graph, {inputs...}, 0x1p24); };
   measurement.of_step([&] { graph.replay({inputs...}); }, check, {.runs = 7, .inner = 10});
 }
 

@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
       .option("workloads", chosen, "Which to run; all by default")
       .flag("--list", list, "Print their names and stop")
       .flag("--plan", only_plan, "Only plan them, on meta tensors; this needs no GPU")
+      .flag("--compile", bench::only_compiles, "Only fill the kernel cache")
       .flag("--kernels", bench::lists_kernels,
             "Print each step's profile on stderr, or with --plan its kernels")
       .flag("--sources", bench::lists_sources,

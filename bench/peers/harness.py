@@ -3,13 +3,14 @@
 import gc
 import json
 import statistics
-import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from turns import turn
 
 BF16 = torch.bfloat16
 Step = Callable[[], object]
@@ -24,6 +25,7 @@ randn, rand, randint, arange = (
 compiled = partial(torch.compile, fullgraph=True, dynamic=False)
 autocast = partial(torch.autocast, "cuda", BF16, cache_enabled=False)
 
+CONVOLVING = ("conv", "resnet", "sd_", "vit")
 torch.backends.cudnn.benchmark = True
 # f32 is f32 on both sides.
 torch.backends.cudnn.allow_tf32 = False
@@ -50,16 +52,17 @@ def measure(
 ) -> None:
     row: dict[str, object] = {"workload": workload, "variant": variant}
     try:
-        began = time.perf_counter()
-        step = graphed(step) if graph else step
-        step()
-        torch.cuda.synchronize()
-        row["first_s"] = round(time.perf_counter() - began, 2)
+        # cuDNN times its convolutions when it first meets them, which is in the eager variant.
+        with turn() if variant == "eager" and workload.startswith(CONVOLVING) else nullcontext():
+            step = graphed(step) if graph else step
+            step()
+            torch.cuda.synchronize()
         release()
         torch.cuda.reset_peak_memory_stats()
-        for _ in range(3):
-            step()
-        times = [event_ms(step, inner) for _ in range(runs)]
+        with turn():
+            for _ in range(3):
+                step()
+            times = [event_ms(step, inner) for _ in range(runs)]
         row["ms"] = round(statistics.median(times), 4)
         row["min_ms"], row["max_ms"] = round(min(times), 4), round(max(times), 4)
         row["peak_MiB"] = round(torch.cuda.max_memory_allocated() / 2**20)

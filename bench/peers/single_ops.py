@@ -9,13 +9,14 @@ from peers.harness import BF16, GPU, Step, arange, compiled, measure_with_graph,
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from turns import turn
 
 attention = F.scaled_dot_product_attention
 
 
 def both_passes(function: Callable[..., Tensor], *inputs: Tensor) -> Step:
-    upstream = function(*inputs)
     leaves = [t.requires_grad_() for t in inputs]
+    upstream = function(*leaves).detach()
     return lambda: torch.autograd.grad(function(*leaves), leaves, upstream)
 
 
@@ -37,9 +38,35 @@ def masked_window() -> Step:
     return partial(attention, q, k, v, mask)
 
 
-def flex_window() -> Step:
-    blocks = create_block_mask(in_window, None, None, 8192, 8192, device=GPU)
-    return partial(compiled(flex_attention), *qkv(1, 32, 8192, 128), block_mask=blocks)
+def flex(mask: Callable[..., Tensor], score: Callable[..., Tensor] | None = None) -> Callable[..., Tensor]:
+    """The block mask is made once, outside the timed step. snug makes its own in each."""
+    blocks = create_block_mask(mask, None, None, 8192, 8192, device=GPU)
+    return partial(compiled(flex_attention), score_mod=score, block_mask=blocks)
+
+
+def flex_window() -> Callable[..., Tensor]:
+    return flex(in_window)
+
+
+def flex_documents() -> Callable[..., Tensor]:
+    documents = (arange(8192) / 128).sqrt().int()
+    return flex(lambda _b, _h, query, key: (query >= key) & (documents[query] == documents[key]))
+
+
+def flex_alibi() -> Callable[..., Tensor]:
+    slopes = torch.exp2((arange(32) + 1) / -4)
+    return flex(
+        lambda _b, _h, query, key: query >= key,
+        lambda score, _b, head, query, key: score - slopes[head] * (query - key),
+    )
+
+
+def forward_of(make: Callable[[], Callable[..., Tensor]]) -> Callable[[], Step]:
+    return lambda: partial(make(), *qkv(1, 32, 8192, 128))
+
+
+def both_of(make: Callable[[], Callable[..., Tensor]]) -> Callable[[], Step]:
+    return lambda: both_passes(make(), *qkv(1, 32, 8192, 128))
 
 
 def cached_chunk() -> Step:
@@ -57,7 +84,8 @@ def cached_chunk() -> Step:
 
 def conv_passes(images: Tensor, weight: Tensor) -> Step:
     conv = partial(F.conv2d, padding=weight.shape[2] // 2, groups=images.shape[1] // weight.shape[1])
-    return both_passes(conv, images, weight)
+    with turn():  # Its first call tunes the forward pass.
+        return both_passes(conv, images, weight)
 
 
 def channels_first_conv(dtype: torch.dtype) -> Step:
@@ -78,11 +106,13 @@ def strided_product() -> Step:
     return partial(torch.matmul, randn(4096, 8192, dtype=BF16)[:, ::2], randn(4096, 4096, dtype=BF16))
 
 
-def peer(workload: str, eager: Callable[[], Step], **others: Callable[[], Step]) -> tuple[str, Step]:
+def peer(
+    workload: str, eager: Callable[[], Step] | None = None, **others: Callable[[], Step]
+) -> tuple[str, Step]:
     """From functions that make the step of each variant."""
 
     def run() -> None:
-        for variant, make_step in ({"eager": eager} | others).items():
+        for variant, make_step in (({"eager": eager} if eager else {}) | others).items():
             measure_with_graph(workload, variant, make_step(), runs=7, inner=10)
             release()
 
@@ -93,7 +123,12 @@ WORKLOADS = dict(
     [
         peer("attention_padding", lambda: partial(padded_attention(), *qkv(32, 12, 512, 64))),
         peer("attention_padding_grad", lambda: both_passes(padded_attention(), *qkv(32, 12, 512, 64))),
-        peer("attention_window", masked_window, FlexAttention=flex_window),
+        peer("attention_window", masked_window, FlexAttention=forward_of(flex_window)),
+        peer("attention_window_grad", FlexAttention=both_of(flex_window)),
+        peer("attention_documents", FlexAttention=forward_of(flex_documents)),
+        peer("attention_documents_grad", FlexAttention=both_of(flex_documents)),
+        peer("attention_alibi", FlexAttention=forward_of(flex_alibi)),
+        peer("attention_alibi_grad", FlexAttention=both_of(flex_alibi)),
         peer("attention_197_grad", lambda: both_passes(attention, *qkv(64, 12, 197, 64))),
         peer("attention_head_512", lambda: partial(attention, *qkv(1, 1, 16384, 512))),
         peer(

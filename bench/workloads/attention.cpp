@@ -24,6 +24,7 @@ std::vector<Tensor> both_passes(const Tensor& q, const Tensor& k, const Tensor& 
 /// Compares the first and the last rows of the first and the last head with the reference. One whole head of
 /// 8192 rows would take it a minute.
 void check_ends(const std::vector<Tensor>& inputs, const std::vector<Tensor>& results) {
+  const bench::Turn aside(false);
   constexpr int64_t band = 128;
   const int64_t length = inputs[0].shape(2);
   for (const bool last_head : {false, true}) {

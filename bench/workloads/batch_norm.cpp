@@ -46,6 +46,7 @@ double copy_bandwidth() {
   if (bench::only_plans()) return 0;
   const Tensor source = zeros({int64_t{1} << 28}), target = empty_like(source);
   double best_ms = HUGE_VAL;
+  const bench::Turn turn;
   for (int run = 0; run < 10; ++run) best_ms = std::min(best_ms, time_ms([&] { target.assign(source); }));
   return 2e3 * static_cast<double>(source.nbytes()) / best_ms;
 }
@@ -77,7 +78,7 @@ void measure(int64_t channels, int64_t side, bool channels_last, double bandwidt
       fmt::format("batch_norm_{}_{}x{}x{}", channels_last ? "nhwc" : "nchw", channels, side, side));
   const auto graph = measurement.capture({}, step);
   measurement.set_traffic(passes * x.nbytes(), bandwidth, allowance_ms);
-  const auto check = [&] { bench::require(verify(graph, {}, {.largest_whole = 0x1p24})); };
+  const auto check = [&] { bench::require_verified(graph, {}, 0x1p24); };
   measurement.of_step([&] { graph(); }, check, {.inner = 10});
 }
 

@@ -15,6 +15,7 @@ double copy_bandwidth() {
   const Tensor source = randn({int64_t{1} << 30});
   const Tensor target = empty_like(source);
   double best_ms = INFINITY;
+  const bench::Turn turn;
   for (int run = 0; run < 10; ++run) best_ms = std::min(best_ms, time_ms([&] { target.assign(source); }));
   return 2e3 * static_cast<double>(source.nbytes()) / best_ms;
 }
@@ -59,8 +60,7 @@ void measure_decode(const std::string& workload, const example::ModelConfig& con
   // The scores, since rounding may change which is the largest. Every kernel of the step is checked on
   // samples.
   const auto check = [&] {
-    bench::require(verify(Pool().capture([&] { return model->next_logits(token, at, cache); }), {},
-                          {.largest_whole = 0x1p26}));
+    bench::require_verified(Pool().capture([&] { return model->next_logits(token, at, cache); }), {}, 0x1p26);
     const Tensor scores = model->next_logits(token, at, cache).to(f32);
     graph();
     require_nearly_best(token, scores);

@@ -1,7 +1,5 @@
 // Models of sequences: BERT-base, an LSTM and a mixture of experts.
 
-#include <cmath>
-
 #include "harness.h"
 
 using namespace snug;
@@ -56,12 +54,8 @@ class Bert {
   Tensor attend(const Tensor& qkv, const Tensor& mask) const {
     const nn::Scope scope("attention");
     const std::vector<Tensor> parts = chunk(transpose(unflatten(qkv, -1, {3 * heads, -1}), 1, 2), 3, 1);
-    const Tensor &q = parts[0], &k = parts[1], &v = parts[2];
-    const auto merged = [](const Tensor& t) { return flatten(transpose(t, 1, 2), 2); };
-    if (dropout_ == 0) return merged(attention(q, k, v, {.mask = mask}));
-    // `attention` has no dropout.
-    const Tensor scores = matmul(q, transpose(k)).to(f32) / std::sqrt(q.shape(-1));
-    return merged(matmul(dropped(softmax(where(mask, scores, -1e30))).to(products_), v));
+    return flatten(
+        transpose(attention(parts[0], parts[1], parts[2], {.mask = mask, .dropout = dropout_}), 1, 2), 2);
   }
 
   DType products_;

@@ -40,6 +40,26 @@ void measure_padded_attention(const std::string& workload, Passes passes) {
   measure_attention(workload, passes, {{32, 12, 512, 64}, bf16}, {.mask = mask});
 }
 
+/// Causal attention over 8,192 tokens, with a mask that the step computes from each token's document.
+void measure_computed_mask(const std::string& workload, Passes passes,
+                           const std::function<Tensor(const Tensor&)>& mask) {
+  const auto normal = [] { return randn({1, 32, 8192, 128}, bf16); };
+  // Eight documents, of 128 to 1,920 tokens.
+  const Tensor documents = sqrt(arange(8192, f32) / 128).to(i32);
+  measure_passes(workload, passes,
+                 [&](const std::vector<Tensor>& in) {
+                   return attention(in[0], in[1], in[2], {.causal = true, .mask = mask(documents)});
+                 },
+                 {normal(), normal(), normal()});
+}
+
+Tensor ages() { return expand_dims(arange(8192), 1) - arange(8192); }
+Tensor in_window(const Tensor& /*documents*/) { return ages() < 1024; }
+Tensor in_document(const Tensor& documents) { return expand_dims(documents, 1) == documents; }
+Tensor alibi(const Tensor& /*documents*/) {
+  return reshape(-pow(2, (arange(32, f32) + 1) / -4), {32, 1, 1}) * ages();
+}
+
 void measure_conv(const std::string& workload, const Tensor& images, const Tensor& weight) {
   const Conv2dOptions options{.padding = weight.shape(2) / 2, .groups = images.shape(1) / weight.shape(1)};
   measure_passes(workload, Passes::both,
@@ -60,11 +80,23 @@ SNUG_WORKLOAD(attention_padding_grad) { measure_padded_attention("attention_padd
 // Each query sees the last 1,024 keys.
 SNUG_WORKLOAD(attention_window) {
   const Tensor mask = [] {
-    const Tensor age = expand_dims(arange(8192), 1) - arange(8192);
+    const Tensor age = ages();
     return (age >= 0) & (age < 1024);
   }();
   measure_attention("attention_window", Passes::forward, {{1, 32, 8192, 128}, bf16}, {.mask = mask});
 }
+
+SNUG_WORKLOAD(attention_window_grad) {
+  measure_computed_mask("attention_window_grad", Passes::both, in_window);
+}
+SNUG_WORKLOAD(attention_documents) {
+  measure_computed_mask("attention_documents", Passes::forward, in_document);
+}
+SNUG_WORKLOAD(attention_documents_grad) {
+  measure_computed_mask("attention_documents_grad", Passes::both, in_document);
+}
+SNUG_WORKLOAD(attention_alibi) { measure_computed_mask("attention_alibi", Passes::forward, alibi); }
+SNUG_WORKLOAD(attention_alibi_grad) { measure_computed_mask("attention_alibi_grad", Passes::both, alibi); }
 
 SNUG_WORKLOAD(attention_197_grad) {
   measure_attention("attention_197_grad", Passes::both, {{64, 12, 197, 64}, bf16});

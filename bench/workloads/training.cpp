@@ -33,6 +33,6 @@ SNUG_WORKLOAD(gpt2_train) {
   bench::Measurement measurement("gpt2_train");
   const auto graph = measurement.capture({}, bench::training_step(optimizer, loss), batch[0], batch[1]);
   // Smaller samples than usual, as there are hundreds of kernels for the reference to repeat.
-  const auto check = [&] { bench::require(verify(graph, batch, {.largest_whole = 0x1p24})); };
+  const auto check = [&] { bench::require_verified(graph, batch, 0x1p24); };
   measurement.of_step([&] { graph.replay(batch); }, check);
 }
