@@ -86,6 +86,31 @@ TEST_P(ConvKernels, DepthwiseTakesStridesDilationAndSeveralOutputsForAChannel) {
   EXPECT_TRUE(all_passes_match({{2, 3, 9, 45}, {6, 1, 3, 2}, {1, 2, 2, 2}, {2, 3, 1, 1}, f16}));
 }
 
+TEST_P(ConvKernels, ProductsMoveWholeWords) {
+  const Window same{1, 1, 1, 1};
+  EXPECT_TRUE(all_passes_match({{2, 16, 13, 12}, {104, 16, 3, 3}, same, {2, 1, 1, 1}, f16, true}));
+  EXPECT_TRUE(all_passes_match({{2, 40, 9, 8}, {36, 40, 2, 3}, {}, same, f32, true}));
+  EXPECT_TRUE(all_passes_match({{3, 3, 11, 16}, {40, 3, 3, 3}, same, same, bf16}));
+  EXPECT_TRUE(all_passes_match({{2, 34, 7, 12}, {70, 34, 1, 3}, {}, same, f32}));
+}
+
+TEST_P(ConvKernels, ProductsTakeStridesThatSkipPositions) {
+  EXPECT_TRUE(all_passes_match({{2, 3, 14, 21}, {5, 3, 2, 4}, {4, 2, 0, 1}, {6, 4, 5, 3}, f16, true}));
+  EXPECT_TRUE(all_passes_match({{2, 2, 1, 90}, {2, 1, 1, 3}, {}, {40, 1, 0, 0}}));
+}
+
+TEST_P(ConvKernels, DepthwiseHoldsSquareKernelsInTilesOfAnySize) {
+  const Window same{1, 1, 3, 3}, halving{2, 1, 1, 1};
+  EXPECT_TRUE(all_passes_match({{2, 40, 13, 17}, {40, 1, 7, 7}, same, same, bf16, true}));
+  EXPECT_TRUE(all_passes_match({{16, 256, 61, 59}, {256, 1, 3, 3}, halving, halving, f16, true}));
+  EXPECT_TRUE(all_passes_match({{9, 200, 43, 32}, {200, 1, 3, 5}, {1, 2, 2, 2}, halving}));
+}
+
+TEST_P(ConvKernels, DepthwiseTakesLargeKernelsByRows) {
+  EXPECT_TRUE(all_passes_match({{2, 6, 25, 30}, {6, 1, 9, 9}, {2, 1, 4, 4}, {1, 11, 40, 45}, f32, true}));
+  EXPECT_TRUE(all_passes_match({{2, 2, 20, 28}, {4, 1, 3, 12}, {5, 1, 1, 1}, {6, 1, 3, 3}, f64}));
+}
+
 TEST(ConvKernelsOnAnyCard, NeedNoWorkspace) {
   const Case c{{2, 1, 1, 700}, {3, 1, 1, 40}, {}, {}, f64};
   const auto op = std::make_shared<ConvOp>(c.settings(Pass::w));
@@ -131,10 +156,42 @@ TEST_P(ConvOnGpu, CudnnMatchesTheReference) {
       if (has_inexact_engines(problem)) continue;
       ASSERT_TRUE(suits_cudnn(problem));
       const Target target{device(), gpu_info(device()), cudnn_workspace(problem, WorkspaceLimits{}.conv)};
-      EXPECT_NE(prepare_cudnn(problem, target), nullptr)
+      EXPECT_NE(prepare_cudnn(problem, {{c.operands(pass)}}, target), nullptr)
           << dtype_name(c.dtype) << ", pass " << static_cast<int>(pass);
     }
     EXPECT_TRUE(all_passes_match(c));
+  }
+}
+
+// Some of cuDNN's engines lose precision without a note to say so.
+TEST_P(ConvOnGpu, EveryEngineThatTuningMayChooseIsExactEnough) {
+  const Window same{1, 1, 1, 1}, halving{2, 1, 1, 1};
+  for (const Case& c : {Case{{8, 64, 14, 14}, {64, 64, 3, 3}, same, same, f32, false, false},
+                        Case{{8, 64, 14, 14}, {64, 64, 3, 3}, same, same, f32, true, false},
+                        Case{{8, 64, 28, 28}, {64, 64, 3, 3}, same, same, bf16, true, false},
+                        Case{{2, 512, 8, 8}, {256, 512, 3, 3}, halving, halving, f16, true, false},
+                        Case{{16, 128, 28, 28}, {64, 128, 1, 1}, {}, {}, bf16, true, false},
+                        Case{{8, 3, 64, 64}, {64, 3, 7, 7}, halving, halving, bf16, true, false}}) {
+    for (const Pass pass : passes) {
+      const auto op = std::make_shared<ConvOp>(c.settings(pass));
+      const Operands host = c.operands(pass),
+                     there{mirror(host.inputs, device()), mirror(host.outputs, device())};
+      if (!conv::suits_cudnn({c.settings(pass), host})) continue;
+      on_reference([&] { run(op, host.inputs, host.outputs); });
+      const Target target{device(), gpu_info(device()), op->workspace(there, {})};
+      const Tensor workspace = empty({target.workspace}, u8);
+      for (int number = 0; const auto& launch : alternatives(c.settings(pass), {{there}}, target)) {
+        there.outputs[0].assign(NAN);
+        launch->enqueue({{there.inputs[0].data(), there.inputs[1].data()},
+                         {there.outputs[0].data()},
+                         workspace.data(),
+                         Stream::current(device()).native()});
+        EXPECT_TRUE(
+            close(there.outputs[0], host.outputs[0], {.roundings = op->relative_error(host) / epsilon(f32)}))
+            << op->name() << " of " << format_shape(c.x) << " in " << dtype_name(c.dtype) << " by " << number;
+        ++number;
+      }
+    }
   }
 }
 

@@ -74,6 +74,31 @@ TEST_P(Conv, GradientsHaveGradients) {
   EXPECT_TRUE(gradients_match(gradients, {sample({1, 2, 5}, f64), sample({2, 2, 2}, f64)}));
 }
 
+// In 16 bits their channels are widened, and in f64 they are not. Sums of small integers are exact in both.
+TEST_P(Conv, PicturesKeepTheirValuesAndGradients) {
+  const auto integers = [](const Shape& shape) { return sample(shape, i8, {-1, 1}); };
+  const Tensor first = integers({2, 3, 9, 14}), last = moveaxis(integers({2, 9, 14, 3}), 3, 1),
+               w = integers({17, 3, 4, 4});
+  for (const Conv2dOptions& options :
+       {Conv2dOptions{.stride = 4}, Conv2dOptions{.stride = 2, .padding = 1}}) {
+    const auto step = [&](const Tensor& x, const Tensor& weight) {
+      Tensor y;
+      const auto grads =
+          value_and_grad([&] { return sum(y = conv2d(x, weight, {}, options)); }, {x, weight}).grads;
+      return std::array{y, grads[0], grads[1]};
+    };
+    for (const Tensor& x : {first, last}) {
+      const auto as = [&](DType dtype) {
+        return x.is_contiguous() ? x.to(dtype) : moveaxis(moveaxis(x, 1, 3).to(dtype), 3, 1);
+      };
+      const std::vector<Tensor> in = mirror({as(f16), w.to(f16)}, device());
+      const std::array got = call(step, in[0], in[1]), expected = step(as(f64), w.to(f64));
+      EXPECT_EQ(got[0].strides(), expected[0].strides());
+      for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(equal(got[i].to(f64), expected[i])) << i;
+    }
+  }
+}
+
 TEST_P(Conv, AnEmptyBatchGivesTheWeightsNoGradient) {
   const auto step = [](const Tensor& x, const Tensor& w) {
     return value_and_grad([&] { return sum(conv1d(x, w)); }, {w}).grads[0];
@@ -88,13 +113,16 @@ TEST(ConvLayout, KeepsChannelsLastAndPromotes) {
   EXPECT_EQ(y.dtype(), f32);
 }
 
-TEST(ConvPlan, StaysWithinTheWorkspaceLimit) {
+TEST(ConvPlan, ReservesWhatItsShapesNeedWithinTheLimit) {
   const auto step = [](const Tensor& x, const Tensor& w) { return conv2d(x, w, {}, {.padding = 1}); };
-  for (const int64_t limit : {int64_t{0}, 8_MiB}) {
-    EXPECT_EQ(
-        plan(PoolOptions{.conv_workspace = limit}, step, Spec{{64, 64, 56, 56}}, Spec{{64, 64, 3, 3}}).arena,
-        limit);
-  }
+  const auto arena = [&](int64_t limit, int64_t batch) {
+    return plan(PoolOptions{.conv_workspace = limit}, step, Spec{{batch, 64, 56, 56}}, Spec{{64, 64, 3, 3}})
+        .arena;
+  };
+  EXPECT_EQ(arena(0, 1), 0);
+  EXPECT_EQ(arena(2_MiB, 1), 2_MiB);
+  // A large result fills the card without partial sums.
+  EXPECT_LT(arena(256_MiB, 64), 2_MiB);
 }
 
 TEST(ConvErrors, NameTheCause) {

@@ -74,9 +74,10 @@ Layouts layouts_in(const detail::FlatStep& step, const std::vector<StepInput>& i
   for (const Node& packed : detail::optimize(detail::trace(step, inputs, {})).nodes) {
     for (const Node& node : loop::unpack(packed)) {
       const std::optional<loop::Loop> loop = loop::Loop::of(node);
-      if (!loop && dynamic_cast<const detail::ImageOp*>(node.op.get()) != nullptr) {
+      const std::optional<loop::Fused> fused = loop::Fused::of(node);
+      if (fused && dynamic_cast<const detail::ImageOp*>(fused->core.op.get()) != nullptr) {
         found.channels_first_convolutions += std::ranges::any_of(
-            node.inputs, [](const Tensor& t) { return !moveaxis(t, 1, 3).is_contiguous(); });
+            fused->core.inputs, [](const Tensor& t) { return !moveaxis(t, 1, 3).is_contiguous(); });
       }
       if (!loop) continue;
       found.changes += std::ranges::any_of(loop->inputs, [&](const loop::Access& input) {
@@ -143,6 +144,20 @@ TEST(Layouts, AClassifierChangesOnlyItsImages) {
   const Layouts found =
       layouts_in(step, {Spec{{64, 3, 64, 64}, bf16}, Spec{{64}, i64}, Spec{{64, 3, 7, 7}},
                         Spec{{64, 64, 3, 3}}, Spec{{256, 64, 1, 1}}, Spec{{256, 64, 1, 1}}, Spec{{256, 10}}});
+  EXPECT_EQ(found.channels_first_convolutions, 0);
+  EXPECT_EQ(found.changes, 1);
+}
+
+TEST(Layouts, AResidualStreamBetweenProductsOverTheChannelsStaysChannelsLast) {
+  const auto step = [](auto& in) {
+    const auto over_channels = [&](const Tensor& t) {
+      return moveaxis(matmul(layer_norm(moveaxis(t, 1, 3)), in[3]), 3, 1);
+    };
+    Tensor x = over_channels(conv(in[0], in[1]));
+    for (int block = 0; block < 3; ++block) x = x + over_channels(conv(x, in[2])) * 0.1;
+    return Tensors{mean(x, {2, 3})};
+  };
+  const Layouts found = layouts_in(step, {images, weight, depthwise, Spec{{32, 32}, bf16}});
   EXPECT_EQ(found.channels_first_convolutions, 0);
   EXPECT_EQ(found.changes, 1);
 }

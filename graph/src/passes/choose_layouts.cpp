@@ -9,6 +9,7 @@
 #include <queue>
 #include <utility>
 
+#include "core/storage.h"
 #include "image_op.h"
 #include "ir/editor.h"
 #include "passes/passes.h"
@@ -99,13 +100,20 @@ struct Twins {
   std::set<size_t> users;
 };
 
-/// Null unless the node has that kind of op, with its channels first.
-const ImageOp* image_op_of(const Node& node) {
-  const auto* op = dynamic_cast<const ImageOp*>(node.op.get());
-  for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
-    if (op != nullptr && !t.is_contiguous()) op = nullptr;
-  });
-  return op;
+/// Whether an operand of an image op has a layout to choose. An epilogue's bias, say, has none.
+bool is_images(const Tensor& t) { return t.storage()->is_addressed() && unbroadcast(t).size() == t.size(); }
+
+/// Without its epilogue. Empty unless the node has that kind of op, with its channels first.
+std::optional<Node> image_op_of(const Node& node) {
+  if (loop::HeavyOp::of(node) == nullptr || node.outputs[0].ndim() != 4) return {};
+  Node core = loop::Fused::of(node).value().core;
+  const auto is_contiguous = [](const Tensor& t) { return t.is_contiguous(); };
+  bool is_suited = dynamic_cast<const ImageOp*>(core.op.get()) != nullptr &&
+                   std::ranges::all_of(core.inputs, is_contiguous);
+  for_each_addressed(
+      node, [&](const Tensor& t, bool /*is_output*/) { is_suited &= !is_images(t) || t.is_contiguous(); });
+  if (!is_suited) return {};
+  return core;
 }
 
 std::vector<Access*> addressed_operands(Loop& loop) {
@@ -124,7 +132,8 @@ class LayoutChoice {
 
   Ir run() && {
     for (size_t position = 0; position < editor_.size(); ++position) {
-      if (wants_channels_last(editor_.node(position))) choose(position, nullptr);
+      if (wants_channels_last(editor_.node(position)) || is_given_channels_last(position))
+        choose(position, nullptr);
     }
     for (; !frontier_.empty(); frontier_.pop()) {
       const Storage* storage = frontier_.front();
@@ -157,6 +166,26 @@ class LayoutChoice {
     return !editor_.writers(storage).empty() && has_values_at_start(storage);
   }
 
+  /// Whether an image op reads what a loop has only just transposed to channels first, as after a norm or a
+  /// product over the channels.
+  bool is_given_channels_last(size_t position) const {
+    const std::optional<Node> core = image_op_of(editor_.node(position));
+    return core && std::ranges::any_of(core->inputs, [&](const Tensor& t) {
+             const Editor::Positions& writers = editor_.writers(*t.storage());
+             const Loop* writer = writers.size() == 1 ? editor_.elementwise(*writers.begin()) : nullptr;
+             if (writer == nullptr || !editor_.is_temporary(*t.storage()) || !Images::of(t).has_two_layouts())
+               return false;
+             Loop loop = *writer;
+             Images::of(t).split_axes(loop, loop.outputs[0]);
+             std::erase_if(loop.inputs,
+                           [&](const Access& input) { return input.traffic(loop.shape) < t.size(); });
+             return !loop.inputs.empty() && std::ranges::all_of(loop.inputs, [&](const Access& input) {
+               const std::optional<size_t> axis = input.fastest_axis();
+               return axis && loop.outputs[0].strides[*axis] == Images::of(t).positions;
+             });
+           });
+  }
+
   std::shared_ptr<Storage> new_storage(const Storage& like, int64_t bytes) const {
     // Reports show a storage at the line of the latest call before it was made.
     const SourceLine caller = SourceLine::last_call();
@@ -185,10 +214,11 @@ class LayoutChoice {
   /// Lets a node use twins, and gives them to its operands. A loop lines those up with its view of `from`.
   void choose(size_t position, const Storage* from) {
     if (is_chosen_[position]) return;
-    if (image_op_of(editor_.node(position)) != nullptr) {
+    if (image_op_of(editor_.node(position))) {
       is_chosen_[position] = true;
-      for_each_addressed(editor_.node(position),
-                         [&](const Tensor& t, bool /*is_output*/) { add_twin(t, Images::of(t)); });
+      for_each_addressed(editor_.node(position), [&](const Tensor& t, bool /*is_output*/) {
+        if (is_images(t)) add_twin(t, Images::of(t));
+      });
     } else if (editor_.loop(position) != nullptr) {
       Loop loop = *editor_.loop(position);
       const std::vector<Access*> operands = addressed_operands(loop);
@@ -265,7 +295,7 @@ class LayoutChoice {
   void emit_image_op(const Node& given) {
     Node node = given;
     transform_operands(node, [&](const Tensor& t) {
-      if (!Images::of(t).has_two_layouts()) return t;
+      if (!is_images(t) || !Images::of(t).has_two_layouts()) return t;
       if (const auto moved = in_twin(t); moved && moveaxis(*moved, 1, -1).is_contiguous()) return *moved;
       const Layout packed = Images::of(t).channels_last(t.with_layout(Layout::contiguous(t.shape()))).value();
       return Tensor(new_storage(*t.storage(), t.nbytes()), t.dtype(), packed);
@@ -313,8 +343,8 @@ class LayoutChoice {
 }  // namespace
 
 bool wants_channels_last(const Node& node) {
-  const ImageOp* op = image_op_of(node);
-  return op != nullptr && op->prefers_channels_last(node);
+  const std::optional<Node> core = image_op_of(node);
+  return core && static_cast<const ImageOp&>(*core->op).prefers_channels_last(*core);
 }
 
 Ir choose_layouts(Ir ir) {

@@ -16,14 +16,27 @@ namespace snug::cudnn {
 namespace {
 
 using Notes = std::vector<cudnnBackendNumericalNote_t>;
+using Plans = std::vector<Descriptor>;
 
-bool has_any(const Descriptor& config, const Notes& notes) {
-  const Descriptor engine =
-      config.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
-  const Notes own = engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                                            CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  return std::ranges::find_first_of(own, notes) != own.end();
-}
+/// Which of the ranked engines are wanted.
+struct Request {
+  Notes refused;
+  bool may_compile = true;
+  size_t first = 0;
+  size_t count = 1;
+
+  bool allows(const Descriptor& config) const {
+    const Descriptor engine =
+        config.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
+    const Notes own = engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                              CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+    if (std::ranges::find_first_of(own, refused) != own.end()) return false;
+    return may_compile ||
+           std::ranges::count(engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                                     CUDNN_BEHAVIOR_NOTE_TYPE_COUNT),
+                              CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  }
+};
 
 Descriptor new_plan(cudnnHandle_t handle) {
   // Marked as deprecated, but a plan cannot be read back from its text without it.
@@ -56,27 +69,32 @@ std::vector<Descriptor> ranked_configs(const Graph& graph, cudnnBackendHeurMode_
 }
 
 struct Choice {
-  std::optional<Descriptor> plan;
+  Plans plans;
   /// An engine that ranks higher failed, perhaps only for want of memory.
   bool is_makeshift = false;
 };
 
-Choice search(const Graph& graph, const Notes& refused, int64_t workspace, cudnnHandle_t handle) {
+Choice search(const Graph& graph, const Request& request, int64_t workspace, cudnnHandle_t handle) {
   std::exception_ptr failure;
+  Plans plans;
+  size_t fitting = 0;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& config : ranked_configs(graph, mode, handle)) {
-      if (has_any(config, refused)) continue;
+      if (!request.allows(config)) continue;
       try {
         const Descriptor plan =
             new_plan(handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config).finalize();
-        if (plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0) <= workspace)
-          return {plan, failure != nullptr};
+        if (plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0) > workspace) continue;
+        if (fitting++ >= request.first) plans.push_back(plan);
+        if (plans.size() == request.count) return {plans, failure != nullptr};
       } catch (const Unsupported&) {
         continue;  // The ranking includes engines that turn the problem down on a closer look.
       } catch (const CudaError&) {
         failure = std::current_exception();
       }
     }
+    // The fallbacks are for want of any other, and can be a hundred times slower.
+    if (fitting > 0) return {plans, failure != nullptr};
   }
   if (failure) std::rethrow_exception(failure);
   return {};
@@ -103,28 +121,29 @@ void write_plan(const std::string& key, const Descriptor& plan) {
   }
 }
 
-std::shared_ptr<std::optional<Descriptor>> find_plan(const Graph& graph, const Notes& refused,
-                                                     int64_t workspace, const Target& target) {
-  // A stored plan may hold code that cuDNN had NVRTC compile.
-  std::string key =
-      fmt::format("cuDNN {} and {} on {} with {} multiprocessors in {} bytes, without", cudnnGetVersion(),
-                  jit::compiler_identity(), target.gpu.name, target.gpu.multiprocessors, workspace);
-  for (const cudnnBackendNumericalNote_t note : refused) key += fmt::format(" {}", static_cast<int>(note));
+std::shared_ptr<Plans> find_plans(const Graph& graph, const Request& request, int64_t workspace,
+                                  const Target& target) {
+  std::string key = fmt::format("{} in {} bytes, {} from {}{}, without", platform(target), workspace,
+                                request.count, request.first, request.may_compile ? "" : ", precompiled");
+  for (const cudnnBackendNumericalNote_t note : request.refused)
+    key += fmt::format(" {}", static_cast<int>(note));
   for (const Descriptor& operation : graph.operations()) key += '\n' + operation.contents();
 
   // Never destroyed: plans hold CUDA objects, and the runtime may be gone first.
-  static auto* const plans = new detail::LruCache<std::optional<Descriptor>>(256);
-  return plans->get(target.device.str() + key, [&] {
-    std::optional<Descriptor> plan;
+  static auto* const known = new detail::LruCache<Plans>(256);
+  return known->get(target.device.str() + key, [&] {
+    auto plans = std::make_shared<Plans>();
     with_planning_handle(target.device, [&](cudnnHandle_t handle) {
-      plan = read_plan(key, handle);
-      if (plan) return;
+      const bool is_stored = request.count == 1;
+      if (const std::optional<Descriptor> plan = is_stored ? read_plan(key, handle) : std::nullopt)
+        return plans->push_back(*plan);
       const Choice choice = cuda::with_room(target.device, "cuDNN's kernels",
-                                            [&] { return search(graph, refused, workspace, handle); });
-      plan = choice.plan;
-      if (plan && !(choice.is_makeshift && cuda::is_nearly_full(target.device))) write_plan(key, *plan);
+                                            [&] { return search(graph, request, workspace, handle); });
+      *plans = choice.plans;
+      if (is_stored && !plans->empty() && !(choice.is_makeshift && cuda::is_nearly_full(target.device)))
+        write_plan(key, plans->front());
     });
-    return std::make_shared<std::optional<Descriptor>>(std::move(plan));
+    return plans;
   });
 }
 
@@ -191,21 +210,43 @@ void warn_once(Device device, const CudaError& error) {
              device, error.what());
 }
 
+std::vector<std::unique_ptr<Launch>> launches_for(const std::function<Graph()>& describe,
+                                                  const Request& request, const Target& target) {
+  const cuda::DeviceScope scope(target.device);
+  std::vector<std::unique_ptr<Launch>> launches;
+  try {
+    keep_a_spare_handle(target.device);
+    const Graph graph = describe();
+    const std::shared_ptr<Plans> plans =
+        find_plans(graph, request, target.workspace - graph.scratch_bytes(), target);
+    for (const Descriptor& plan : *plans)
+      launches.push_back(std::make_unique<PlanLaunch>(plan, graph, target));
+  } catch (const CudaError& error) {
+    warn_once(target.device, error);
+  }
+  return launches;
+}
+
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const std::function<Graph()>& describe, const Notes& refused,
                                 const Target& target) {
-  const cuda::DeviceScope scope(target.device);
-  try {
-    keep_a_spare_handle(target.device);
-    const Graph graph = describe();
-    const std::optional<Descriptor> plan =
-        *find_plan(graph, refused, target.workspace - graph.scratch_bytes(), target);
-    return plan ? std::make_unique<PlanLaunch>(*plan, graph, target) : nullptr;
-  } catch (const CudaError& error) {
-    warn_once(target.device, error);
-    return nullptr;
-  }
+  std::vector<std::unique_ptr<Launch>> launches = launches_for(describe, {refused}, target);
+  return launches.empty() ? nullptr : std::move(launches[0]);
+}
+
+std::vector<std::unique_ptr<Launch>> prepare_precompiled(const std::function<Graph()>& describe,
+                                                         const Notes& refused, const Target& target,
+                                                         size_t first, size_t count) {
+  Request request{refused, false, first, count};
+  request.refused.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  return launches_for(describe, request, target);
+}
+
+std::string platform(const Target& target) {
+  // A stored plan may hold code that cuDNN had NVRTC compile.
+  return fmt::format("cuDNN {} and {} on {} with {} multiprocessors", cudnnGetVersion(),
+                     jit::compiler_identity(), target.gpu.name, target.gpu.multiprocessors);
 }
 
 }  // namespace snug::cudnn

@@ -31,10 +31,12 @@ struct Convolution {
     return empty(shape, dtype, device).with_layout(conv::packed_layout(shape, channels_last));
   }
 
-  /// A product reads each element many times, so a copy in the layout that suits it is cheap beside it.
+  /// A product reads each element many times, so a copy in the layout that suits it is cheap beside it. A
+  /// depthwise kernel takes any strides, so long as its threads' neighbours are near in memory.
   Tensor operand(const Tensor& t) const {
-    const bool is_packed = Layout{t.shape(), t.strides()} == conv::packed_layout(t.shape(), channels_last);
-    if (t.dtype() == dtype && (is_packed || is_depthwise())) return t;
+    const bool is_near =
+        t.shape(1) == 1 || t.strides()[1] == 0 || vision::has_channels_last(t) == channels_last;
+    if (t.dtype() == dtype && (conv::is_packed(t, channels_last) || (is_depthwise() && is_near))) return t;
     return empty_packed(t.shape(), t.device()).assign(t);
   }
 
@@ -69,8 +71,10 @@ struct Convolution {
 /// The checks that a convolution and its transpose share.
 vision::Checks checks_of(std::string_view op, int64_t rank, const Tensor& x, const Tensor& weight,
                          const Tensor& bias, int64_t groups, bool is_transposed) {
-  vision::Checks checks(op, fmt::format("x is {} and the weight {}, with groups = {}",
-                                        format_shape(x.shape()), format_shape(weight.shape()), groups));
+  vision::Checks checks(op, [of_x = x.shape(), of_weight = weight.shape(), groups] {
+    return fmt::format("x is {} and the weight {}, with groups = {}", format_shape(of_x),
+                       format_shape(of_weight), groups);
+  });
   for (const Tensor& t : {x, weight, bias}) checks.require_floats(t, "its operands");
   common_device(std::array{x, weight, bias.defined() ? bias : x}, op);
   checks.require(groups >= 1, "groups must be at least 1");
@@ -84,11 +88,9 @@ vision::Checks checks_of(std::string_view op, int64_t rank, const Tensor& x, con
   }
   checks.require(weight.shape(0) % groups == 0, "the {} do not divide into the groups",
                  is_transposed ? "channels" : "outputs");
-  if (bias.defined()) {
-    checks.require(
-        bias.shape() == Shape{is_transposed ? checked_mul(weight.shape(1), groups) : weight.shape(0)},
-        "the bias {} must have one number for each output", format_shape(bias.shape()));
-  }
+  const int64_t outputs = is_transposed ? checked_mul(weight.shape(1), groups) : weight.shape(0);
+  if (bias.defined() && (bias.ndim() != 1 || bias.size() != outputs))
+    checks.fail(fmt::format("the bias {} must have one number for each output", format_shape(bias.shape())));
   return checks;
 }
 
@@ -131,6 +133,28 @@ DType promoted(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return promote(promote(x.dtype(), weight.dtype()), bias.defined() ? bias.dtype() : x.dtype());
 }
 
+/// Tensor cores are fed in words of several channels, and a picture has three. So patches that lie side by
+/// side get their columns as further channels, and windows that overlap get a channel of zeros.
+void widen_channels(Tensor& x, Tensor& weight, Window& across) {
+  constexpr int64_t word = 4, few_channels = 16, fewest_reads = 9;
+  const int64_t channels = x.shape(1), taps = weight.shape(3);
+  if (channels != weight.shape(1) || channels % word == 0 || channels > few_channels || x.size() == 0) return;
+  if (across.stride == taps && across.dilation == 1 && across.padding_before + across.padding_after == 0 &&
+      channels * taps % word == 0) {
+    for (Tensor* t : {&x, &weight})
+      *t =
+          flatten(moveaxis(unflatten(slice(*t, 3, 0, t->shape(3) / taps * taps), 3, {-1, taps}), 4, 1), 1, 2);
+    across = {};
+  } else if (channels > 2 && weight.shape(2) * taps >= fewest_reads && weight.shape(0) > few_channels) {
+    for (Tensor* t : {&x, &weight}) {
+      const vision::Order order = vision::image_order(*t);
+      std::vector<std::pair<int64_t, int64_t>> widths(order[1] == 1 ? 3 : 1);
+      widths[0].second = round_up(channels, word) - channels;
+      *t = vision::unpermute(pad(permute(*t, order), widths), order);
+    }
+  }
+}
+
 /// The pass for y, or for x, that takes `input` to a result of `shape`. There are one or two windows.
 Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector<Window> windows, DType dtype,
                 bool tf32) {
@@ -142,12 +166,14 @@ Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector
     shape.insert(shape.begin() + 2, 1);
     windows.insert(windows.begin(), Window{});
   }
+  const bool channels_last = vision::has_channels_last(input);
+  if (pass == Pass::y && itemsize(dtype) == 2) widen_channels(input, weight, windows[1]);
   Convolution convolution{{.windows = {windows[0], windows[1]},
                            .tf32 = tf32 && dtype == f32,
                            .deterministic = is_deterministic()},
                           {input.shape(), weight.shape(), input.shape()},
                           dtype,
-                          vision::has_channels_last(input)};
+                          channels_last};
   convolution.shapes[static_cast<size_t>(pass)] = shape;
   const Tensor result = convolution.compute(pass, {input, weight, input});
   return is_1d ? squeeze(result, 2) : result;

@@ -1,11 +1,28 @@
 #include "conv/conv_op.h"
 
+#include <snug/views.h>
+
+#include <algorithm>
+
+#include "conv/epilogue.h"
 #include "conv/generated.h"
 #include "conv/library.h"
 #include "conv/reference.h"
 #include "gemm/settings.h"
+#include "vision/memory_order.h"
 
 namespace snug::conv {
+namespace {
+
+/// Where no engine takes the epilogue, the result is written first, so that must spoil none of its operands.
+bool suits_library_launch(const loop::Fused& fused) {
+  if (!fused.epilogue) return true;
+  const Operands operands = fused.operands();
+  const auto is_overwritten = [&](const Tensor& t) { return may_overlap(t, operands.outputs[0]); };
+  return LibraryEpilogue::of(fused) && std::ranges::none_of(operands.inputs, is_overwritten);
+}
+
+}  // namespace
 
 std::string ConvOp::name() const {
   constexpr std::array names = {"conv_backward_input", "conv_backward_weight", "conv"};
@@ -14,26 +31,41 @@ std::string ConvOp::name() const {
 
 void ConvOp::reference(const Operands& host) const { reference::convolve({settings_, host}); }
 
+Problem ConvOp::planned(const Operands& operands) const {
+  // Before an epilogue the result is a contiguous placeholder, and the real one is laid out as the images
+  // are.
+  const Problem given(settings_, operands);
+  const Tensor& result = given.result();
+  if (given.pass == Pass::w || !result.is_contiguous() || !vision::has_channels_last(given.images()))
+    return given;
+  Layout layout = packed_layout(result.shape(), true);
+  layout.offset = result.layout().offset;
+  return {settings_, Operands{operands.inputs, {result.with_layout(layout)}}};
+}
+
 int64_t ConvOp::workspace(const Operands& operands, const WorkspaceLimits& limits) const {
-  const Problem problem(settings_, operands);
+  const Problem problem = planned(operands);
   return std::max(generated_workspace(problem, limits.conv),
                   suits_cudnn(problem) ? cudnn_workspace(problem, limits.conv) : 0);
 }
 
 std::unique_ptr<Launch> ConvOp::prepare(const Operands& operands, const Target& target) const {
-  const Problem problem(settings_, operands);
-  if (target.device.is_cuda() && suits_cudnn(problem)) {
-    if (std::unique_ptr<Launch> launch = prepare_cudnn(problem, target)) return launch;
-  }
-  return prepare_generated(problem, target);
+  return prepare_fused({{operands}}, target);
 }
 
-std::string ConvOp::cache_key() const {
-  std::string key = fmt::format("{} {} {}", name(), settings_.tf32, settings_.deterministic);
-  for (const Window& w : settings_.windows) {
-    key += fmt::format(" {} {} {} {}", w.stride, w.dilation, w.padding_before, w.padding_after);
+std::unique_ptr<Launch> ConvOp::prepare_fused(const loop::Fused& fused, const Target& target) const {
+  if (target.device.is_cuda() && suits_cudnn({settings_, fused}) && suits_library_launch(fused)) {
+    if (std::unique_ptr<Launch> launch = prepare_cudnn(settings_, fused, target)) return launch;
   }
-  return key;
+  return prepare_generated(settings_, fused, target);
+}
+
+std::optional<Node> ConvOp::lower(loop::Fused fused) const {
+  if (fused.prologue) return {};
+  const Problem problem(settings_, fused);
+  if (!suits_epilogue(problem, fused)) return {};
+  if (suits_cudnn(problem) && !(has_fusing_engines(problem) && suits_library_launch(fused))) return {};
+  return fused.to_node();
 }
 
 std::vector<ParallelAxis> ConvOp::parallel_axes(const Operands& operands) const {
@@ -78,24 +110,16 @@ double ConvOp::flops(const Operands& operands) const {
 
 bool ConvOp::prefers_channels_last(const Operands& operands) const {
   const Problem p(settings_, operands);
-  const bool uses_tensor_cores = itemsize(p.dtype()) == 2 || p.tf32;
-  return uses_tensor_cores && !is_depthwise(p.w.shape(), p.x.shape(1));
+  return p.uses_tensor_cores() && !is_depthwise(p.w.shape(), p.x.shape(1));
 }
 
 KernelEstimate ConvOp::kernel_estimate(const Operands& operands) const {
-  const Problem p(settings_, operands);
-  if (suits_cudnn(p)) {
-    // A tile of tensor cores takes 64 channels, however few there are.
-    const double filled =
-        std::min(static_cast<double>(p.w.shape(1)) / (itemsize(p.dtype()) == 2 ? 64 : 8), 1.0);
-    return {.implementation = "cuDNN", .flop_efficiency = filled, .launches = 5, .tf32 = p.tf32};
-  }
-  // For the input's gradient, our kernels also visit the taps that a stride skips.
-  const double visited = 2 * reference_cost(operands);
-  if (!is_depthwise(p.w.shape(), p.x.shape(1)))
-    return {.implementation = "general kernel", .instructions = 2.2 * visited};
-  const double per_flop = p.pass == Pass::w ? 18 : p.pass == Pass::x ? 8 : 4;
-  return {.implementation = "depthwise kernel", .instructions = per_flop * visited};
+  const Problem p = planned(operands);
+  if (!suits_cudnn(p)) return generated_estimate(p);
+  // A tile of tensor cores takes 64 channels, however few there are.
+  const double filled =
+      std::min(static_cast<double>(p.w.shape(1)) / (itemsize(p.dtype()) == 2 ? 64 : 8), 1.0);
+  return {.implementation = "cuDNN", .flop_efficiency = filled, .launches = 5, .tf32 = p.tf32};
 }
 
 }  // namespace snug::conv

@@ -14,7 +14,10 @@ class ConvOp final : public detail::ImageOp {
   void reference(const Operands& host) const override;
   int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override;
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override;
-  std::string cache_key() const override;
+  std::unique_ptr<Launch> prepare_fused(const loop::Fused& fused, const Target& target) const override;
+  /// Our kernels take any short epilogue, and cuDNN a bias, a residual and a ReLU.
+  std::optional<Node> lower(loop::Fused fused) const override;
+  std::string cache_key() const override { return settings_.key(); }
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
@@ -24,6 +27,9 @@ class ConvOp final : public detail::ImageOp {
   KernelEstimate kernel_estimate(const Operands& operands) const override;
 
  private:
+  /// As it will run, from the operands that a plan has.
+  Problem planned(const Operands& operands) const;
+
   Settings settings_;
 };
 

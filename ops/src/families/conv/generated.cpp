@@ -2,79 +2,24 @@
 
 #include <algorithm>
 
-#include "jit/module.h"
+#include "codegen/expression.h"
+#include "codegen/subkernel.h"
+#include "conv/scheme.h"
 #include "jit/named_launch.h"
-#include "vision/memory_order.h"
 
 namespace snug::conv {
 namespace {
 
-/// Which kernel does a problem, and with how many blocks.
-struct Scheme {
-  std::string source;  ///< Its own constants, and the line that includes it.
-  int threads = 0;
-  /// For each part of the weights' sums.
-  int64_t blocks = 0;
-  /// The most parts that would each have enough to do.
-  int64_t useful_parts = 1;
-};
-
-/// Of the operand whose accesses matter most.
-bool is_channels_last(const Problem& p) { return vision::has_channels_last(p.pass == Pass::x ? p.x : p.y); }
-
-Scheme depthwise_scheme(const Problem& p) {
-  constexpr int threads = 256;
-  constexpr int64_t run = 8;
-  const int64_t block_outputs = is_channels_last(p) ? 32 : 1;
-  const Tensor& target = p.pass == Pass::x ? p.x : p.y;
-  const int64_t runs = target.shape(0) * target.shape(2) * ceil_div(target.shape(3), run);
-
-  Scheme scheme{fmt::format("constexpr int threads = {}, run = {}, block_outputs = {};\n"
-                            "#include \"conv/depthwise.cu\"\n",
-                            threads, run, block_outputs),
-                threads, ceil_div(runs * target.shape(1), threads)};
-  if (p.pass == Pass::w) {
-    scheme.blocks = ceil_div(p.w.shape(0), block_outputs) * p.w.shape(2);
-    scheme.useful_parts = runs / (threads / block_outputs) / 8;
-  }
-  return scheme;
-}
-
-Scheme product_scheme(const Problem& p) {
-  constexpr int64_t tile_rows = 64;
-  constexpr int64_t tile_k = 32;
-  const int64_t columns = p.pass == Pass::x ? p.w.shape(1) : p.w.shape(0) / p.groups();
-  const int64_t rows = p.result().size() / p.groups() / columns;
-  const int64_t tile_columns = std::min<int64_t>(round_up(columns, 16), 64);
-  return {fmt::format("constexpr int tile_rows = {}, tile_columns = {}, tile_k = {};\n"
-                      "#include \"conv/product.cu\"\n",
-                      tile_rows, tile_columns, tile_k),
-          2 * tile_rows, p.groups() * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns),
-          p.pass == Pass::w ? p.k() / tile_k / 8 : 1};
-}
-
-Scheme scheme_for(const Problem& p) {
-  return is_depthwise(p.w.shape(), p.x.shape(1)) ? depthwise_scheme(p) : product_scheme(p);
-}
+using codegen::Slot;
 
 int64_t bytes_of_part(const Problem& p) { return p.w.size() * itemsize(compute_dtype(p.dtype())); }
 
 int64_t part_count(const Problem& p, const Scheme& scheme, int64_t workspace) {
-  constexpr int64_t blocks_to_fill_any_gpu = 2048;
-  const int64_t wanted = std::min(scheme.useful_parts, ceil_div(blocks_to_fill_any_gpu, scheme.blocks));
-  return std::max<int64_t>(std::min(wanted, workspace / bytes_of_part(p)), 1);
+  return std::max<int64_t>(std::min(scheme.parts, workspace / bytes_of_part(p)), 1);
 }
 
-/// Whether 32 bits hold every offset, count and padded position, with room for a tile beyond the end.
-bool fits_32_bits(const Problem& p) {
-  constexpr int64_t limit = int64_t{1} << 30;
-  for (const Tensor& t : {p.x, p.w, p.y}) {
-    if (t.size() >= limit || t.layout().span() > limit) return false;
-  }
-  const auto is_small = [](const Window& w) {
-    return std::max({w.stride, w.dilation, w.padding_before, w.padding_after}) < (1 << 20);
-  };
-  return std::ranges::all_of(p.windows, is_small);
+std::string_view implementation_of(const Problem& p, const Scheme& scheme) {
+  return scheme.is_depthwise ? "depthwise kernel" : p.has_few_channels() ? "implicit GEMM" : "general kernel";
 }
 
 std::string images_type(const Tensor& t) {
@@ -83,70 +28,104 @@ std::string images_type(const Tensor& t) {
   for (int64_t axis = 0; axis < 4; ++axis) {
     arguments += fmt::format("{}, ", t.shape(axis) == 1 ? 0 : t.strides()[axis]);
   }
-  return fmt::format("Images<Index, {}{}>", arguments,
-                     std::min<int64_t>(t.alignment(), 16) / itemsize(t.dtype()));
+  return fmt::format("Images<{}{}>", arguments, std::min<int64_t>(t.alignment(), 16) / itemsize(t.dtype()));
 }
 
 std::string window_type(const Problem& p, int axis) {
   const Window& window = p.windows[axis];
-  return fmt::format("Window<Index, {}, {}, {}, {}, {}>", p.x.shape(2 + axis), p.y.shape(2 + axis),
-                     window.stride, window.dilation, window.padding_before);
+  return fmt::format("Window<{}, {}, {}, {}, {}, {}>", p.x.shape(2 + axis), p.y.shape(2 + axis),
+                     p.w.shape(2 + axis), window.stride, window.dilation, window.padding_before);
 }
 
-std::string source_for(const Problem& p, const Scheme& scheme, int64_t parts) {
+/// The `Epilogue` of operands.cuh. Its operands are appended to `slots`.
+std::string epilogue_type(const loop::Fused::Spliced& writer, std::vector<Slot>& slots) {
+  const loop::Loop& loop = writer.loop;
+  std::string members, loads;
+  std::vector<std::string> values;
+  for (size_t i = 0; i < loop.inputs.size(); ++i) {
+    const loop::Access& input = loop.inputs[i];
+    const std::string slot = fmt::format("parameters.slots[{}]", slots.size());
+    if (!writer.places[i]) {
+      values.emplace_back("cast<T>(sums[l])");
+      continue;
+    }
+    const bool is_addressed = input.storage->is_addressed();
+    slots.push_back(
+        {is_addressed ? Slot::Kind::input : Slot::Kind::immediate, static_cast<int64_t>(*writer.places[i])});
+    values.push_back(is_addressed ? fmt::format("x{}[l]", i)
+                                  : fmt::format("bit_cast<{}>({})", input.dtype, slot));
+    if (!is_addressed) continue;
+    members += fmt::format("  Vec<{}, N> x{};\n", input.dtype, i);
+    loads += fmt::format("    x{} = {}::read<N>(global_pointer<{}>({}), at);\n", i,
+                         images_type(input.tensor(loop.shape)), input.dtype, slot);
+  }
   return fmt::format(
-      "#include \"conv/operands.cuh\"\n"
-      "using T = {};\nusing Index = {};\nusing X = {};\nusing W = {};\nusing Y = {};\n"
-      "using Down = {};\nusing Across = {};\n"
-      "constexpr Pass pass = Pass({});\nconstexpr bool channels_last = {};\nconstexpr Index parts = {};\n{}",
-      p.dtype(), fits_32_bits(p) ? i32 : i64, images_type(p.x), images_type(p.w), images_type(p.y),
-      window_type(p, 0), window_type(p, 1), static_cast<int>(p.pass), is_channels_last(p), parts,
-      scheme.source);
+      "template <int N>\nstruct Epilogue {{\n{0}"
+      "  DEVICE void fetch(const Parameters& parameters, Point at) {{\n{1}  }}\n"
+      "  DEVICE void finish(const Parameters& parameters, Point at, const Real* sums) const {{\n"
+      "    Vec<{2}, N> results;\n"
+      "    UNROLL for (int l = 0; l < N; ++l) {{\n{3}results[l] = v{4};\n    }}\n"
+      "    {5}::write(global_pointer<{2}>(parameters.slots[2]), at, results);\n"
+      "  }}\n}};\n",
+      members, loads, loop.outputs[0].dtype,
+      codegen::elementwise_statements(loop.program, [&](int i) { return values[i]; }),
+      loop.program.results[0], images_type(loop.outputs[0].tensor(loop.shape)));
 }
 
 class GeneratedLaunch final : public jit::NamedLaunch {
  public:
-  GeneratedLaunch(const Problem& problem, const Target& target)
-      : pass_(problem.pass), is_depthwise_(is_depthwise(problem.w.shape(), problem.x.shape(1))) {
-    const Scheme scheme = scheme_for(problem);
-    const int64_t parts = part_count(problem, scheme, target.workspace);
-    const auto module = jit::load(source_for(problem, scheme, parts), target);
-    convolve_ = module->kernel("convolve");
-    grid_ = {scheme.blocks * parts, scheme.threads};
-    if (parts == 1) return;
-    add_parts_ = module->kernel("add_parts");
-    weight_grid_.blocks = ceil_div(problem.w.size(), weight_grid_.threads);
+  GeneratedLaunch(const Problem& p, const loop::Fused& fused, const Target& target) {
+    const Scheme scheme = scheme_for(p, target.gpu.sm);
+    const int64_t parts = part_count(p, scheme, target.workspace);
+    std::vector<Slot> slots = {
+        {Slot::Kind::input, 0}, {Slot::Kind::input, 1}, {Slot::Kind::output, 0}, {Slot::Kind::workspace}};
+    const std::string epilogue = epilogue_type(fused.writer(), slots);
+    const auto module = jit::load(
+        fmt::format("{}{}using T = {};\nusing Index = {};\n"
+                    "constexpr int pass_number = {};\nconstexpr bool channels_last = {};\nconstexpr Index "
+                    "parts = {};\n"
+                    "#include \"conv/operands.cuh\"\n"
+                    "using X = {};\nusing W = {};\nusing Y = {};\nusing Down = {};\nusing Across = {};\n{}{}",
+                    jit::no_contraction, codegen::declare_parameters(slots.size()), p.dtype(),
+                    fits_32_bits(p) ? i32 : i64, static_cast<int>(p.pass), is_channels_last(p), parts,
+                    images_type(p.x), images_type(p.w), images_type(p.y), window_type(p, 0),
+                    window_type(p, 1), epilogue, scheme.source),
+        target);
+    implementation_ = implementation_of(p, scheme);
+    kernels_.push_back({module->kernel("convolve"), {scheme.blocks * parts, scheme.threads}, slots, nullptr});
+    if (parts > 1)
+      kernels_.push_back({module->kernel("add_parts"), {ceil_div(p.w.size(), 32), 256}, slots, nullptr});
   }
 
   void enqueue(const Addresses& at) const override {
-    std::vector<void*> x_w_y = at.inputs;
-    x_w_y.insert(x_w_y.begin() + static_cast<int>(pass_), at.outputs[0]);
-    convolve_->launch(grid_, at.stream, x_w_y[0], x_w_y[1], x_w_y[2], at.workspace);
-    if (add_parts_) add_parts_->launch(weight_grid_, at.stream, at.outputs[0], at.workspace);
+    for (const codegen::SlotKernel& kernel : kernels_) kernel.launch(at);
   }
 
-  std::string_view implementation() const override {
-    return is_depthwise_ ? "depthwise kernel" : "general kernel";
-  }
+  std::string_view implementation() const override { return implementation_; }
 
  private:
-  Pass pass_;
-  bool is_depthwise_;
-  std::shared_ptr<const jit::Kernel> convolve_;
-  std::shared_ptr<const jit::Kernel> add_parts_;
-  jit::Grid grid_;
-  jit::Grid weight_grid_;
+  std::string_view implementation_;
+  std::vector<codegen::SlotKernel> kernels_;
 };
 
 }  // namespace
 
 int64_t generated_workspace(const Problem& problem, int64_t limit) {
+  if (problem.pass != Pass::w) return 0;
   const int64_t parts = part_count(problem, scheme_for(problem), limit);
   return parts == 1 ? 0 : parts * bytes_of_part(problem);
 }
 
-std::unique_ptr<Launch> prepare_generated(const Problem& problem, const Target& target) {
-  return std::make_unique<GeneratedLaunch>(problem, target);
+KernelEstimate generated_estimate(const Problem& problem) {
+  const Scheme scheme = scheme_for(problem);
+  return {.implementation = implementation_of(problem, scheme),
+          .instructions = scheme.instructions,
+          .launches = scheme.parts > 1 ? 3.0 : 1.0};
+}
+
+std::unique_ptr<Launch> prepare_generated(const Settings& settings, const loop::Fused& fused,
+                                          const Target& target) {
+  return std::make_unique<GeneratedLaunch>(Problem(settings, fused), fused, target);
 }
 
 }  // namespace snug::conv

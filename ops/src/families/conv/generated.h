@@ -2,13 +2,15 @@
 
 #include "conv/problem.h"
 
-// Convolution by the project's own kernels, which are compiled for the problem's shapes. They take any
-// problem in any workspace, and always repeat bit for bit.
+// Convolution by the project's own kernels, which are compiled for the problem's shapes with its epilogue
+// spliced in. They take any problem in any workspace, and always repeat bit for bit.
 
 namespace snug::conv {
 
 /// What they can put to use, up to `limit`.
 int64_t generated_workspace(const Problem& problem, int64_t limit);
-std::unique_ptr<Launch> prepare_generated(const Problem& problem, const Target& target);
+KernelEstimate generated_estimate(const Problem& problem);
+std::unique_ptr<Launch> prepare_generated(const Settings& settings, const loop::Fused& fused,
+                                          const Target& target);
 
 }  // namespace snug::conv

@@ -6,10 +6,8 @@ namespace snug::conv {
 
 std::optional<bool> shared_packing(const Problem& problem) {
   for (const bool channels_last : {true, false}) {
-    const auto is_packed = [&](const Tensor& t) {
-      return Layout{t.shape(), t.strides()} == packed_layout(t.shape(), channels_last);
-    };
-    if (is_packed(problem.x) && is_packed(problem.w) && is_packed(problem.y)) return channels_last;
+    const auto fits = [&](const Tensor& t) { return is_packed(t, channels_last); };
+    if (fits(problem.x) && fits(problem.w) && fits(problem.y)) return channels_last;
   }
   return {};
 }
@@ -27,7 +25,7 @@ bool has_inexact_engines(const Problem& problem) {
 }
 
 bool suits_cudnn(const Problem& problem) {
-  if (has_inexact_engines(problem)) return false;
+  if (has_inexact_engines(problem) || problem.has_few_channels()) return false;
   // The weights' gradient is not split, as the calls' results would be rounded before they were added.
   const int64_t fewest_images = problem.pass == Pass::w ? problem.x.shape(0) : 1;
   const auto is_small = [](const Window& w) {
@@ -38,16 +36,41 @@ bool suits_cudnn(const Problem& problem) {
          std::ranges::all_of(problem.windows, is_small);
 }
 
-int64_t cudnn_workspace(const Problem& problem, int64_t limit) {
-  // Copies of the operands in the layout that tensor cores want, and partial sums of the weights' gradient.
-  const int64_t copies = problem.x.nbytes() + problem.w.nbytes() + problem.y.nbytes();
-  const int64_t sums = problem.pass == Pass::w ? 16 * problem.w.size() * itemsize(f32) : 0;
-  return std::min(limit, 2 * copies + sums + 1_MiB);
+bool has_fusing_engines(const Problem& problem) {
+  return problem.pass == Pass::y && problem.uses_tensor_cores() && problem.groups() == 1 &&
+         images_per_call(problem) == problem.x.shape(0);
+}
+
+int64_t cudnn_workspace(const Problem& p, int64_t limit) {
+  // Tensor cores want the channels last, in whole 16-byte words, and the other engines want them first.
+  const int64_t word = 16 / itemsize(p.dtype());
+  const bool is_transposed = p.uses_tensor_cores() != shared_packing(p).value_or(false);
+  const int64_t channels = p.w.shape(1), outputs = p.w.shape(0) / p.groups();
+  const bool is_padded = p.uses_tensor_cores() && (channels % word != 0 || outputs % word != 0);
+  const auto copy = [&](const Tensor& t, int64_t size) {
+    return is_transposed || is_padded ? t.nbytes() / size * round_up(size, word) : 0;
+  };
+  const int64_t copies =
+      copy(p.x, channels) + copy(p.y, outputs) + 2 * std::max(copy(p.w, channels), p.w.nbytes());
+
+  // A result too small to fill the card has its sums split among blocks.
+  constexpr int64_t sums_to_fill_a_gpu = 1 << 23, shortest_run = 128;
+  const int64_t size = p.result().size();
+  const int64_t parts =
+      std::min(std::max<int64_t>(sums_to_fill_a_gpu / size, p.pass == Pass::w ? 4 : 0), p.k() / shortest_run);
+  const int64_t sums = parts > 1 ? parts * size * itemsize(compute_dtype(p.dtype())) : 0;
+  return std::min(limit, copies + sums + 1_MiB);
 }
 
 #if !SNUG_WITH_CUDNN
-std::unique_ptr<Launch> prepare_cudnn(const Problem& /*problem*/, const Target& /*target*/) {
+std::unique_ptr<Launch> prepare_cudnn(const Settings& /*settings*/, const loop::Fused& /*fused*/,
+                                      const Target& /*target*/) {
   return nullptr;
+}
+
+std::vector<std::unique_ptr<Launch>> alternatives(const Settings& /*settings*/, const loop::Fused& /*fused*/,
+                                                  const Target& /*target*/) {
+  return {};
 }
 #endif
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <snug/op.h>
-
 #include <array>
+
+#include "fusion/heavy_op.h"
 
 namespace snug::conv {
 
@@ -27,15 +27,24 @@ struct Settings {
   std::array<Window, 2> windows;
   bool tf32 = false;
   bool deterministic = false;
+
+  std::string key() const;
 };
 
 struct Problem : Settings {
   Problem(const Settings& settings, const Operands& operands);
+  /// Its result is the epilogue's output, if there is one.
+  Problem(const Settings& settings, const loop::Fused& fused);
 
-  DType dtype() const { return x.dtype(); }
+  DType dtype() const { return images().dtype(); }
+  bool uses_tensor_cores() const { return itemsize(dtype()) == 2 || tf32; }
   int64_t groups() const { return x.shape(1) / w.shape(1); }
   int64_t taps() const { return w.shape(2) * w.shape(3); }
   const Tensor& result() const { return pass == Pass::x ? x : pass == Pass::w ? w : y; }
+  /// The input that is not the weights, or for their pass x.
+  const Tensor& images() const { return pass == Pass::x ? y : x; }
+  /// Whether cuDNN's tiles for tensor cores would be nearly empty, so that our kernel is the faster.
+  bool has_few_channels() const;
   /// The K of its implicit GEMM: the products that are summed for an element of the result, at most.
   int64_t k() const;
 
@@ -44,6 +53,7 @@ struct Problem : Settings {
 
 /// With no gaps.
 Layout packed_layout(const Shape& shape, bool channels_last);
+bool is_packed(const Tensor& t, bool channels_last);
 
 /// Whether an output sees one channel, with few taps: too little work for a matrix product.
 bool is_depthwise(const Shape& weight, int64_t channels);

@@ -1,5 +1,7 @@
 #include "index/mapped_loop.h"
 
+#include <snug/views.h>
+
 #include <algorithm>
 
 namespace snug::indexing {
@@ -65,7 +67,7 @@ Value MappedLoop::read(const Tensor& t, const std::vector<Coordinate>& at) {
     const int64_t size = t.shape(axis), stride = t.strides()[axis];
     if (size == 1 || stride == 0) continue;
     const Layout layout = layout_of(at[axis]);
-    if (at[axis].divisor == 1 && stays_inside(layout, 1, size)) {
+    if (!at[axis].is_mapped && at[axis].divisor == 1 && stays_inside(layout, 1, size)) {
       affine.offset += layout.offset * stride;
       for (size_t i = 0; i < shape_.size(); ++i) affine.strides[i] += layout.strides[i] * stride;
     } else {
@@ -76,6 +78,14 @@ Value MappedLoop::read(const Tensor& t, const std::vector<Coordinate>& at) {
   }
   if (indices.empty()) return load(t.with_layout(affine));
   return gather(loop::Access{t.storage(), t.dtype(), affine.strides, affine.offset, mapped}, indices);
+}
+
+Value MappedLoop::read_clamped(const Tensor& table, Value position) {
+  Shape shape = shape_;
+  shape.push_back(table.shape(-1));
+  const Value index =
+      add({.code = Code::index, .dtype = i64, .args = {position.to(i64).id}, .map = {table.shape(-1)}});
+  return gather(loop::Access::of_table(broadcast_to(table, shape), shape_.size(), true), {index.id});
 }
 
 Value MappedLoop::inside(const Shape& sizes, const std::vector<Coordinate>& at, Value value, Scalar outside) {

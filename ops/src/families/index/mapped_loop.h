@@ -16,6 +16,8 @@ struct Coordinate {
   int64_t start = 0;
   int64_t divisor = 1;
   loop::Boundary boundary = loop::Boundary::edge;
+  /// Has it read through an index map even where a stride would do, which makes the loop a stencil.
+  bool is_mapped = false;
 };
 
 /// Those of a tensor whose axes are the first `rank` of the loop.
@@ -30,6 +32,9 @@ class MappedLoop : public loop::Builder {
 
   /// With a coordinate for each axis of `t`, which is not empty.
   loop::Value read(const Tensor& t, const std::vector<Coordinate>& at);
+  /// As `gather`, for a position that is known to be on the axis. It is clamped and not checked, so the
+  /// compiler may share it among reads and issue them together.
+  loop::Value read_clamped(const Tensor& table, loop::Value position);
   /// `value` where the coordinates lie within `sizes`, and `outside` elsewhere.
   loop::Value inside(const Shape& sizes, const std::vector<Coordinate>& at, loop::Value value,
                      Scalar outside);

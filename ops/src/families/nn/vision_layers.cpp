@@ -18,7 +18,7 @@ using Pair = std::pair<Tensor, Tensor>;
 
 /// The checks of a layer that is being made.
 vision::Checks checks_of(std::string_view kind, const std::string& name, int64_t channels) {
-  return {kind, fmt::format("'{}' takes {} channels", name, channels)};
+  return {kind, [name, channels] { return fmt::format("'{}' takes {} channels", name, channels); }};
 }
 
 /// The weight and the bias of a convolution, or of its transpose.

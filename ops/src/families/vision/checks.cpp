@@ -7,7 +7,7 @@ namespace snug::vision {
 std::string Checks::message(std::string_view fault) const {
   const std::string_view scope = line_.scope;
   return fmt::format("{} at {}{}{}: {}, but {}", op_, line_.str(), scope.empty() ? "" : " in ", scope,
-                     operands_, fault);
+                     operands_(), fault);
 }
 
 void Checks::require_floats(const Tensor& t, std::string_view name) const {

@@ -3,14 +3,20 @@
 #include <snug/per_axis.h>
 #include <snug/tensor.h>
 
+#include <functional>
+
 namespace snug::vision {
 
 /// The checks of one call. Each error reads "conv2d at model.cpp:12 in stem: x is (2, 3), but ...".
 class Checks {
  public:
-  /// `operands` ends the sentence's first half, as in "x is (2, 3)".
-  Checks(std::string_view op, std::string operands) : op_(op), operands_(std::move(operands)) {}
-  Checks(std::string_view op, const Tensor& x) : Checks(op, "x is " + format_shape(x.shape())) {}
+  /// `operands` ends the sentence's first half, as in "x is (2, 3)". It is called only for an error, and
+  /// holds no tensor, as a gradient rule may keep the checks.
+  Checks(std::string_view op, std::function<std::string()> operands)
+      : op_(op), operands_(std::move(operands)) {}
+  Checks(std::string_view op, const Tensor& x, const char* name = "x")
+      : Checks(op, [name, shape = x.shape()] { return fmt::format("{} is {}", name, format_shape(shape)); }) {
+  }
 
   const std::string& op() const { return op_; }
 
@@ -18,6 +24,9 @@ class Checks {
   void require(bool holds, fmt::format_string<Arguments...> fault, Arguments&&... arguments) const {
     if (!holds) throw Exception(message(fmt::format(fault, std::forward<Arguments>(arguments)...)));
   }
+
+  /// For a fault whose arguments take time to make.
+  [[noreturn]] void fail(std::string_view fault) const { throw ShapeError(message(fault)); }
 
   /// An undefined tensor passes.
   void require_floats(const Tensor& t, std::string_view name) const;
@@ -39,7 +48,7 @@ class Checks {
   std::string message(std::string_view fault) const;
 
   std::string op_;
-  std::string operands_;
+  std::function<std::string()> operands_;
   SourceLine line_ = SourceLine::last_call();
 };
 

@@ -8,10 +8,11 @@
 #include <snug/views.h>
 #include <snug/vision.h>
 
-#include <numeric>
+#include <algorithm>
 #include <utility>
 
 #include "core/tracer.h"
+#include "index/mapped_loop.h"
 #include "operand_dtypes.h"
 #include "reduce/row_math.h"
 #include "vision/checks.h"
@@ -90,8 +91,11 @@ struct Sampling {
         vision::empty_in_order({batch, channels, points}, order(), images.dtype(), images.device());
     if (result.size() == 0) return result;
     // The channels of a run share their taps. If it has all of them, the taps are never stored.
-    const int64_t run = channels <= 4 ? channels : channels_last ? 1 : std::gcd<int64_t>(channels, 4);
-    loop::Builder loop("grid_sample", {batch, channels / run, points}, images.device());
+    int64_t run = channels <= 4   ? channels
+                  : channels_last ? 1
+                                  : std::clamp<int64_t>(32 / std::ssize(corners), 4, 8);
+    while (channels % run != 0) --run;
+    indexing::MappedLoop loop("grid_sample", {batch, channels / run, points}, images.device());
     std::vector<Value> values(1);
     for (size_t i = 1; i < operands.size(); ++i) values.push_back(loop.load(operands[i]));
     for (int64_t first = 0; first < run; ++first) {
@@ -99,7 +103,7 @@ struct Sampling {
       for (const Corner& corner : corners) {
         const auto [position, weight] = of(corner, values);
         const Value pixel =
-            loop.gather(expand_dims(slice(images, 1, first, {}, run), 2), position, false).widened();
+            loop.read_clamped(expand_dims(slice(images, 1, first, {}, run), 2), position).widened();
         // What is outside is zero, even beside a NaN.
         const Value term = weight * choose(weight, pixel, pixel.constant(0));
         total = total ? *total + term : term;
@@ -154,8 +158,9 @@ struct Sampling {
 }  // namespace
 
 Tensor grid_sample(const Arg& x, const Tensor& grid, const GridSampleOptions& options) {
-  const vision::Checks checks("grid_sample", fmt::format("x is {} and the grid {}", format_shape(x.shape()),
-                                                         format_shape(grid.shape())));
+  const vision::Checks checks("grid_sample", [of_x = x.shape(), of_grid = grid.shape()] {
+    return fmt::format("x is {} and the grid {}", format_shape(of_x), format_shape(of_grid));
+  });
   checks.require_floats(x, "x");
   checks.require_floats(grid, "the grid");
   const int64_t rank = x.ndim() - 2;

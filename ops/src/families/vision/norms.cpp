@@ -31,8 +31,8 @@ void check(const Checks& checks, const Tensor& x, const Norm& norm, int64_t leas
         std::pair{"the weight", norm.weight}, std::pair{"the bias", norm.bias}}) {
     if (!t.defined()) continue;
     checks.require_floats(t, name);
-    checks.require(t.shape() == Shape{x.shape(1)}, "{} {} must have one number for each channel", name,
-                   format_shape(t.shape()));
+    if (t.ndim() != 1 || t.size() != x.shape(1))
+      checks.fail(fmt::format("{} {} must have one number for each channel", name, format_shape(t.shape())));
     operands.push_back(t);
   }
   common_device(operands, checks.op());

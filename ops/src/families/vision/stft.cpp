@@ -20,9 +20,9 @@ struct Framing {
     if (!options.window.defined()) return;
     checks.require_floats(options.window, "the window");
     const int64_t size = options.window.size();
-    checks.require(options.window.ndim() == 1 && size >= 1 && size <= n_fft,
-                   "the window {} must be one axis of 1 to {} samples", format_shape(options.window.shape()),
-                   n_fft);
+    if (options.window.ndim() != 1 || size < 1 || size > n_fft)
+      checks.fail(fmt::format("the window {} must be one axis of 1 to {} samples",
+                              format_shape(options.window.shape()), n_fft));
     window = options.window.to(f32);
     if (size < n_fft) window = snug::pad(window, {{(n_fft - size) / 2, (n_fft - size + 1) / 2}});
   }
@@ -59,13 +59,16 @@ Tensor stft(const Arg& x, int64_t n_fft, const StftOptions& options) {
   }
   const vision::Slides slides =
       vision::checked_slides(checks, signal.shape(), 1, {n_fft, framing.hop, zeros, 1});
+  // The transform reads overlapping frames where they lie, so those that need no work are a view.
   const Tensor frames =
-      framing.windowed(vision::copy_windows(signal, slides, Axes().resolve(x.ndim() + 1, {})));
+      zeros == 0 && !framing.window.defined()
+          ? sliding_windows(signal, -1, n_fft, framing.hop)
+          : framing.windowed(vision::copy_windows(signal, slides, Axes().resolve(x.ndim() + 1, {})));
   return transpose((options.onesided ? rfft : fft)(frames, n_fft, -1, framing.norm));
 }
 
 Tensor istft(const Arg& spectrum, int64_t n_fft, const StftOptions& options, std::optional<int64_t> length) {
-  const vision::Checks checks("istft", "the spectrum is " + format_shape(spectrum.shape()));
+  const vision::Checks checks("istft", spectrum, "the spectrum");
   checks.require<TypeError>(spectrum.dtype() == c64, "it must be c64, not {}", spectrum.dtype());
   const Framing framing(checks, n_fft, options);
   const int64_t frequencies = options.onesided ? n_fft / 2 + 1 : n_fft;

@@ -1,7 +1,8 @@
+#include "conv/cudnn/library_graph.h"
+
 #include <numeric>
 
 #include "conv/library.h"
-#include "cudnn/plan.h"
 
 namespace snug::conv {
 namespace {
@@ -49,25 +50,29 @@ cudnn::Descriptor describe_windows(const Problem& p) {
       .finalize();
 }
 
-/// For `images` of the batch. Its operands are numbered x, w and y, whichever is the output.
-cudnn::Graph graph_for(const Problem& p, int64_t images) {
+}  // namespace
+
+cudnn::Graph graph_for(const Problem& p, int64_t images, const LibraryEpilogue& epilogue) {
   const Names& names = names_by_pass[static_cast<int>(p.pass)];
   const bool channels_last = shared_packing(p).value_or(false);
+  const bool has_epilogue = epilogue.residual || epilogue.bias || epilogue.relu;
   cudnn::Graph graph;
   cudnn::Descriptor operation(names.operation);
-  size_t index = 0;
-  for (const Tensor* t : {&p.x, &p.w, &p.y}) {
+  std::optional<cudnn::Value> value, output;
+  for (size_t role = 0, inputs = 0; const Tensor* t : {&p.x, &p.w, &p.y}) {
     Shape shape = t->shape();
     if (t != &p.w) shape[0] = images;
     // The calls on later images start a multiple of this many bytes further on.
     const int64_t step = shape == t->shape() ? 0 : t->nbytes() / t->shape(0) * images_per_call(p);
     const int64_t alignment = std::gcd(std::gcd(t->alignment(), step), int64_t{16});
     const Layout layout = packed_layout(shape, channels_last);
-    const cudnn::Value operand = index == static_cast<size_t>(p.pass)
-                                     ? graph.output(index, layout, p.dtype(), alignment)
-                                     : graph.input(index, layout, p.dtype(), alignment);
-    operation.set(names.x_w_y[index], operand.descriptor);
-    ++index;
+    if (t == &p.result()) {
+      output = graph.output(0, layout, p.dtype(), alignment);
+      value = has_epilogue ? graph.temporary(layout) : *output;
+    }
+    operation.set(
+        names.x_w_y[role++],
+        (t == &p.result() ? *value : graph.input(inputs++, layout, p.dtype(), alignment)).descriptor);
   }
   operation.set(names.convolution, describe_windows(p));
   if (p.dtype() == f64) {
@@ -76,6 +81,21 @@ cudnn::Graph graph_for(const Problem& p, int64_t images) {
     operation.set(names.alpha, 1.0F).set(names.beta, 0.0F);
   }
   graph.add(operation);
+
+  // In this order they are a pattern that the precompiled engines know.
+  const Layout& layout = output.value().layout;
+  const auto apply = [&](cudnnPointwiseMode_t mode, std::vector<cudnn::Value> others, bool is_last) {
+    others.insert(others.begin(), value.value());
+    value = graph.pointwise(mode, others, is_last ? *output : graph.temporary(layout));
+  };
+  if (epilogue.residual)
+    apply(CUDNN_POINTWISE_ADD, {graph.input(*epilogue.residual, layout, p.dtype())},
+          !epilogue.bias && !epilogue.relu);
+  if (epilogue.bias) {
+    const Layout of_bias = packed_layout({1, layout.shape[1], 1, 1}, channels_last);
+    apply(CUDNN_POINTWISE_ADD, {graph.input(*epilogue.bias, of_bias, p.dtype())}, !epilogue.relu);
+  }
+  if (epilogue.relu) apply(CUDNN_POINTWISE_RELU_FWD, {}, true);
   return graph;
 }
 
@@ -87,47 +107,6 @@ std::vector<cudnnBackendNumericalNote_t> refused_traits(const Problem& p) {
   if (p.dtype() == f32 && !p.tf32) traits.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   if (p.deterministic) traits.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
   return traits;
-}
-
-/// One call for each run of images.
-class SplitLaunch final : public Launch {
- public:
-  struct Call {
-    std::shared_ptr<const Launch> launch;
-    int64_t x_offset, y_offset;  ///< In bytes.
-  };
-
-  SplitLaunch(Pass pass, std::vector<Call> calls) : pass_(pass), calls_(std::move(calls)) {}
-
-  void enqueue(const Addresses& at) const override {
-    for (const Call& call : calls_) {
-      std::vector<void*> x_w_y = at.inputs;
-      x_w_y.insert(x_w_y.begin() + static_cast<int>(pass_), at.outputs[0]);
-      x_w_y[0] = static_cast<std::byte*>(x_w_y[0]) + call.x_offset;
-      x_w_y[2] = static_cast<std::byte*>(x_w_y[2]) + call.y_offset;
-      call.launch->enqueue({x_w_y, x_w_y, at.workspace, at.stream});
-    }
-  }
-
- private:
-  Pass pass_;
-  std::vector<Call> calls_;
-};
-
-}  // namespace
-
-std::unique_ptr<Launch> prepare_cudnn(const Problem& problem, const Target& target) {
-  if (problem.dtype() == bf16 && target.gpu.sm < 80) return nullptr;
-  const int64_t batch = problem.x.shape(0);
-  const int64_t step = images_per_call(problem);
-  std::vector<SplitLaunch::Call> calls;
-  for (int64_t first = 0; first < batch; first += step) {
-    const auto describe = [&] { return graph_for(problem, std::min(step, batch - first)); };
-    calls.push_back({cudnn::prepare(describe, refused_traits(problem), target),
-                     problem.x.nbytes() / batch * first, problem.y.nbytes() / batch * first});
-    if (!calls.back().launch) return nullptr;
-  }
-  return std::make_unique<SplitLaunch>(problem.pass, std::move(calls));
 }
 
 }  // namespace snug::conv

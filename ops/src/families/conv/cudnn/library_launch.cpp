@@ -1,0 +1,263 @@
+// Runs a convolution in the best way known for it: at first by cuDNN's ranking, and then by timing.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "backend/under_sanitizer.h"
+#include "conv/cudnn/library_graph.h"
+#include "conv/generated.h"
+#include "conv/library.h"
+#include "core/lru_cache.h"
+#include "cuda/api.h"
+#include "cuda/room.h"
+#include "cudnn/plan.h"
+#include "gemm/cuda/race.h"
+#include "jit/disk_cache.h"
+#include "jit/module.h"
+#include "jit/named_launch.h"
+
+namespace snug::conv {
+namespace {
+
+using Launches = std::vector<std::unique_ptr<Launch>>;
+
+/// With `ranked` and `plain` engines, an epilogue is a second kernel. `ranked` is cuDNN's first choice of
+/// all.
+enum class Route : uint8_t { fusing, ranked, plain, generated };
+constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated};
+constexpr size_t engines_timed = 8;
+
+/// A route, and the place of an engine in its ranking.
+struct Choice {
+  Route route;
+  size_t place = 0;
+
+  size_t number() const { return static_cast<size_t>(route) * engines_timed + place; }
+  static Choice of(size_t number) {
+    return {static_cast<Route>(number / engines_timed), number % engines_timed};
+  }
+};
+
+/// The same view of a storage that stands for no memory, as a launch must not hold tensors.
+Tensor detached(const Tensor& t) {
+  const Storage& storage = *t.storage();
+  if (!storage.is_addressed()) return t;
+  return {Storage::symbolic(t.device(), storage.bytes(), 0, storage.alignment()), t.dtype(), t.layout()};
+}
+
+loop::Fused detached(const loop::Fused& fused) {
+  Node node = fused.epilogue ? fused.to_node() : fused.core;
+  for (auto* tensors : {&node.inputs, &node.outputs}) {
+    for (Tensor& t : *tensors) t = detached(t);
+  }
+  return fused.epilogue ? loop::Fused::of(node).value() : loop::Fused{node};
+}
+
+/// The ways to run one convolution.
+class Candidates {
+ public:
+  Candidates(const Settings& settings, const loop::Fused& fused, Target target)
+      : fused_(detached(fused)),
+        problem_(settings, fused_),
+        target_(std::move(target)),
+        epilogue_(LibraryEpilogue::of(fused).value()) {}
+
+  /// Up to `count` of a route's, from `first` on.
+  Launches along(Choice first, size_t count) const {
+    const auto engines = [&](const LibraryEpilogue& epilogue) {
+      return cudnn::prepare_precompiled([&] { return graph_for(problem_, problem_.x.shape(0), epilogue); },
+                                        refused_traits(problem_), target_, first.place, count);
+    };
+    Launches launches;
+    const bool fuses = epilogue_.bias || epilogue_.residual || epilogue_.relu;
+    if (first.route == Route::fusing) return fuses && is_one_call() ? engines(epilogue_) : Launches();
+    if (first.route == Route::generated) {
+      if (has_ragged_tiles()) launches.push_back(prepare_generated(problem_, fused_, target_));
+      return launches;
+    }
+    if (first.route == Route::plain && is_one_call()) launches = engines({});
+    if (std::unique_ptr<Launch> launch = first.route == Route::ranked ? in_runs_of_images() : nullptr)
+      launches.push_back(std::move(launch));
+    if (!fuses || launches.empty()) return launches;
+    const std::shared_ptr<const Launch> epilogue = prepare_in_place(fused_, target_);
+    for (std::unique_ptr<Launch>& launch : launches) {
+      launch = jit::make_launch(
+          [core = std::shared_ptr<const Launch>(std::move(launch)), epilogue](const Addresses& at) {
+            core->enqueue(at);
+            epilogue->enqueue(at);
+          });
+    }
+    return launches;
+  }
+
+  std::unique_ptr<Launch> at(Choice choice) const {
+    Launches launches = along(choice, 1);
+    return launches.empty() ? nullptr : std::move(launches[0]);
+  }
+
+  /// Equal for problems that have the same candidates.
+  std::string key() const {
+    std::string key = fmt::format("fastest {} by {} in {} bytes, {} {} {} {}", problem_.key(),
+                                  cudnn::platform(target_), target_.workspace, problem_.dtype(),
+                                  epilogue_.bias.has_value(), epilogue_.residual.has_value(), epilogue_.relu);
+    for (const Tensor& t : {problem_.x, problem_.w, problem_.y})
+      key += fmt::format(" {} {} {}", t.shape(), t.strides(), std::min<int64_t>(t.alignment(), 16));
+    return key;
+  }
+
+  const Problem& problem() const { return problem_; }
+  Device device() const { return target_.device; }
+  bool is_one_call() const { return images_per_call(problem_) == problem_.x.shape(0); }
+
+ private:
+  /// Only then can our kernel win, and be worth compiling.
+  bool has_ragged_tiles() const {
+    const int64_t channels = problem_.w.shape(1), outputs = problem_.w.shape(0) / problem_.groups();
+    return std::min(channels, outputs) < 32 || (channels | outputs) % 8 != 0;
+  }
+
+  std::unique_ptr<Launch> in_runs_of_images() const {
+    struct Call {
+      std::shared_ptr<const Launch> launch;
+      int64_t x_offset, y_offset;  ///< In bytes.
+    };
+    const int64_t batch = problem_.x.shape(0), step = images_per_call(problem_);
+    std::vector<Call> calls;
+    for (int64_t first = 0; first < batch; first += step) {
+      const auto describe = [&] { return graph_for(problem_, std::min(step, batch - first)); };
+      calls.push_back({cudnn::prepare(describe, refused_traits(problem_), target_),
+                       problem_.x.nbytes() / batch * first, problem_.y.nbytes() / batch * first});
+      if (!calls.back().launch) return nullptr;
+    }
+    return jit::make_launch([calls, pass = problem_.pass](const Addresses& at) {
+      const auto advance = [](void*& address, int64_t bytes) {
+        address = static_cast<std::byte*>(address) + bytes;
+      };
+      for (const Call& call : calls) {
+        Addresses own = at;
+        advance(pass == Pass::x ? own.outputs[0] : own.inputs[0], call.x_offset);
+        advance(pass == Pass::y ? own.outputs[0] : own.inputs[1], call.y_offset);
+        call.launch->enqueue(own);
+      }
+    });
+  }
+
+  loop::Fused fused_;
+  Problem problem_;
+  Target target_;
+  LibraryEpilogue epilogue_;
+};
+
+/// The winner that this process has used, or else what `find` gives, which may be null. So all its launches
+/// of one problem agree, whatever other processes write to the disk cache.
+std::shared_ptr<Choice> winner_of(const std::string& key,
+                                  const std::function<std::shared_ptr<Choice>()>& find) {
+  static detail::LruCache<Choice> winners(4096);
+  return winners.get(key, find);
+}
+
+std::shared_ptr<Choice> recorded_winner(const std::string& key) {
+  const std::string text = jit::read_cached(key).value_or("");
+  size_t number = 0;
+  const bool is_number = std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
+  return is_number && number < routes.size() * engines_timed ? std::make_shared<Choice>(Choice::of(number))
+                                                             : nullptr;
+}
+
+class LibraryLaunch final : public jit::NamedLaunch {
+ public:
+  explicit LibraryLaunch(Candidates candidates)
+      : candidates_(std::move(candidates)), key_(candidates_.key()) {
+    is_settled_ = candidates_.problem().deterministic || !candidates_.is_one_call();
+    if (const auto winner = is_settled_ ? nullptr : winner_of(key_, [&] { return recorded_winner(key_); }))
+      is_settled_ = choose(*winner);
+    if (!launch_ && !choose({Route::fusing})) choose({Route::ranked});
+  }
+
+  bool is_supported() const { return launch_ != nullptr; }
+  void enqueue(const Addresses& at) const override { launch_->enqueue(at); }
+  std::string_view implementation() const override {
+    return route_ == Route::generated ? "implicit GEMM" : "cuDNN";
+  }
+  bool wants_tuning() const override { return !is_settled_; }
+
+  void tune(const Addresses& at) override {
+    // Times mean nothing under the tool, and a winner on disk would slow later runs.
+    if (is_settled_ || detail::is_under_sanitizer()) return;
+    const cuda::DeviceScope scope(candidates_.device());
+    choose(*winner_of(key_, [&] { return std::make_shared<Choice>(race(at)); }));
+    is_settled_ = true;
+  }
+
+ private:
+  bool choose(Choice choice) {
+    std::unique_ptr<Launch> launch = candidates_.at(choice);
+    if (!launch) return false;
+    launch_ = std::move(launch);
+    route_ = choice.route;
+    return true;
+  }
+
+  Choice race(Addresses at) const {
+    std::vector<Choice> choices;
+    Launches launches;
+    for (const Route route : routes) {
+      // Fusing engines are as fast as the others, and save a pass over the result.
+      if ((route == Route::ranked || route == Route::plain) && !choices.empty() &&
+          choices[0].route == Route::fusing)
+        continue;
+      for (size_t place = 0; std::unique_ptr<Launch> & launch : candidates_.along({route}, engines_timed)) {
+        choices.push_back({route, place++});
+        launches.push_back(std::move(launch));
+      }
+    }
+    if (launches.empty()) return {route_};
+    const Problem& p = candidates_.problem();
+    // Enough runs to dwarf the events' resolution, without dwelling on a long one.
+    const double work = static_cast<double>(p.y.size()) * static_cast<double>(p.taps() * p.w.shape(1) + 512);
+    const int repeats = static_cast<int>(std::clamp(0x1p35 / work, 1.0, 8.0));
+    const auto enqueue_candidate = [&](size_t candidate, cudaStream_t stream) {
+      at.stream = stream;
+      launches[candidate]->enqueue(at);
+    };
+    const size_t fastest =
+        cuda::with_room(candidates_.device(), "timing a convolution", [&, stream = at.stream] {
+          return gemm::fastest_candidate(launches.size(), repeats, enqueue_candidate, candidates_.device(),
+                                         stream);
+        });
+    jit::write_cached(key_, std::to_string(choices[fastest].number()));
+    return choices[fastest];
+  }
+
+  Candidates candidates_;
+  std::string key_;
+  std::unique_ptr<Launch> launch_;
+  Route route_ = Route::ranked;
+  bool is_settled_ = false;
+};
+
+bool runs_on(const Problem& problem, const Target& target) {
+  return problem.dtype() != bf16 || target.gpu.sm >= 80;
+}
+
+}  // namespace
+
+std::unique_ptr<Launch> prepare_cudnn(const Settings& settings, const loop::Fused& fused,
+                                      const Target& target) {
+  if (!runs_on({settings, fused}, target)) return nullptr;
+  auto launch = std::make_unique<LibraryLaunch>(Candidates(settings, fused, target));
+  return launch->is_supported() ? std::move(launch) : nullptr;
+}
+
+Launches alternatives(const Settings& settings, const loop::Fused& fused, const Target& target) {
+  Launches all;
+  if (!runs_on({settings, fused}, target)) return all;
+  const Candidates candidates(settings, fused, target);
+  for (const Route route : routes)
+    std::ranges::move(candidates.along({route}, engines_timed), std::back_inserter(all));
+  return all;
+}
+
+}  // namespace snug::conv
