@@ -117,7 +117,7 @@ TEST_P(Fft, EmptyBatchAndEmptyAxis) {
 SNUG_SUITE(FftTiles, gpu_only);
 
 TEST_P(FftTiles, SmallWorkspaceGivesTheSameResult) {
-  const Tensor x = on_device(sample({1001, 300}, f16));
+  const Tensor x = on_device(sample({1001, 301}, f16));
   Pool pool(device(), {.fft_workspace = 256_KiB});
   const auto graph = pool.capture([](const Tensor& t) { return rfft(t); }, x);
   EXPECT_LE(graph.plan().arena, 256_KiB);

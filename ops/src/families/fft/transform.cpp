@@ -12,10 +12,12 @@
 #include <cmath>
 
 #include "core/tracer.h"
+#include "fft/block_transform.h"
 #include "fft/convolution.h"
 #include "fft/kernels/arguments.cuh"
 #include "fft/library.h"
 #include "fft/reference.h"
+#include "scratch.h"
 
 namespace snug {
 
@@ -41,7 +43,8 @@ Kind adjoint_of(Kind kind) {
   return adjoints.at(static_cast<size_t>(kind));
 }
 
-class TransformOp final : public Op {
+/// By cuFFT.
+class TransformOp : public loop::HeavyOp {
  public:
   explicit TransformOp(Transform transform) : transform_(std::move(transform)) {}
 
@@ -74,9 +77,76 @@ class TransformOp final : public Op {
     return 2 * Op::reference_cost(operands) * std::log2(2 * element_count(transform_.sizes));
   }
 
+ protected:
+  const Transform& transform() const { return transform_; }
+
  private:
   Transform transform_;
 };
+
+/// Along one axis, by our own kernel.
+class BlockTransformOp final : public TransformOp {
+ public:
+  using TransformOp::TransformOp;
+
+  KernelEstimate kernel_estimate(const Operands& /*operands*/) const override { return {"FFT kernel", 0.8}; }
+  std::string cache_key() const override {
+    return fmt::format("{} {} {}", name(), transform().sizes[0], transform().scale);
+  }
+  int64_t workspace(const Operands& /*operands*/, const WorkspaceLimits& /*limits*/) const override {
+    return 0;
+  }
+
+  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
+    return prepare_fused({{operands}}, target);
+  }
+  std::unique_ptr<Launch> prepare_fused(const loop::Fused& fused, const Target& target) const override {
+    return prepare_in_blocks(transform(), fused, target);
+  }
+
+  std::optional<Node> lower(loop::Fused fused) const override {
+    // Each loop is unrolled for every value that a thread holds.
+    constexpr int most_cost = 40;
+    const loop::Loop before = fused.reader(0).loop;
+    if (fused.slices != 1 || before.reduces() ||
+        before.program.cost() + fused.writer().loop.program.cost() > most_cost)
+      return {};
+    return fused.to_node();
+  }
+  /// A power spectrum reads the result twice, and is one loop only then.
+  bool takes_merged_loops() const override { return true; }
+};
+
+/// Transforms one axis at a time by our own kernel, if that takes them all. Passes from complex to complex
+/// are in place after the first.
+bool run_in_blocks(const Transform& transform, const Tensor& x, const Tensor& y) {
+  // A smaller transform takes no longer than its launches, and cuFFT serves any size without compiling.
+  constexpr int64_t fewest_elements = 1 << 16;
+  const int64_t rank = transform.rank();
+  if (y.size() < fewest_elements || !std::equal(y.shape().begin(), y.shape().end() - 1, x.shape().begin()))
+    return false;
+
+  const bool is_inverse = transform.kind == Kind::inverse || transform.kind == Kind::real_inverse;
+  const bool ends_real = transform.kind == Kind::real_inverse;
+  const Transform last{transform.kind, {transform.sizes.back()}, transform.scale};
+  const auto along = [&](int64_t axis) {
+    return Transform{is_inverse ? Kind::inverse : Kind::forward, {y.shape(axis)}};
+  };
+  if (!suits_blocks(last, rank > 1 && ends_real ? detail::placeholder(x.shape(), c64, x.device()) : x))
+    return false;
+  for (int64_t axis = -rank; axis < -1; ++axis) {
+    if (!suits_blocks(along(axis), transpose(y, axis, -1))) return false;
+  }
+
+  const Tensor complex = rank > 1 && ends_real ? empty(x.shape(), c64, x.device()) : y;
+  if (!ends_real) run(std::make_shared<BlockTransformOp>(last), {x}, {y});
+  Tensor from = ends_real ? x : y;
+  for (int64_t axis = -rank; axis < -1; ++axis, from = complex)
+    run(std::make_shared<BlockTransformOp>(along(axis)), {transpose(from, axis, -1)},
+        {transpose(complex, axis, -1)});
+  if (ends_real) run(std::make_shared<BlockTransformOp>(last), {from}, {y});
+  return true;
+}
 
 /// `t` with its last axes cut, or padded with zeros, to those of `shape`.
 Tensor resized(Tensor t, const Shape& shape, int64_t rank) {
@@ -112,6 +182,7 @@ Tensor apply(const Tensor& x, const Transform& transform) {
     const DType dtype = transform.kind == Kind::real_inverse ? f32 : c64;
     if (x.size() == 0) return zeros(shape, dtype, x.device());
     Tensor y = empty(shape, dtype, x.device());
+    if (run_in_blocks(transform, x, y)) return y;
     run(std::make_shared<TransformOp>(transform), {x.ndim() > fourier::most_copy_axes ? contiguous(x) : x},
         {y});
     return y;

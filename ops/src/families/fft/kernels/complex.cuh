@@ -5,6 +5,13 @@ namespace fft {
 
 struct alignas(2 * sizeof(Real)) Complex {
   Real re, im;
+
+  // As for c64: the implicit one copies bytes, and NVRTC 13 can then loop for ever.
+  DEVICE Complex& operator=(const Complex& other) {
+    re = other.re;
+    im = other.im;
+    return *this;
+  }
 };
 
 DEVICE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
