@@ -69,6 +69,22 @@ TEST_P(VisionStencils, Resample) {
   EXPECT_TRUE(agrees(resized, true));
 }
 
+TEST_P(VisionStencils, TakeWholeImagesIfTheyAreTiny) {
+  const auto step = [](T x) {
+    return std::tuple{max_pool(x), nn::avg_pool2d(x, 2), nn::max_pool1d(x, 3, {1, 1}),
+                      pad(x, {{1, 1}, {0, 0}})};
+  };
+  EXPECT_TRUE(matches_reference(step, {slice(sample({270'004, 3, 3}, bf16), 0, 1, {})}));
+}
+
+TEST_P(VisionStencils, LeaveAGridToTheElementwiseKernel) {
+  for (const char* name :
+       {"add", "bitwise", "cast", "clip", "floor", "greater", "less", "multiply", "subtract", "where"})
+    do_not_emulate(name);
+  const auto step = [](T x, T grid) { return nn::grid_sample(x, grid.to(f32) * 0.0625); };
+  EXPECT_TRUE(matches_reference(step, {sample({2, 12, 8, 16}), sample({2, 50, 52, 2}, i8, {-20, 20})}));
+}
+
 TEST(VisionKernels, CompileAtFullSize) {
   SNUG_NEEDS_NVRTC();
   const Tensor x = channels_last(empty({64, 64, 112, 112}, bf16, Device::meta()));

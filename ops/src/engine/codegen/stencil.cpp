@@ -41,6 +41,42 @@ int64_t registers(const Loop& loop, const Footprint& footprint) {
   return count;
 }
 
+/// If the output's rows are short and not made of whole words, the axis along which runs of whole rows follow
+/// each other. Threads that took parts of such rows would each store a small part of a sector.
+std::optional<size_t> axis_of_short_rows(const Loop& loop, const Access& output) {
+  constexpr int64_t longest_row = 12, longest_run = 24;
+  const size_t inner = std::ranges::count(loop.reduced, false) - 1;
+  if (loop.shape[inner] > longest_row || loop.shape[inner] % Footprint::widest_word(output) == 0) return {};
+  int64_t points = 1;
+  size_t axis = inner;
+  while (axis > 0 && output.strides[axis] == points && points * loop.shape[axis] <= longest_run)
+    points *= loop.shape[axis--];
+  if (axis == inner || output.strides[axis] != points) return {};
+  return axis;
+}
+
+/// Enough of those runs to end on a word, or on half of one.
+std::optional<Footprint> tile_of_short_rows(const Loop& loop, const Access& output, size_t axis) {
+  constexpr int64_t most_points = 128;
+  const int64_t widest = Footprint::widest_word(output);
+  Shape tile = loop.shape;
+  std::fill_n(tile.begin(), axis, 1);
+  for (const int64_t word : {widest, ceil_div(widest, 2)}) {
+    tile[axis] = word / std::gcd(word, output.strides[axis]);
+    const auto keeps_words = [&](int64_t stride) { return stride % word == 0; };
+    if (tile[axis] > loop.shape[axis] || tile[axis] * output.strides[axis] > most_points ||
+        element_count(tile) * std::ssize(loop.program.code) > most_values ||
+        !std::all_of(output.strides.begin(), output.strides.begin() + static_cast<ptrdiff_t>(axis),
+                     keeps_words)) {
+      continue;
+    }
+    Footprint footprint(loop, tile, 0);
+    if (registers(loop, footprint) <= most_registers && element_count(footprint.counts()) >= fewest_threads)
+      return footprint;
+  }
+  return {};
+}
+
 /// A word of the output along the innermost axis, doubled along the others while that saves loads.
 Footprint choose_tile(const Loop& loop, const Access& output) {
   const size_t inner = std::ranges::count(loop.reduced, false) - 1;
@@ -87,6 +123,14 @@ bool is_narrow(const Loop& loop) {
   };
   return element_count(loop.shape) / loop.row_length() < limit &&
          std::ranges::all_of(operands_of(loop), fits) && std::ranges::all_of(loop.program.code, map_fits);
+}
+
+/// Whether an index map takes a coordinate that is computed from memory.
+bool maps_data(const Loop& loop, const Instruction& instruction) {
+  if (instruction.code != Code::index) return false;
+  const Instruction& coordinate = loop.program.code[instruction.args[0]];
+  if (coordinate.input < 0) return coordinate.code != Code::index;
+  return loop.inputs[coordinate.input].storage->kind() != Storage::Kind::iota;
 }
 
 class StencilWriter {
@@ -292,7 +336,8 @@ class StencilWriter {
 std::optional<Subkernel> stencil_subkernel(Loop loop) {
   // An index that is data has no symbolic address, and only the reductions up to argmin merge bare values.
   const auto is_unsuited = [&](const Instruction& instruction) {
-    return loop.program.is_checked(instruction) || instruction.reduction > loop::Reduction::argmin;
+    return loop.program.is_checked(instruction) || maps_data(loop, instruction) ||
+           instruction.reduction > loop::Reduction::argmin;
   };
   const auto varies = [&](const Access& output) { return loop.varies_in_row(output); };
   if (loop.row_count() < fewest_points || !loop.is_stencil() ||
@@ -304,6 +349,10 @@ std::optional<Subkernel> stencil_subkernel(Loop loop) {
       *std::ranges::max_element(loop.outputs, {}, [&](const Access& a) { return a.traffic(loop.shape); });
   loop.coalesce(output);
   if (!loop.reduces() && transposing_subkernel(loop)) return {};
+  if (const std::optional<size_t> axis = axis_of_short_rows(loop, output)) {
+    if (std::optional<Footprint> rows = tile_of_short_rows(loop, output, *axis))
+      return StencilWriter(loop, std::move(*rows)).write();
+  }
   return StencilWriter(loop, choose_tile(loop, output)).write();
 }
 

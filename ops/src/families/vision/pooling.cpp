@@ -45,6 +45,14 @@ struct Pooling {
     return vision::empty_in_order(pooled(), order, dtype, device);
   }
 
+  std::vector<Coordinate> tap_coordinates() const {
+    std::vector<Coordinate> at = vision::tap_coordinates(std::ssize(input.shape), slides);
+    // By its strides, a lone window in the corner of an image looks like any short row, and would be slower.
+    const Slide& last = slides.back();
+    at[last.axis].is_mapped = slides.size() > 1 && last.windows == 1 && last.taps < input.shape[last.axis];
+    return at;
+  }
+
   /// `t` has a value for each window.
   Tensor with_tap_axes(Tensor t) const {
     for (size_t i = 0; i < slides.size(); ++i) t = expand_dims(t, -1);
@@ -72,7 +80,7 @@ Tensor max_pool(const Tensor& x, int64_t rank, const PerAxis<>& kernel_size, con
     std::vector results = {pooling.result(x.dtype(), x.device()),
                            pooling.result(taps <= UINT8_MAX ? u8 : i64, x.device())};
     if (x.size() == 0) return results;
-    const std::vector<Coordinate> at = vision::tap_coordinates(x.ndim(), pooling.slides);
+    const std::vector<Coordinate> at = pooling.tap_coordinates();
     MappedLoop loop(pooling.checks.op(), pooling.windows, x.device(), pooling.tap_axes);
     const Value value = loop.inside(x.shape(), at, loop.read(x, at), -INFINITY).widened();
     // The padding is numbered last, so that it loses a tie with an element of -inf.
@@ -119,7 +127,7 @@ Tensor avg_pool(const Tensor& x, int64_t rank, const PerAxis<>& kernel_size, con
   const auto forward = [&] {
     Tensor result = pooling.result(x.dtype(), x.device());
     if (x.size() == 0) return result;
-    const std::vector<Coordinate> at = vision::tap_coordinates(x.ndim(), pooling.slides);
+    const std::vector<Coordinate> at = pooling.tap_coordinates();
     MappedLoop loop(pooling.checks.op(), pooling.windows, x.device(), pooling.tap_axes);
     const Value total = reduce(Reduction::sum, loop.inside(x.shape(), at, loop.read(x, at), 0).widened());
     loop.store(pooling.with_tap_axes(result), total * loop.load(pooling.with_tap_axes(share)));
