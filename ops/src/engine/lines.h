@@ -17,6 +17,19 @@ class LinewiseOp : public Op {
   bool takes_any_strides() const override { return true; }
 };
 
+/// The axis along which the numbers of lines are consecutive, or -1 if there is one line.
+inline int64_t last_line_axis(const Tensor& t) {
+  int64_t axis = t.ndim() - 2;
+  while (axis >= 0 && t.shape(axis) == 1) --axis;
+  return axis;
+}
+
+/// Whether neighbouring lines are nearer in memory than the neighbours in a line.
+inline bool is_interleaved(const Tensor& t) {
+  const int64_t axis = last_line_axis(t);
+  return axis >= 0 && t.strides()[axis] != 0 && std::abs(t.strides()[axis]) < std::abs(t.strides().back());
+}
+
 /// CUDA C++ for the offset at which the line with the number `line` starts.
 inline std::string line_start_expression(const Layout& layout) {
   return codegen::offset_expression({layout.shape.begin(), layout.shape.end() - 1}, layout.strides, "line");
