@@ -33,6 +33,16 @@ TEST_P(RowLoss, MatchesTheReferenceWhetherOrNotARowFitsInSharedMemory) {
   }
 }
 
+TEST_P(RowLoss, SharesAWarpAmongShortRows) {
+  for (const auto& [classes, columns] : {std::pair{3, 8}, {61, 64}}) {
+    const Tensor labels = sample({131, 1}, i64, {0, 3});
+    slice(labels, 0, {}, {}, 5).assign(-100);
+    EXPECT_TRUE(matches_reference(row_losses(classes), {sample({131, columns}, bf16, {-6, 6}), labels},
+                                  {.roundings = 32, .scale = 0}))
+        << columns;
+  }
+}
+
 TEST_P(RowLoss, TakesALongRunOfMinusInfinity) {
   std::vector<double> logits(4096, -std::numeric_limits<double>::infinity());
   logits[4000] = logits[4095] = 500;

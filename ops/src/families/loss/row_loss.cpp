@@ -20,20 +20,24 @@ std::unique_ptr<Launch> prepare_row_loss(const Operands& operands, const Target&
   const int64_t kept = leaves_gradient ? std::min(vectors, (room - other_bytes) / 16) : 0;
   // Two blocks on a multiprocessor let one read while the other writes.
   const int64_t most_threads = 2 * (kept * 16 + other_bytes) <= room ? 512 : 1024;
-  const auto threads = std::bit_ceil<uint64_t>(std::clamp<int64_t>(vectors / 8, 32, most_threads));
-  const jit::Grid grid{logits.shape(0), static_cast<int>(threads), kept * 16};
+  const int64_t fewest_threads = std::clamp<int64_t>(vectors / 2, 1, 32);
+  const auto threads =
+      static_cast<int>(std::bit_ceil<uint64_t>(std::clamp(vectors / 8, fewest_threads, most_threads)));
+  const int block_rows = threads <= 32 ? 128 / threads : 1;
+  const int64_t rows = logits.shape(0);
+  const jit::Grid grid{ceil_div(rows, block_rows), threads * block_rows, block_rows * kept * 16};
   const std::string source = fmt::format(
-      "using T = {};\nusing Label = {};\nconstexpr int threads = {};\n"
+      "using T = {};\nusing Label = {};\nconstexpr int threads = {}, block_rows = {};\n"
       "constexpr i64 vectors = {}, kept = {}, classes = {};\nconstexpr bool leaves_gradient = {};\n"
       "constexpr int gradient_scale = {};\n"
       "#include \"loss/row_loss.cu\"\n",
-      logits.dtype(), operands.inputs[1].dtype(), threads, vectors, kept, classes, leaves_gradient,
-      gradient_scale(logits.dtype()));
+      logits.dtype(), operands.inputs[1].dtype(), threads, block_rows, vectors, kept, classes,
+      leaves_gradient, gradient_scale(logits.dtype()));
   const auto kernel = jit::load(source, target)->kernel("row_loss");
   const int64_t label_stride = operands.inputs[1].strides()[0];
   return jit::make_launch([=](const Addresses& at) {
     kernel->launch(grid, at.stream, at.inputs[0], at.outputs.back(), at.inputs[1], label_stride, ignored,
-                   at.outputs[0]);
+                   at.outputs[0], rows);
   });
 }
 

@@ -1,9 +1,10 @@
-// The loss of each row of logits, which is then overwritten by its gradient. A block reads its row once, with
-// a running softmax, and keeps what fits in shared memory. The rest is still in L2 when it is needed again.
+// The loss of each row of logits, which is then overwritten by its gradient. A block, or a part of a warp,
+// reads its row once, with a running softmax, and keeps what fits in shared memory. The rest is still in L2
+// when it is needed again.
 //
 // The host defines:
 //   T, Label               element types
-//   threads
+//   threads, block_rows    the threads of a row, and the rows of a block
 //   vectors, kept          a row's length in vectors of 16 bytes, and how many of those shared memory holds
 //   classes                the columns from here on are padding
 //   leaves_gradient
@@ -36,7 +37,7 @@ struct Softmax {
   }
 
   DEVICE void merge_over_warp() {
-    UNROLL for (int mask = 16; mask > 0; mask /= 2) {
+    UNROLL for (int mask = min(threads, 32) / 2; mask > 0; mask /= 2) {
       const Softmax other = shuffle_xor(*this, mask);
       total *= raise_peak<T>(peak, other.peak);
       total += other.total * power(other.peak);
@@ -44,9 +45,13 @@ struct Softmax {
   }
 };
 
-DEVICE Softmax merge_over_block(Softmax own) {
-  __shared__ Vec<W, 2> of_warp[threads / 32];
+DEVICE Softmax merge_over_row(Softmax own) {
+  __shared__ Vec<W, 2> of_warp[(threads + 31) / 32];
   own.merge_over_warp();
+  if (threads <= 32) {
+    __syncwarp();
+    return own;
+  }
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = {own.peak, own.total};
   __syncthreads();
   const int lane = threadIdx.x % 32;
@@ -70,12 +75,17 @@ DEVICE Stored without_lane(Stored logits, int lane) {
   return logits;
 }
 
-extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 / threads)
-    row_loss(const T* logits, T* gradients, const Label* labels, i64 label_stride, i64 ignored, W* losses) {
+extern "C" __global__ void __launch_bounds__(threads* block_rows, threads < 512 ? 1 : 1024 / threads)
+    row_loss(const T* logits, T* gradients, const Label* labels, i64 label_stride, i64 ignored, W* losses,
+             i64 rows) {
   await_inputs();
-  const T* row = logits + blockIdx.x * vectors * lanes;
-  T* cache = dynamic_shared<T>();
-  const i64 label = labels[blockIdx.x * label_stride];
+  const u32 thread = threadIdx.x % threads, in_block = block_rows == 1 ? 0 : threadIdx.x / threads;
+  const i64 number = i64(blockIdx.x) * block_rows + in_block;
+  // The threads past the last row stay for the shuffles.
+  const bool exists = block_rows == 1 || number < rows;
+  const T* row = logits + number * vectors * lanes;
+  T* cache = dynamic_shared<T>() + in_block * kept * lanes;
+  const i64 label = exists ? labels[number * label_stride] : ignored;
   // A label outside the classes is reported elsewhere.
   const bool counts = label != ignored && label >= 0 && label < classes;
   const W chosen = counts ? widen(row[label]) : 0;
@@ -91,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
       softmax.add(without_lane(values, label % lanes));
     }
   };
-  for (i64 first = threadIdx.x; first < whole; first += batch * threads) {
+  for (i64 first = thread; exists && first < whole; first += batch * threads) {
     Stored loaded[batch];
     UNROLL for (int b = 0; b < batch; ++b) {
       const i64 v = first + b * threads;
@@ -104,21 +114,22 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
       add_others(v, loaded[b]);
     }
   }
-  if (classes % lanes != 0 && threadIdx.x == whole % threads) add_others(whole, load_tail(row, whole));
+  if (classes % lanes != 0 && exists && thread == whole % threads) add_others(whole, load_tail(row, whole));
+
+  softmax = merge_over_row(softmax);
+  if (!exists) return;
 
   // Only now, so that the loads above need not wait for the label.
-  T* gradient = gradients + blockIdx.x * vectors * lanes;
+  T* gradient = gradients + number * vectors * lanes;
   if (!counts) {
-    if (threadIdx.x == 0) losses[blockIdx.x] = 0;
-    for (i64 v = threadIdx.x; leaves_gradient && v < vectors; v += threads)
-      store(gradient + v * lanes, Stored{});
+    if (thread == 0) losses[number] = 0;
+    for (i64 v = thread; leaves_gradient && v < vectors; v += threads) store(gradient + v * lanes, Stored{});
     return;
   }
 
-  softmax = merge_over_block(softmax);
   const W others = softmax.total * raise_peak<T>(softmax.peak, chosen);
   const W own = softmax.power(chosen);
-  if (threadIdx.x == 0) losses[blockIdx.x] = (softmax.peak - chosen) + log1p(others + (own - 1));
+  if (thread == 0) losses[number] = (softmax.peak - chosen) + log1p(others + (own - 1));
   if (!leaves_gradient) return;
 
   const W scale = gradient_scale / (others + own);
@@ -126,10 +137,10 @@ extern "C" __global__ void __launch_bounds__(threads, threads < 512 ? 1 : 1024 /
     UNROLL for (int i = 0; i < lanes; ++i) values[i] = cast<T>(softmax.power(widen(values[i])) * scale);
     store(gradient + v * lanes, values);
   };
-  i64 v = threadIdx.x;
+  i64 v = thread;
   _Pragma("unroll 2") for (; v < whole; v += threads)
       store_gradient(v, v < kept ? load<lanes>(cache + v * lanes) : load<lanes>(row + v * lanes));
   for (; v < vectors; v += threads) store_gradient(v, load_tail(row, v));
   // The label's own element is done apart, which keeps a comparison out of the loop.
-  if (label_vector % threads == threadIdx.x) gradient[label] = cast<T>(-others * scale);
+  if (label_vector % threads == thread) gradient[label] = cast<T>(-others * scale);
 }
