@@ -65,7 +65,7 @@ std::string source_of(nn::RandomBits mode, int width) {
 
 /// `count` bits from `first` on, as a number in [0, 1).
 Value fraction(Value bits, int first, int count, DType dtype) {
-  const Value shifted = loop::apply("right_shift", {bits, bits.constant(first)});
+  const Value shifted = first == 0 ? bits : loop::apply("right_shift", {bits, bits.constant(first)});
   const Value field = loop::apply("bitwise_and", {shifted, bits.constant((int64_t{1} << count) - 1)});
   return field.to(count < 32 ? i32 : i64).to(dtype) * std::ldexp(1.0, -count);
 }
