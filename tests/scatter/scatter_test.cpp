@@ -61,6 +61,62 @@ TEST_P(Scatter, SortsManyIndices) {
   EXPECT_TRUE(matches_reference(add_along(0), {sample({40, 2}, bf16), indices, sample({9001, 2}, bf16)}));
 }
 
+TEST_P(Scatter, PutsFewIndicesIntoManySlices) {
+  // They go through a hash table, which one block fills or many do.
+  for (const int64_t count : {300, 5000}) {
+    const Tensor indices = indices_below(count / 4, {count}) * 64;
+    EXPECT_TRUE(matches_reference(put_along(0), {sample({20 * count}), indices, sample({count})})) << count;
+  }
+}
+
+TEST_P(Scatter, MovesWideSlicesInVectors) {
+  const Tensor indices = indices_below(9, {20});
+  EXPECT_TRUE(matches_reference(put_along(0), {sample({9, 3, 40}, bf16), indices, sample({20, 1, 40})}));
+  EXPECT_TRUE(matches_reference(add_along(0), {sample({9, 264}, bf16), indices, sample({20, 264}, bf16)}));
+}
+
+TEST_P(Scatter, AddsManyValuesToFewSlices) {
+  // Whole numbers, so that every order gives the same sums.
+  const Tensor indices = indices_below(3, {20'011});
+  const Tensor values = sample({20'011, 2}, i32, {-3, 4});
+  for (const DType dtype : {f32, i64, f16}) {
+    EXPECT_TRUE(matches_reference(add_along(0), {sample({4, 2}, i32).to(dtype), indices, values}))
+        << dtype_name(dtype);
+  }
+  EXPECT_TRUE(matches_reference(add_along(1), {zeros({2, 4}, f16), indices, transpose(values)}));
+}
+
+TEST_P(Scatter, DealsManyHalvesIntoBuckets) {
+  const Tensor indices = indices_below(40'000, {90'001}, i32);
+  const Tensor values = sample({90'001, 3}, bf16);
+  EXPECT_TRUE(matches_reference(put_along(0), {sample({40'000, 3}, f16), indices, values}));
+  EXPECT_TRUE(matches_reference(add_along(0), {sample({40'000, 3}, bf16), indices, values}));
+}
+
+TEST_P(Scatter, AddsBucketsOfAnyMagnitude) {
+  // Four values for each element, and their sum. All the other values go to one more element.
+  const std::vector<std::array<double, 5>> sums = {{0x1p100, 0x1p75, -0x1p100, 0, 0x1p75},
+                                                   {0x1p-133, 0x1p-133, 0x1p-130, 0, 0x1.4p-130},
+                                                   {-3, -0.5, 1, 0x1p-90, -2.5},
+                                                   {INFINITY, -1, INFINITY, 0, INFINITY},
+                                                   {-INFINITY, 0x1p127, 0, 0, -INFINITY},
+                                                   {INFINITY, -INFINITY, 0, 0, NAN},
+                                                   {1, NAN, INFINITY, 0, NAN},
+                                                   {0x1p127, 0x1p127, 0x1p127, 0, INFINITY}};
+  constexpr int64_t count = 1 << 18;
+  std::vector<double> values;
+  std::vector<double> expected;
+  for (const auto& sum : sums) {
+    values.insert(values.end(), sum.begin(), sum.end() - 1);
+    expected.push_back(sum.back());
+  }
+  expected.push_back(count);
+  values.resize(count, 1);
+  const Tensor t = zeros({count}, bf16);
+  call(add_along(0), t, minimum(arange(count) >> 2, std::ssize(sums)), tensor_of(values, bf16));
+  EXPECT_TRUE(equal(slice(t, 0, 0, std::ssize(expected)), tensor_of(expected, bf16)));
+}
+
 TEST_P(Scatter, SumsHalvesInF32) {
   const Tensor t = zeros({2}, bf16);
   call(add_along(0), t, ones({1024}, i64), ones({1024}, bf16));
@@ -121,9 +177,43 @@ TEST_P(Cumsum, TakesAnyAxisDtypeAndStrides) {
   }
 }
 
-TEST_P(Cumsum, CutsLongLinesIntoSegments) {
+TEST_P(Cumsum, CarriesSumsFromTileToTile) {
   EXPECT_TRUE(matches_reference(sums_along(1), {sample({2, 20011}, i32, {-1000, 1000})}));
   EXPECT_TRUE(matches_reference(sums_along(0), {sample({2999, 9})}));
+  // A tree of two levels.
+  EXPECT_TRUE(matches_reference(sums_along(0), {sample({2200, 72}, i8, {-9, 9}).to(f32)}));
+  EXPECT_TRUE(matches_reference(sums_along(0), {sample({140'000}, i8)}));
+}
+
+TEST_P(Cumsum, MovesVectorsAlongAndAcrossLines) {
+  for (const int64_t axis : {0, 1}) {
+    EXPECT_TRUE(matches_reference(sums_along(axis), {transpose(sample({200, 24}, bf16))})) << axis;
+    EXPECT_TRUE(matches_reference(sums_along(axis), {sample({1000, 3})})) << axis;
+  }
+}
+
+SNUG_SUITE(ScatterOnGpu, gpu_modes);
+
+TEST_P(ScatterOnGpu, MatchesTheReferenceWhereThreadsTakeSeveralPacks) {
+  for (const DType dtype : {f32, bf16}) {
+    const auto whole = [&](const Shape& shape) {
+      return sample(shape, i8, {-3, 4}).to(Device::cpu()).to(dtype);
+    };
+    const Tensor indices = indices_below(900, {1100});
+    for (const int64_t width : {1009, 2048}) {
+      const Tensor values = whole({1100, width});
+      EXPECT_TRUE(matches_reference(put_along(0), {whole({900, width}), indices, values}));
+      EXPECT_TRUE(matches_reference(add_along(0), {whole({900, width}), indices, values}));
+      EXPECT_TRUE(matches_reference(add_along(1), {whole({width, 900}), indices, transpose(values)}));
+    }
+  }
+}
+
+TEST_P(ScatterOnGpu, CumsumWaitsForTilesThatAreStillRunning) {
+  const Tensor values = sample({1 << 23}, i8, {-3, 4});
+  EXPECT_TRUE(matches_reference(sums_along(0), {values}));
+  EXPECT_TRUE(equal(call(sums_along(0), reshape(values.to(device()).to(f32), {-1, 64})).to(i64),
+                    cumsum(reshape(values, {-1, 64}), 0)));
 }
 
 SNUG_SUITE(LargeScatter, gpu_only);
@@ -146,6 +236,18 @@ TEST_P(LargeScatter, CumsumReachesPast32Bits) {
   EXPECT_TRUE(has_values(select(cumsum(broadcast_to(ones({}), {side * side})), 0, -1), {side * side}));
 }
 
+TEST(ScatterKernels, ApplyABucketInPartsIfSharedMemoryIsSmall) {
+  constexpr int64_t count = 360'000;
+  const Tensor t = zeros({16 * count}, f16, Device::cpu());
+  const Tensor indices = arange(count, Device::cpu()) * 16 + 3;
+  const Tensor values = sample({count}, f16);
+  {
+    const EmulatedGpu gpu(75);
+    scatter_add(t, indices, values);
+  }
+  EXPECT_TRUE(equal(slice(t, 0, 3, {}, 16), values));
+}
+
 TEST(ScatterErrors, NameTheCause) {
   const Tensor t = zeros({4, 3});
   EXPECT_TRUE(throws<TypeError>([&] { index_put(t, zeros({2}), 1); }, {"index_put", "f32"}));
@@ -166,9 +268,10 @@ TEST(ScatterKernels, CompileForEveryArchitecture) {
     index_put(meta({9, 8}, f16), meta({1}, i64), meta({8}, f32));
     scatter_add(meta({9, 8}, f32), meta({5000}, i32), meta({5000, 8}, bf16));
     scatter_add(meta({9, 8}, bf16), meta({5000}, i64), meta({5000, 8}, bf16));
+    index_put(meta({1 << 20}, bf16), meta({1 << 20}, i64), meta({1 << 20}, bf16));
     cumsum(meta({1 << 20}, i32));
   };
-  EXPECT_EQ(compile_kernels(work), 4 * std::ssize(supported_architectures));
+  EXPECT_EQ(compile_kernels(work), 6 * std::ssize(supported_architectures));
 }
 
 }  // namespace

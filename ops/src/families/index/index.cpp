@@ -10,6 +10,7 @@
 
 #include "core/indexed_rule.h"
 #include "core/tracer.h"
+#include "index/along_axis.h"
 #include "index/scatter_op.h"
 #include "operand_dtypes.h"
 #include "pointwise/write.h"
@@ -120,20 +121,25 @@ Tensor take_along_axis(const Arg& t, const Tensor& indices, int64_t axis) {
   const auto forward = [&] {
     return gather("take_along_axis", shape, expand_dims(moveaxis(t, axis, -1), axis), indices);
   };
-  const auto rule = [axis, others](const Backward& b) {
-    const Tensor grad = zeros_like(b.inputs[0]);
-    if (grad.size() > 0) {
-      // Each index becomes a position in the flattened gradient.
-      const Tensor index = b.inputs[1].to(i64);
-      const Tensor row_starts =
-          Storage::iota(grad.shape(), grad.device()).with_layout({others, grad.strides()});
-      const Tensor positions =
-          row_starts + where(index < 0, index + grad.shape(axis), index) * grad.strides()[axis];
-      scatter_add(flatten(grad), positions, b.grads[0]);
-    }
-    return std::vector<Tensor>{grad, {}};
+  const auto rule = [axis](const Backward& b) {
+    return std::vector<Tensor>{indexing::take_along_axis_gradient(b.inputs[0], b.inputs[1], b.grads[0], axis),
+                               {}};
   };
   return detail::differentiable({t, indices}, forward, detail::IndexedRule{rule});
+}
+
+Tensor indexing::take_along_axis_gradient(const Tensor& t, const Tensor& indices, const Tensor& grad,
+                                          int64_t axis) {
+  Tensor result = zeros_like(t);
+  if (result.size() == 0) return result;
+  // Each index becomes a position in the flattened gradient.
+  Shape others = t.shape();
+  others[axis] = 1;
+  const Tensor index = indices.to(i64);
+  const Tensor row_starts = Storage::iota(t.shape(), t.device()).with_layout({others, result.strides()});
+  scatter_add(flatten(result),
+              row_starts + where(index < 0, index + t.shape(axis), index) * result.strides()[axis], grad);
+  return result;
 }
 
 Tensor index_put(const Arg& t, const Tensor& indices, const Operand& values, int64_t axis) {

@@ -26,7 +26,7 @@ std::map<int64_t, std::vector<int64_t>> positions_by_slice(const Tensor& indices
 }
 
 template <class Wide>
-void argsort_as(const Tensor& in, const Tensor& indices, bool descending) {
+void sort_as(const Tensor& in, const Tensor& sorted, const Tensor& indices, bool descending) {
   std::vector<Wide> values(in.shape(-1));
   std::vector<int64_t> order(values.size());
   const auto is_below = [&](int64_t a, int64_t b) {
@@ -37,7 +37,15 @@ void argsort_as(const Tensor& in, const Tensor& indices, bool descending) {
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return descending ? is_below(b, a) : is_below(a, b); });
-    store_line(indices, line, order.data());
+    if (indices.defined()) store_line(indices, line, order.data());
+    if (!sorted.defined()) continue;
+    // As bytes, since a conversion may change a NaN.
+    const int64_t size = itemsize(in.dtype());
+    const std::byte* const from = address_of(in, in.ndim() - 1, line);
+    std::byte* const to = address_of(sorted, in.ndim() - 1, line);
+    for (int64_t rank = 0; rank < sorted.shape(-1); ++rank)
+      std::copy_n(from + order[rank] * in.strides().back() * size, size,
+                  to + rank * sorted.strides().back() * size);
   }
 }
 
@@ -64,8 +72,8 @@ void scatter(const Tensor& target, const Tensor& indices, const Tensor& values, 
   });
 }
 
-void argsort(const Tensor& in, const Tensor& indices, bool descending) {
-  (is_floating(in.dtype()) ? argsort_as<double> : argsort_as<int64_t>)(in, indices, descending);
+void sort(const Tensor& in, const Tensor& values, const Tensor& indices, bool descending) {
+  (is_floating(in.dtype()) ? sort_as<double> : sort_as<int64_t>)(in, values, indices, descending);
 }
 
 }  // namespace snug::reference

@@ -11,7 +11,7 @@ namespace snug::reference {
 void scatter(const Tensor& target, const Tensor& indices, const Tensor& values, bool adds,
              std::string_view op);
 
-/// Along the last axis. `indices` may be shorter there than `in`, and then gets the first ones.
-void argsort(const Tensor& in, const Tensor& indices, bool descending);
+/// Along the last axis. An output may be undefined, or shorter there than `in`, and then gets the first ones.
+void sort(const Tensor& in, const Tensor& values, const Tensor& indices, bool descending);
 
 }  // namespace snug::reference

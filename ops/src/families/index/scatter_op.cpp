@@ -1,13 +1,16 @@
 #include "index/scatter_op.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "backend/index_fault.h"
 #include "codegen/expression.h"
 #include "index/reference.h"
+#include "index/sorter.h"
 #include "jit/module.h"
+#include "powers_of_two.h"
+#include "scratch.h"
+#include "vector_width.h"
 
 namespace snug::indexing {
 namespace {
@@ -16,64 +19,117 @@ constexpr int threads = 256;
 
 std::string name_of(Scatter kind) { return kind == Scatter::put ? "index_put" : "scatter_add"; }
 
-int64_t bit_ceil(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
+using detail::bit_ceil;
 
-/// The sizes of a scatter, and what they make of its workspace: two arrays of entries, then the chunks' sums.
-struct Sizes {
-  Sizes(Scatter given, const Operands& operands)
-      : kind(given),
-        count(operands.inputs[0].size()),
+/// See scatter.cuh, and for the last scatter_buckets.cuh.
+enum class Method : uint8_t { put, add_atomically, add_privately, add_in_order, buckets };
+
+/// How a scatter runs. The workspace of one that sorts has the positions, the slices, and the sort's own,
+/// which the chunks' sums then take over.
+struct Schedule {
+  Schedule(Scatter kind, const Operands& operands)
+      : count(operands.inputs[0].size()),
         bound(operands.outputs[0].shape(0)),
         width(operands.outputs[0].size() / bound),
-        dtype(operands.outputs[0].dtype()) {}
+        integer(std::max(count, bound) < INT32_MAX ? i32 : i64) {
+    const Tensor& values = operands.inputs[1];
+    const Tensor& target = operands.outputs[0];
+    const int64_t first_value_axis = operands.inputs[0].ndim() - 1;
+    int64_t inner = 0;
+    for (const int64_t axis : target.layout().axes_by_stride()) {
+      if (axis == 0 || target.shape(axis) == 1) continue;
+      slice_shape.push_back(target.shape(inner = axis));
+      target_strides.push_back(target.strides()[axis]);
+      value_strides.push_back(values.strides()[first_value_axis + axis]);
+    }
+    slices_are_nearer = inner != 0 && std::abs(target.strides()[0]) < std::abs(target_strides.back());
+    method = method_for(kind, values.dtype(), target.dtype());
+    entry_bytes = kind == Scatter::put ? 8 : 4;
+    sum_bytes = itemsize(is_inexact(target.dtype()) ? compute_dtype(target.dtype()) : i64);
 
-  Scatter kind;
+    if (inner != 0 && (method == Method::put || method == Method::add_in_order))
+      vector = std::min(detail::vector_width(target, inner),
+                        detail::vector_width(values, first_value_axis + inner));
+    // Several loads in flight, if that leaves threads enough, and whole warps on a slice.
+    const int64_t most_packs = vector == 1 ? 8 : 2;
+    const int64_t written = method == Method::put ? std::min(count, bound) : count;
+    packs = std::clamp<int64_t>(
+        std::min(width / vector / (slices_are_nearer ? 1 : 32), written * (width / vector) >> 17), 1,
+        most_packs);
+    packs_adjoin = slices_are_nearer && std::abs(value_strides.back()) == 1;
+
+    if (method == Method::put) entries = count == 1 ? 1 : std::min(bound, 2 * bit_ceil(count));
+    // A level is worth its launch if an owner could otherwise have hundreds of values to add.
+    while (method == Method::add_in_order && count >> 5 * levels > 256) ++levels;
+  }
+
+  Method method_for(Scatter kind, DType given, DType held) const {
+    const auto is_half = [](DType dtype) { return dtype == f16 || dtype == bf16; };
+    // An entry has 16 bits for a value, and 16 for its place in a bucket.
+    if (is_half(held) && (kind == Scatter::put || is_half(given)) && width <= 4 &&
+        count <= INT32_MAX / width && count * width >= 1 << 18 && bound * width >= 1 << 16 &&
+        bound * width <= std::min<int64_t>(1 << 26, 16 * count * width))
+      return Method::buckets;
+    if (kind == Scatter::put) return Method::put;
+    // Atomics along the fastest axis cost a sector each, and there the sort is shared by all the elements of
+    // a slice.
+    if (kind == Scatter::add_in_order || (slices_are_nearer && width >= 64 && count * width >= 1 << 20))
+      return Method::add_in_order;
+    return bound * width <= 4096 && count >= 1024 * bound ? Method::add_privately : Method::add_atomically;
+  }
+
+  /// For a kernel with a `Share` of each of `items`.
+  jit::Grid grid_for(int64_t items) const {
+    return {ceil_div(checked_mul(items, ceil_div(width / vector, packs)), threads), threads};
+  }
+  /// A table that L2 does not hold is filled in two halves.
+  int64_t ranges() const { return entries == bound && entries > 1 << 23 ? 2 : 1; }
+  int64_t owners() const { return bound <= count / 4 ? bound : count; }
+  bool claims_in_one_block() const { return count <= claims * 1024; }
+
+  int64_t integers_bytes() const {
+    if (method == Method::buckets) return 8 * buckets + count * width * entry_bytes;
+    const int64_t integers = method == Method::add_in_order ? count : count > 1 ? entries : 0;
+    return round_up(checked_mul(integers, itemsize(integer)), 16);
+  }
+  int64_t sums_bytes() const { return levels == 0 ? 0 : checked_mul(count / 31 * width, sum_bytes); }
+
+  static constexpr int64_t claims = 4;  ///< Of a thread.
+  static constexpr int64_t buckets = 1024;
+
   int64_t count;  ///< Of indices.
   int64_t bound;
   int64_t width;  ///< The elements of a slice.
-  DType dtype;
-
-  bool sorts() const { return kind != Scatter::add_atomically && count > 1; }
-  DType entry_integer() const { return std::max(count, bound) < INT32_MAX ? i32 : i64; }
-  /// The entries that one block sorts.
-  int64_t run() const { return std::min<int64_t>(bit_ceil(count), 2048); }
-  /// Near the square root, which makes the longest chain of additions shortest.
-  int64_t chunk() const { return std::max<int64_t>(bit_ceil(std::llround(std::sqrt(count))), 32); }
-  int64_t chunks() const { return kind == Scatter::add_in_order ? count / chunk() : 0; }
-
-  int64_t entries_bytes() const {
-    return sorts() ? round_up(checked_mul(count, 2 * itemsize(entry_integer())), 16) : 0;
-  }
-  int64_t sums_offset() const { return checked_mul(entries_bytes(), count > run() ? 2 : 1); }
-  int64_t workspace() const {
-    return checked_add(sums_offset(),
-                       chunks() * width * itemsize(is_inexact(dtype) ? compute_dtype(dtype) : i64));
-  }
+  DType integer;
+  /// A slice's elements are numbered in the order of the target's memory.
+  Shape slice_shape;
+  Strides target_strides, value_strides;
+  bool slices_are_nearer, packs_adjoin;
+  Method method;
+  int64_t entry_bytes;  ///< In a bucket.
+  int64_t sum_bytes, vector = 1, packs;
+  int64_t entries = 0;  ///< Of a put's table.
+  int64_t levels = 0;   ///< Of the tree of sums.
 };
 
+/// The sort of the indices, in which the bad ones come last.
+SortProblem sort_of(const Schedule& s, const Tensor& indices) {
+  const Tensor line = detail::placeholder({s.count}, s.integer, indices.device());
+  return {.in = line,
+          .values = line,
+          .positions = line,
+          .indices = {{indices, s.bound, detail::index_fault_id(name_of(Scatter::add_in_order))}}};
+}
+
 /// The parameter `P` of the template in scatter.cuh.
-std::string describe(const Sizes& sizes, const Operands& operands) {
+std::string describe(Scatter kind, const Schedule& s, const Operands& operands) {
   const Tensor& indices = operands.inputs[0];
   const Tensor& values = operands.inputs[1];
   const Tensor& target = operands.outputs[0];
-
-  // A slice's elements are numbered in the order of the target's memory.
-  Shape slice_shape;
-  Strides target_strides;
-  Strides value_strides;
-  for (const int64_t axis : target.layout().axes_by_stride()) {
-    if (axis == 0 || target.shape(axis) == 1) continue;
-    slice_shape.push_back(target.shape(axis));
-    target_strides.push_back(target.strides()[axis]);
-    value_strides.push_back(values.strides()[indices.ndim() + axis - 1]);
-  }
-  const int64_t slice_stride = target.strides()[0];
-  const bool slices_are_nearer =
-      !slice_shape.empty() && std::abs(slice_stride) < std::abs(target_strides.back());
-
   const auto function = [](std::string_view name, const Shape& shape, const Strides& strides) {
-    return fmt::format("  static DEVICE i64 {}([[maybe_unused]] u64 i) {{ return {}; }}\n", name,
-                       codegen::offset_expression(shape, strides, "i"));
+    return fmt::format(
+        "  template <class Unsigned> static DEVICE i64 {}([[maybe_unused]] Unsigned i) {{ return {}; }}\n",
+        name, codegen::offset_expression(shape, strides, "i"));
   };
   return fmt::format(R"(struct Problem {{
   using Index = {};
@@ -81,76 +137,170 @@ std::string describe(const Sizes& sizes, const Operands& operands) {
   using Element = {};
   using Sum = {};
   using Integer = {};
-  static constexpr i64 count = {}, bound = {}, width = {}, slice_stride = {}, chunk = {};
-  static constexpr int run = {}, op = {};
-  static constexpr bool slices_are_nearer = {};
+  static constexpr i64 count = {}, bound = {}, width = {}, slice_stride = {}, entries = {}, owners = {};
+  static constexpr int op = {}, vector = {}, packs = {}, claims = {}, levels = {}, ranges = {};
+  static constexpr bool slices_are_nearer = {}, packs_adjoin = {}, claims_in_one_block = {};
 {}{}{}{}}};
 )",
-                     indices.dtype(), values.dtype(), sizes.dtype,
-                     is_inexact(sizes.dtype) ? to_string(compute_dtype(sizes.dtype)) : "u64",
-                     sizes.entry_integer(), sizes.count, sizes.bound, sizes.width, slice_stride,
-                     sizes.chunk(), sizes.run(), detail::index_fault_id(name_of(sizes.kind)),
-                     slices_are_nearer, function("index_offset", indices.shape(), indices.strides()),
+                     indices.dtype(), values.dtype(), target.dtype(),
+                     is_inexact(target.dtype()) ? to_string(compute_dtype(target.dtype())) : "u64", s.integer,
+                     s.count, s.bound, s.width, target.strides()[0], s.entries, s.owners(),
+                     detail::index_fault_id(name_of(kind)), s.vector, s.packs, Schedule::claims, s.levels,
+                     s.ranges(), s.slices_are_nearer, s.packs_adjoin, s.claims_in_one_block(),
+                     function("index_offset", indices.shape(), indices.strides()),
                      function("value_start", indices.shape(), values.strides()),
-                     function("value_offset", slice_shape, value_strides),
-                     function("target_offset", slice_shape, target_strides));
+                     function("value_offset", s.slice_shape, s.value_strides),
+                     function("target_offset", s.slice_shape, s.target_strides));
 }
 
-/// A kernel that calls a method of Scatter.
-std::string kernel_calling(std::string_view method) {
-  return fmt::format(
-      "extern \"C\" __global__ void scatter_{0}(Scatter<Problem> s) {{ await_inputs(); s.{0}(); }}\n",
-      method);
-}
+/// The parameter `B` of the template in scatter_buckets.cuh.
+struct BucketSizes {
+  BucketSizes(const Schedule& s, const GpuInfo& gpu)
+      : items(gpu.shared_memory_per_block >= 96_KiB ? 16 : 8), element_bytes(s.entry_bytes == 8 ? 8 : 12) {
+    const int64_t sectors = ceil_div(s.bound * s.width, 16 * Schedule::buckets);
+    parts = ceil_div(sectors, gpu.shared_memory_per_block / (16 * element_bytes));
+    capacity = 16 * ceil_div(sectors, parts);
+  }
 
-constexpr std::string_view merge_kernel = R"(extern "C" __global__ void scatter_merge(
-    const Entry<Problem::Integer>* from, Entry<Problem::Integer>* to, i64 run) {
-  await_inputs();
-  merge_runs<Problem::count>(from, to, run);
+  int threads = 512;
+  int64_t items, element_bytes, parts, capacity;
+};
+
+/// The launch of a method of Scatter.
+struct Step {
+  std::string name, method;
+  jit::Grid grid;
+};
+
+/// What follows the sort, if there is one.
+std::vector<Step> steps_of(const Schedule& s, const GpuInfo& gpu) {
+  std::vector<Step> steps;
+  const auto add = [&](const std::string& method, const jit::Grid& grid) {
+    steps.push_back({"scatter_" + method, method, grid});
+  };
+  switch (s.method) {
+    case Method::put:
+      if (!s.claims_in_one_block()) {
+        add("clear", {ceil_div(s.entries, 16 * int64_t{threads}), threads});
+        add("claim", {s.ranges() * ceil_div(s.count, Schedule::claims * threads), threads});
+      } else if (s.count > 1) {
+        add("claim", {1, static_cast<int>(std::min<int64_t>(round_up(s.count, 32), 1024))});
+      }
+      add("put", s.grid_for(s.entries));
+      break;
+    case Method::add_atomically: add("add_atomically", s.grid_for(s.count)); break;
+    case Method::add_privately:
+      // Each block sums many times the elements that it then adds to the target.
+      add("add_privately",
+          {std::min<int64_t>({s.count / s.bound / 16, ceil_div(s.count * s.width, 4096), 1024}), threads});
+      break;
+    case Method::add_in_order:
+      for (int64_t level = 1; level <= s.levels; ++level) {
+        steps.push_back(
+            {fmt::format("scatter_sum_chunks_{}", level), fmt::format("sum_chunks<{}>", level),
+             s.grid_for((s.count >> 5 * level) * (s.slices_are_nearer || s.width == 1 ? 32 : 1))});
+      }
+      add("add_in_order", s.grid_for(s.owners()));
+      break;
+    case Method::buckets: {
+      const BucketSizes b(s, gpu);
+      const int64_t tiles = ceil_div(s.count * s.width, b.items * b.threads);
+      add("clear_buckets", {1, Schedule::buckets});
+      add("count_buckets", {tiles, b.threads});
+      add("place_buckets", {1, Schedule::buckets});
+      add("deal", {tiles, b.threads, b.items * b.threads * (s.entry_bytes + 2)});
+      add("apply", {Schedule::buckets * b.parts, 1024, b.capacity * b.element_bytes});
+    }
+  }
+  return steps;
 }
-)";
 
 /// Mirrors the members of Scatter.
 struct Arguments {
-  void *indices, *values, *target, *sorted, *chunk_sums, *fault;
+  void *indices, *values, *target, *fault, *slices, *positions, *chunk_sums;
 };
 
-jit::Grid grid_for(int64_t items) { return {.blocks = ceil_div(items, threads), .threads = threads}; }
-
 std::unique_ptr<Launch> prepare_scatter(Scatter kind, const Operands& operands, const Target& target) {
-  const Sizes sizes(kind, operands);
-  constexpr std::array methods = {"put", "add_atomically", "add_in_order"};
-  const std::string method = methods.at(static_cast<size_t>(kind));
-  const bool merges = sizes.sorts() && sizes.count > sizes.run();
-
-  std::string source =
-      "#include \"index/kernels/scatter.cuh\"\n" + describe(sizes, operands) + kernel_calling(method);
-  if (sizes.sorts()) source += kernel_calling("sort");
-  if (merges) source += merge_kernel;
-  if (sizes.chunks() > 0) source += kernel_calling("sum_chunks");
-
+  const Schedule schedule(kind, operands);
+  const std::vector<Step> steps = steps_of(schedule, target.gpu);
+  std::string source = describe(kind, schedule, operands);
+  if (schedule.method == Method::buckets) {
+    const BucketSizes b(schedule, target.gpu);
+    source +=
+        fmt::format(R"(#include "index/kernels/scatter_buckets.cuh"
+struct Buckets {{
+  static constexpr bool puts = {};
+  static constexpr int items = {}, parts = {}, capacity = {}, count_bits = {};
+}};
+using Kernels = BucketScatter<Problem, Buckets>;
+)",
+                    kind == Scatter::put, b.items, b.parts, b.capacity, detail::bit_width(schedule.count));
+  } else {
+    source += "#include \"index/kernels/scatter.cuh\"\nusing Kernels = Scatter<Problem>;\n";
+  }
+  for (const Step& step : steps) {
+    // Left alone, the compiler may take more registers than a large block can have.
+    const std::string bounds =
+        step.grid.threads > threads
+            ? fmt::format("__launch_bounds__({}, {}) ", step.grid.threads, 1024 / step.grid.threads)
+            : "";
+    source += fmt::format("extern \"C\" __global__ void {}{}(Kernels s) {{ await_inputs(); s.{}(); }}\n",
+                          bounds, step.name, step.method);
+  }
   const auto module = jit::load(source, target);
-  const auto write = module->kernel("scatter_" + method);
-  const auto sort = sizes.sorts() ? module->kernel("scatter_sort") : nullptr;
-  const auto merge = merges ? module->kernel("scatter_merge") : nullptr;
-  const auto sum_chunks = sizes.chunks() > 0 ? module->kernel("scatter_sum_chunks") : nullptr;
+  std::vector<std::pair<std::shared_ptr<const jit::Kernel>, jit::Grid>> launches;
+  launches.reserve(steps.size());
+  for (const Step& step : steps) launches.emplace_back(module->kernel(step.name), step.grid);
+  const SortLaunch sort = schedule.method == Method::add_in_order
+                              ? prepare_sort(sort_of(schedule, operands.inputs[0]), target)
+                              : nullptr;
 
-  return jit::make_launch([=, fault = jit::index_fault_address(target)](const Addresses& at) {
-    auto* const workspace = static_cast<std::byte*>(at.workspace);
-    Arguments arguments{at.inputs[0], at.inputs[1], at.outputs[0], workspace, workspace + sizes.sums_offset(),
-                        fault};
+  return jit::make_launch([launches, sort, array_bytes = schedule.integers_bytes(),
+                           fault = jit::index_fault_address(target)](const Addresses& at) {
+    Arguments arguments{at.inputs[0], at.inputs[1], at.outputs[0], fault, nullptr, at.workspace, nullptr};
     if (sort) {
-      const auto pairs = static_cast<int>(sizes.run() / 2);
-      sort->launch({.blocks = ceil_div(sizes.count, sizes.run()), .threads = pairs}, at.stream, arguments);
-      void* spare = workspace + sizes.entries_bytes();
-      for (int64_t run = sizes.run(); run < sizes.count; run *= 2) {
-        merge->launch(grid_for(sizes.count), at.stream, arguments.sorted, spare, run);
-        std::swap(arguments.sorted, spare);
-      }
+      arguments.slices = static_cast<std::byte*>(at.workspace) + array_bytes;
+      arguments.chunk_sums = static_cast<std::byte*>(at.workspace) + 2 * array_bytes;
+      sort({arguments.indices, arguments.slices, arguments.positions, fault}, arguments.chunk_sums,
+           at.stream);
     }
-    if (sum_chunks) sum_chunks->launch(grid_for(sizes.chunks() * sizes.width), at.stream, arguments);
-    write->launch(grid_for(sizes.count * sizes.width), at.stream, arguments);
+    for (const auto& [kernel, grid] : launches) kernel->launch(grid, at.stream, arguments);
   });
+}
+
+/// For indices that are spread at random.
+KernelEstimate estimate(const Schedule& s, const Operands& operands) {
+  const auto real = [](int64_t n) { return static_cast<double>(n); };
+  const int64_t named = std::llround(-real(s.bound) * std::expm1(-real(s.count) / real(s.bound)));
+  const int64_t given = s.width * itemsize(operands.inputs[1].dtype());
+  const int64_t held = s.width * itemsize(operands.outputs[0].dtype());
+  // What an access at a random place costs, in bytes of a copy.
+  const auto at_random = [](int64_t bytes) { return std::max<int64_t>(bytes, 56); };
+  const int64_t index_bytes = operands.inputs[0].nbytes();
+
+  KernelEstimate result{.implementation = "scatter kernel", .memory_efficiency = 0.8};
+  switch (s.method) {
+    case Method::put:
+      result.launches = s.count == 1 ? 1 : s.claims_in_one_block() ? 3 : 5;
+      result.traffic = 2 * index_bytes + named * (at_random(0) + at_random(given) + held);
+      break;
+    case Method::add_atomically:
+      result.traffic = index_bytes + s.count * (given + 2 * at_random(held));
+      break;
+    case Method::add_privately: result.traffic = index_bytes + s.count * given; break;
+    case Method::buckets:
+      result.launches = 8;
+      result.traffic = 2 * index_bytes + s.count * (given + 3 * s.width * s.entry_bytes) + 2 * s.bound * held;
+      break;
+    case Method::add_in_order: {
+      const KernelEstimate sort = sort_estimate(sort_of(s, operands.inputs[0]));
+      result.instructions =
+          sort.instructions + (s.slices_are_nearer && s.count > 32 ? 100 * real(s.count * s.width) : 0);
+      result.launches = sort.launches + 2 * real(s.levels + 1);
+      result.traffic = sort.traffic.value_or(index_bytes) + s.count * at_random(given) + 2 * named * held;
+    }
+  }
+  return result;
 }
 
 class ScatterOp final : public Op {
@@ -165,7 +315,10 @@ class ScatterOp final : public Op {
   }
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
-    return Sizes(kind_, operands).workspace();
+    const Schedule s(kind_, operands);
+    if (s.method != Method::add_in_order) return s.integers_bytes();
+    return checked_add(checked_mul(2, s.integers_bytes()),
+                       std::max(sort_workspace(sort_of(s, operands.inputs[0])), s.sums_bytes()));
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
@@ -183,12 +336,7 @@ class ScatterOp final : public Op {
   bool takes_any_strides() const override { return true; }
 
   KernelEstimate kernel_estimate(const Operands& operands) const override {
-    const Tensor& values = operands.inputs[1];
-    const int64_t touched = std::min(values.size(), operands.outputs[0].size()) * itemsize(values.dtype());
-    return {.implementation = "scatter kernel",
-            .memory_efficiency = 0.2,
-            .launches = 4,
-            .traffic = operands.inputs[0].nbytes() + values.nbytes() + 2 * touched};
+    return estimate(Schedule(kind_, operands), operands);
   }
 
   /// Every tile adds to the target as it is, so a 16-bit one would be rounded once for each.

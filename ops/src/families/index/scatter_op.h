@@ -6,9 +6,9 @@ namespace snug::indexing {
 
 enum class Scatter : uint8_t {
   put,
-  /// By atomic additions, in any order. The target must be f64, f32, i64 or i32.
+  /// In any order, so that it may use atomic additions. The target must be f64, f32, i64 or i32.
   add_atomically,
-  /// In the order of the indices, with one rounding to the target's dtype.
+  /// With the same bits in every run, and one rounding to the target's dtype.
   add_in_order,
 };
 
