@@ -76,6 +76,15 @@ TEST(ConvFusionPlan, ANetworkWrittenChannelsFirstKeepsNoActivationApart) {
         << kernel.name;
 }
 
+TEST(ConvFusionPlan, AGradientTakesNoEpilogueThatWouldKeepItFromCudnn) {
+  const auto step = [](const Tensor& x, const Tensor& w) {
+    return value_and_grad([&] { return sum(square(conv2d(relu(x), w))); }, {x}).grads[0];
+  };
+  const Plan planned = plan(step, Spec{{8, 64, 56, 56}, bf16}, Spec{{64, 64, 3, 3}, bf16});
+  EXPECT_EQ(std::ranges::count(planned.kernels, "conv_backward_input", &PlannedKernel::name), 1)
+      << kernel_table(planned);
+}
+
 SNUG_SUITE(ConvFusion, (std::array{Mode::cpu_captured, Mode::gpu_captured}));
 
 TEST_P(ConvFusion, GivesTheEagerResult) {

@@ -64,7 +64,10 @@ std::optional<Node> ConvOp::lower(loop::Fused fused) const {
   if (fused.prologue) return {};
   const Problem problem(settings_, fused);
   if (!suits_epilogue(problem, fused)) return {};
-  if (suits_cudnn(problem) && !(has_fusing_engines(problem) && suits_library_launch(fused))) return {};
+  // The layout pass comes later, and may give cuDNN what it does not take with channels first.
+  const bool is_for_cudnn =
+      suits_cudnn(problem) || (prefers_channels_last(fused.core) && !problem.has_few_channels());
+  if (is_for_cudnn && !(has_fusing_engines(problem) && suits_library_launch(fused))) return {};
   return fused.to_node();
 }
 
