@@ -43,10 +43,9 @@ int64_t tile_warpgroups(Tiling& t, const Problem& p, Role role, const GpuInfo& g
   // two.
   if (role == Role::out && head_size > 128 && p.queries() > 64) t.owned = 128;
   // A shorter step needs fewer registers, which here leaves room for one more block.
-  if (role == Role::d_keys ? head_size <= 64 : role == Role::d_queries && head_size > 64 && head_size <= 128)
-    t.step = 32;
+  if (role == Role::d_keys && head_size <= 64) t.step = 32;
   while (t.step > 16 && (t.step >= 2 * visited || shared_bytes() > gpu.shared_memory_per_block)) t.step /= 2;
-  t.resident = head_size <= 64 ? 4 : head_size <= 128 && role == Role::d_queries ? 3 : 1;
+  if (head_size <= 64) t.resident = 4;
   return shared_bytes();
 }
 
@@ -96,9 +95,13 @@ KernelEstimate tiled_estimate(const Problem& problem, double flops) {
     const double per_flop = problem.key_size() > 256 ? 0.08 : problem.key_size() > 64 ? 0.053 : 0.065;
     return {.implementation = "wgmma kernel", .instructions = per_flop * work, .launches = launches};
   }
-  // Large heads leave room for fewer blocks.
+  // Large heads leave room for fewer blocks, or are cut into slices.
   const int64_t item = itemsize(problem.dtype());
-  const double per_flop = item == 8 ? 2.5 : item == 4 ? 0.55 : problem.key_size() > 64 ? 0.46 : 0.28;
+  const double per_flop = item == 8 ? 2.5
+                          : item == 4
+                              ? 0.62 * (1 + static_cast<double>(ceil_div(problem.key_size(), 128) - 1) / 1.5)
+                          : problem.key_size() > 64 ? 0.46
+                                                    : 0.28;
   return {.implementation = "general kernel", .instructions = per_flop * work, .launches = launches};
 }
 

@@ -9,6 +9,10 @@
 
 constexpr int warpgroup_threads = 128, warpgroup_rows = 64, panel_row_bytes = 128;
 
+struct PanelAddress {
+  u32 base, offset;
+};
+
 // The shuffle shows the compiler that it is uniform, as a product's addresses must be.
 DEVICE int warpgroup_id() { return __shfl_sync(~0u, threadIdx.x / warpgroup_threads, 0); }
 
@@ -26,9 +30,10 @@ DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// Both of its strides are those of eight rows, and bit 62 names the swizzle.
-DEVICE u64 panel_descriptor(u32 address) {
-  return 0x4000004000000000ull | (0x400000 + (address >> 4 & 0x3fff));
+// Both of its strides are those of eight rows, and bit 62 names the swizzle. A constant `offset` costs one
+// addition.
+DEVICE u64 panel_descriptor(PanelAddress address) {
+  return 0x4000004000000000ull | (0x400000 + (address.base >> 4 & 0x3fff) + address.offset / 16);
 }
 
 // An instruction names each of its registers, so each width needs its own text.
@@ -56,7 +61,7 @@ DEVICE u64 panel_descriptor(u32 address) {
 // d (64 x N) = a (64 x 16) times the transpose of b (N x 16), plus d if `Adds`. `a` and `b` point into the first
 // rows of panels. A thread has N / 2 elements of d, laid out as a Fragment.
 template <class T, int N, bool Adds>
-DEVICE void start_row_product(f32* d, u32 a, u32 b) {
+DEVICE void start_row_product(f32* d, PanelAddress a, PanelAddress b) {
   static_assert(N == 16 || N == 32 || N == 64 || N == 128);
 #define SNUG_INPUTS "l"(panel_descriptor(a)), "l"(panel_descriptor(b)), "n"(int(Adds))
   SNUG_WGMMA(16, "%8, %9, %10, 1, 1, 0, 0", SNUG_INPUTS)
@@ -68,7 +73,7 @@ DEVICE void start_row_product(f32* d, u32 a, u32 b) {
 
 // d (64 x N) += a (64 x 16) times b (16 x N). `a` is laid out as for `multiply_add`, and `b` is a panel's row.
 template <class T, int N>
-DEVICE void start_product(f32* d, const Vec<u32, 4>& a, u32 b) {
+DEVICE void start_product(f32* d, const Vec<u32, 4>& a, PanelAddress b) {
   static_assert(N % 16 == 0 && N <= 64);
 #define SNUG_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(panel_descriptor(b))
   SNUG_WGMMA(16, "{%8, %9, %10, %11}, %12, 1, 1, 1, 1", SNUG_INPUTS)

@@ -14,8 +14,8 @@ struct Panels {
   u32 start;
 
   // Before the swizzle, which the hardware applies to the addresses that it derives from this one.
-  DEVICE u32 address(int row, int column) const {
-    return start + (column / panel_columns * Rows + row) * panel_row_bytes + column % panel_columns * 2;
+  DEVICE PanelAddress address(int row, int column) const {
+    return {start, u32((column / panel_columns * Rows + row) * panel_row_bytes + column % panel_columns * 2)};
   }
 
   // The block starts to copy a matrix with aligned rows, and zeros beyond it.
@@ -23,12 +23,12 @@ struct Panels {
   DEVICE void start_fill(const T* corner, i64 row_stride, i64 rows, int columns) const {
     const int row = threadIdx.x / 8, word = threadIdx.x % 8;
     const int filled = rows < Rows ? rows : Rows;
-    const u32 to = address(row, 0) + (word ^ row % 8) * 16;
+    const u32 to = start + address(row, 0).offset + (word ^ row % 8) * 16;
     const T* from = corner + row * row_stride + word * 8;
     if (Rows < Threads / 8 && row >= Rows) return;
     UNROLL for (int down = 0; down < Rows; down += Threads / 8, from += Threads / 8 * row_stride) {
       UNROLL for (int column = 0; column < Columns; column += panel_columns) {
-        start_copy(to + address(down, column) - start, from + column,
+        start_copy(to + address(down, column).offset, from + column,
                    row + down < filled && column + word * 8 < columns);
       }
     }
@@ -60,10 +60,10 @@ DEVICE void pin(Packed<T, Columns>& a) {
 template <int Depth, class T, int Rows, int Columns, int Width>
 DEVICE void start_row_products(Fragment<T, Columns>& c, Panels<T, Rows, Width> a,
                                Panels<T, Columns, Width> b) {
-  const int row = Rows > warpgroup_rows ? warpgroup_id() * warpgroup_rows : 0;
-  start_row_product<T, Columns, false>(&c.at[0][0][0], a.address(row, 0), b.address(0, 0));
+  if constexpr (Rows > warpgroup_rows) a.start += warpgroup_id() * warpgroup_rows * panel_row_bytes;
+  start_row_product<T, Columns, false>(&c.at[0][0][0], a.address(0, 0), b.address(0, 0));
   UNROLL for (int k = 16; k < Depth; k += 16)
-      start_row_product<T, Columns, true>(&c.at[0][0][0], a.address(row, k), b.address(0, k));
+      start_row_product<T, Columns, true>(&c.at[0][0][0], a.address(0, k), b.address(0, k));
 }
 
 // c += a times the columns of b from `first` on, which starts a panel.

@@ -5,8 +5,8 @@
 extern "C" __global__ void __launch_bounds__(threads, resident) attention(const Arguments a) {
   await_inputs();
   if constexpr (owns_queries) {
-    find_d_queries(a, Share(blockIdx.x, a.heads, a.queries, true));
+    find_d_queries(a, Share(scheduled(blockIdx.x, gridDim.x, a.queries), a.heads, a.queries, true));
   } else {
-    find_d_keys(a, Share(blockIdx.x, a.key_heads, a.keys, false));
+    find_d_keys(a, Share(scheduled(blockIdx.x, gridDim.x, a.keys), a.key_heads, a.keys, false));
   }
 }

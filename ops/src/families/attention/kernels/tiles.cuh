@@ -27,6 +27,18 @@ constexpr int threads = owned / warp_rows * 32;
 
 DEVICE Index tiles_of(Index rows) { return (rows + owned - 1) / owned; }
 
+// The place of this block's work in a list of each head's tiles in turn, longest first. Under a causal mask
+// the last head's longest would start too late, so a few heads go side by side: enough to fill the card
+// twice, and few enough to stay in L2.
+DEVICE u32 scheduled(u32 block, u32 blocks, Index rows) {
+  if (!causal) return block;
+  const u32 of_head = tiles_of(rows) * slices, side_by_side = 512 / of_head + 1;
+  const u32 from_end = blocks - 1 - block, within = from_end % (side_by_side * of_head),
+            start = from_end - within;
+  const u32 heads = min(side_by_side, (blocks - start) / of_head);
+  return blocks - 1 - (start + within % heads * of_head + within / heads);
+}
+
 // A block's share of the work.
 struct Share {
   i64 batch, head;
@@ -51,7 +63,7 @@ DEVICE i64 key_head_of(const Arguments& a, i64 head) { return Index(head) / Inde
 // That of a forward kernel's block. It also cuts the keys of a cache short after the last query.
 DEVICE Share forward_share(Arguments& a) {
   const u32 splits = is_split ? a.splits : 1;
-  Share share(blockIdx.x / splits, a.heads, a.queries, true);
+  Share share(scheduled(blockIdx.x / splits, gridDim.x / splits, a.queries), a.heads, a.queries, true);
   share.split = blockIdx.x % splits;
   if constexpr (is_cached) {
     const i64 position = Matrix<i64>(a.position, share.batch, 0)(0);

@@ -7,6 +7,10 @@
 static_assert(__CUDA_ARCH__ == 900);
 constexpr int warpgroup_threads = 128, warpgroup_rows = 64, panel_row_bytes = 128;
 
+struct PanelAddress {
+  u32 base, offset;
+};
+
 inline int warpgroup_id() { return threadIdx.x / warpgroup_threads; }
 
 template <class T>
@@ -17,14 +21,15 @@ template <int Pending = 0>
 inline void await_products() {}
 
 template <class T>
-inline f32 panel_element(u32 start, int row, int column) {
+inline f32 panel_element(PanelAddress at, int row, int column) {
+  const u32 start = at.base + at.offset;
   if (start % 1024 >= panel_row_bytes) __trap();
   const u32 address = start + row * panel_row_bytes + column * sizeof(T);
   return widen(*dynamic_shared<T>(address ^ (address >> 7 & 7) << 4));
 }
 
 template <class T, int N, bool Adds>
-inline void start_row_product(f32* d, u32 a, u32 b) {
+inline void start_row_product(f32* d, PanelAddress a, PanelAddress b) {
   const int thread = threadIdx.x % warpgroup_threads;
   for (int e = 0; e < N / 2; ++e) {
     const int row = thread / 32 * 16 + thread % 32 / 4 + e / 2 % 2 * 8;
@@ -35,7 +40,7 @@ inline void start_row_product(f32* d, u32 a, u32 b) {
 }
 
 template <class T, int N>
-inline void start_product(f32* d, const Vec<u32, 4>& a, u32 b) {
+inline void start_product(f32* d, const Vec<u32, 4>& a, PanelAddress b) {
   const int lane = threadIdx.x % 32;
   for (int member = 0; member < 4; ++member) {
     for (int half = 0; half < 2; ++half) {
