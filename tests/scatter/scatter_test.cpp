@@ -87,10 +87,11 @@ TEST_P(Scatter, AddsManyValuesToFewSlices) {
 }
 
 TEST_P(Scatter, DealsManyHalvesIntoBuckets) {
-  const Tensor indices = indices_below(40'000, {90'001}, i32);
-  const Tensor values = sample({90'001, 3}, bf16);
-  EXPECT_TRUE(matches_reference(put_along(0), {sample({40'000, 3}, f16), indices, values}));
-  EXPECT_TRUE(matches_reference(add_along(0), {sample({40'000, 3}, bf16), indices, values}));
+  EXPECT_TRUE(matches_reference(
+      put_along(0), {sample({70'001}, f16), indices_below(70'001, {270'001}), sample({270'001})}));
+  EXPECT_TRUE(matches_reference(
+      add_along(0),
+      {sample({40'000, 3}, bf16), indices_below(40'000, {90'001}, i32), sample({90'001, 3}, bf16)}));
 }
 
 TEST_P(Scatter, AddsBucketsOfAnyMagnitude) {
@@ -180,7 +181,7 @@ TEST_P(Cumsum, TakesAnyAxisDtypeAndStrides) {
 TEST_P(Cumsum, CarriesSumsFromTileToTile) {
   EXPECT_TRUE(matches_reference(sums_along(1), {sample({2, 20011}, i32, {-1000, 1000})}));
   EXPECT_TRUE(matches_reference(sums_along(0), {sample({2999, 9})}));
-  // A tree of two levels.
+  // Trees of several levels.
   EXPECT_TRUE(matches_reference(sums_along(0), {sample({2200, 72}, i8, {-9, 9}).to(f32)}));
   EXPECT_TRUE(matches_reference(sums_along(0), {sample({140'000}, i8)}));
 }

@@ -54,7 +54,7 @@ class Radix final : public SortMethod {
     const int64_t moves = (selects_ ? 1 : passes_) * s_.lines * s_.length;
     const int64_t reads = selects_ ? passes_ + 2 : 1;
     return {.implementation = selects_ ? "radix selection" : "radix sort",
-            .memory_efficiency = 0.8,
+            .memory_efficiency = 0.65,
             .instructions = static_cast<double>(90 + 20 * reads) * static_cast<double>(moves),
             .launches = static_cast<double>((passes_ + (selects_ ? 1 : 0)) * (scans() ? 5 : 4)),
             .traffic = checked_mul(moves, reads * s_.value_bytes + (selects_ ? 0 : 2 * moved_bytes_))};
@@ -72,7 +72,7 @@ using Pass = RadixPass<Problem, Radix>;
 )",
                     passes_, digit_bits(), span_, spans_, threads, items_, scans(), selects_);
     source += kernel_source("radix_count", "Radix::threads, 4", "Pass", "a.count()");
-    source += kernel_source("radix_move", "Radix::threads, 4", "Pass", "a.move()");
+    source += kernel_source("radix_move", "Radix::threads, 3", "Pass", "a.move()");
     if (scans()) source += kernel_source("radix_scan", "Radix::threads", "Pass", "a.scan()");
     if (selects_) source += kernel_source("radix_narrow", "Radix::threads", "Pass", "a.narrow()");
     const auto module = jit::load(source, target);

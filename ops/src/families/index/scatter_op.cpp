@@ -65,8 +65,9 @@ struct Schedule {
 
   Method method_for(Scatter kind, DType given, DType held) const {
     const auto is_half = [](DType dtype) { return dtype == f16 || dtype == bf16; };
-    // An entry has 16 bits for a value, and 16 for its place in a bucket.
-    if (is_half(held) && (kind == Scatter::put || is_half(given)) && width <= 4 &&
+    // An entry has 16 bits for a value, and 16 for its place in a bucket. A wider put shares the cost of its
+    // table among a slice's elements.
+    if (is_half(held) && (kind == Scatter::put ? width == 1 : is_half(given) && width <= 4) &&
         count <= INT32_MAX / width && count * width >= 1 << 18 && bound * width >= 1 << 16 &&
         bound * width <= std::min<int64_t>(1 << 26, 16 * count * width))
       return Method::buckets;
@@ -290,6 +291,7 @@ KernelEstimate estimate(const Schedule& s, const Operands& operands) {
     case Method::add_privately: result.traffic = index_bytes + s.count * given; break;
     case Method::buckets:
       result.launches = 8;
+      result.memory_efficiency = 0.6;
       result.traffic = 2 * index_bytes + s.count * (given + 3 * s.width * s.entry_bytes) + 2 * s.bound * held;
       break;
     case Method::add_in_order: {

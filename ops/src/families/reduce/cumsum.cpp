@@ -26,7 +26,7 @@ struct Tiling {
     sum_bytes = itemsize(is_integer(out.dtype()) ? i64 : compute_dtype(out.dtype()));
     const int64_t items = 128 / sum_bytes;
     const bool crosses = detail::is_interleaved(operands.inputs[0]) || detail::is_interleaved(out);
-    const int64_t fewest_lines = crosses ? std::min(bit_ceil(lines), 256 / sum_bytes) : 1;
+    const int64_t fewest_lines = crosses ? std::min(bit_ceil(lines), 512 / sum_bytes) : 1;
     const int64_t most = crosses || length > 128 * items ? 256 : 128;
     tile_length = std::min(bit_ceil(length), most * items / fewest_lines);
     threads = std::clamp<int64_t>(bit_ceil(lines) * tile_length / items, 32, most);
