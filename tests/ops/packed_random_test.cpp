@@ -195,8 +195,8 @@ TEST(PackedRandomCode, SharesACallAmongTheLanesOfAVector) {
   // The emulator's loader is set once for a process.
   in_fresh_process([] {
     using X = const Tensor&;
-    // Each of a call's ten rounds multiplies once by this constant.
-    const auto calls = [](const std::string& ptx) { return ceil_div(count_of(", 3528531795;", ptx), 10); };
+    // Each of a call's ten rounds takes the high halves of two products.
+    const auto calls = [](const std::string& ptx) { return ceil_div(count_of("mul.hi.u32", ptx), 20); };
     const auto uniform = [](X x) { return rand(x.shape(), packed, x.dtype()); };
     const auto dropout = [](X x) { return nn::dropout(x, 0.1); };
     // A thread has one vector of 16 bytes.

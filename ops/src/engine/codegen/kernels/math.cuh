@@ -130,11 +130,12 @@ DEVICE u64 philox(u64 seed, u64 draw, u64 index) {
   u32 x0 = counter, x1 = counter >> 32, x2 = draw, x3 = draw >> 32;
   u32 key0 = seed, key1 = seed >> 32;
   UNROLL for (int round = 0; round < 10; ++round) {
-    const u64 p = u64(x0) * 0xD2511F53u, q = u64(x2) * 0xCD9E8D57u;
-    x0 = u32(q >> 32) ^ x1 ^ key0;
-    x1 = q;
-    x2 = u32(p >> 32) ^ x3 ^ key1;
-    x3 = p;
+    // In halves, as a 64-bit product costs an addition more.
+    const u32 p_high = __umulhi(x0, 0xD2511F53u), p_low = x0 * 0xD2511F53u;
+    x0 = __umulhi(x2, 0xCD9E8D57u) ^ x1 ^ key0;
+    x1 = x2 * 0xCD9E8D57u;
+    x2 = p_high ^ x3 ^ key1;
+    x3 = p_low;
     key0 += 0x9E3779B9u;
     key1 += 0xBB67AE85u;
   }
@@ -162,7 +163,8 @@ DEVICE f32 box_muller(f32 u, f32 turn, f32 is_second) {
     if (k > 0) sine = fma(sine, x * x, f32(-k * term));
     term *= -k * (k - 1);
   }
-  const f32 radius = sqrt(fma(f32(e), -1.38629436f * 0x1p-23f, s * series));
+  const f32 squared = fma(f32(e), -1.38629436f * 0x1p-23f, s * series);
+  const f32 radius = squared * rsqrtf(fmax(squared, 1e-30f));
   return (half_turns == 1 ? -radius : radius) * (is_second != 0 ? sine * x : cosine);
 }
 
