@@ -146,6 +146,7 @@ WORKLOADS = dict(
         peer("sort_long", lambda: partial(randn(1 << 25).sort, stable=True)),
         peer("top_k_rows", lambda: partial(randn(1024, 100_000).topk, 10)),
         peer("randn", lambda: partial(randn, 1 << 27)),
+        peer("randn_packed", lambda: partial(randn, 1 << 27)),
         peer("dropout", lambda: partial(F.dropout, randn(1 << 27, dtype=BF16), 0.1)),
     ]
 )

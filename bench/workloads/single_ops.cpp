@@ -150,6 +150,9 @@ SNUG_WORKLOAD(top_k_rows) {
 SNUG_WORKLOAD(randn) {
   bench::measure("randn", [] { return randn({1 << 27}); });
 }
+SNUG_WORKLOAD(randn_packed) {
+  bench::measure("randn_packed", [] { return randn({1 << 27}, nn::RandomBits::packed); });
+}
 SNUG_WORKLOAD(dropout) {
   bench::measure(
       "dropout", [](const Tensor& x) { return nn::dropout(x, 0.1); }, randn({1 << 27}, bf16));
