@@ -22,7 +22,7 @@ Problem::Problem(const Settings& settings, const loop::Fused& fused)
     : Problem(settings, Operands{fused.core.inputs, fused.operands().outputs}) {}
 
 bool Problem::has_few_channels() const {
-  return itemsize(dtype()) == 2 && pass == Pass::y && x.shape(1) <= 4;
+  return !is_eager && itemsize(dtype()) == 2 && pass == Pass::y && x.shape(1) <= 4;
 }
 
 int64_t Problem::k() const {

@@ -27,6 +27,8 @@ struct Settings {
   std::array<Window, 2> windows;
   bool tf32 = false;
   bool deterministic = false;
+  /// An eager program may meet many sizes, so it has no kernel compiled where cuDNN has one.
+  bool is_eager = false;
 
   std::string key() const;
 };
