@@ -74,7 +74,7 @@ TEST_P(VisionStencils, TakeWholeImagesIfTheyAreTiny) {
     return std::tuple{max_pool(x), nn::avg_pool2d(x, 2), nn::max_pool1d(x, 3, {1, 1}),
                       pad(x, {{1, 1}, {0, 0}})};
   };
-  EXPECT_TRUE(matches_reference(step, {slice(sample({270'004, 3, 3}, bf16), 0, 1, {})}));
+  EXPECT_TRUE(matches_reference(step, {slice(sample({270'009, 3, 3}, bf16), 0, 1, {})}));
 }
 
 TEST_P(VisionStencils, LeaveAGridToTheElementwiseKernel) {

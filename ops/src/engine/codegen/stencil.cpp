@@ -41,40 +41,34 @@ int64_t registers(const Loop& loop, const Footprint& footprint) {
   return count;
 }
 
-/// If the output's rows are short and not made of whole words, the axis along which runs of whole rows follow
-/// each other. Threads that took parts of such rows would each store a small part of a sector.
-std::optional<size_t> axis_of_short_rows(const Loop& loop, const Access& output) {
-  constexpr int64_t longest_row = 12, longest_run = 24;
-  const size_t inner = std::ranges::count(loop.reduced, false) - 1;
-  if (loop.shape[inner] > longest_row || loop.shape[inner] % Footprint::widest_word(output) == 0) return {};
-  int64_t points = 1;
-  size_t axis = inner;
-  while (axis > 0 && output.strides[axis] == points && points * loop.shape[axis] <= longest_run)
-    points *= loop.shape[axis--];
-  if (axis == inner || output.strides[axis] != points) return {};
-  return axis;
-}
-
-/// Enough of those runs to end on a word, or on half of one.
-std::optional<Footprint> tile_of_short_rows(const Loop& loop, const Access& output, size_t axis) {
-  constexpr int64_t most_points = 128;
-  const int64_t widest = Footprint::widest_word(output);
-  Shape tile = loop.shape;
-  std::fill_n(tile.begin(), axis, 1);
-  for (const int64_t word : {widest, ceil_div(widest, 2)}) {
-    tile[axis] = word / std::gcd(word, output.strides[axis]);
-    const auto keeps_words = [&](int64_t stride) { return stride % word == 0; };
-    if (tile[axis] > loop.shape[axis] || tile[axis] * output.strides[axis] > most_points ||
-        element_count(tile) * std::ssize(loop.program.code) > most_values ||
-        !std::all_of(output.strides.begin(), output.strides.begin() + static_cast<ptrdiff_t>(axis),
-                     keeps_words)) {
-      continue;
-    }
-    Footprint footprint(loop, tile, 0);
-    if (registers(loop, footprint) <= most_registers && element_count(footprint.counts()) >= fewest_threads)
-      return footprint;
+/// For an output whose rows are short and not made of whole words: a tile of whole rows, which follows the
+/// last thread's in memory. Its results leave through shared memory, as each thread would otherwise store
+/// small parts of many sectors.
+std::optional<Footprint> tile_of_short_rows(const Loop& loop, const Access& output) {
+  constexpr int64_t longest_row = 12, most_bytes = 128;
+  size_t axis = std::ranges::count(loop.reduced, false) - 1;
+  const int64_t word = Footprint::widest_word(output), most_points = most_bytes / itemsize(output.dtype);
+  const auto outer = static_cast<ptrdiff_t>(axis) + 1;
+  const Layout layout{{loop.shape.begin(), loop.shape.begin() + outer},
+                      {output.strides.begin(), output.strides.begin() + outer}};
+  if (loop.shape[axis] > longest_row || loop.shape[axis] % word == 0 || loop.outputs.size() > 1 ||
+      layout != Layout::contiguous(layout.shape) || (output.offset | loop.row_count()) % word != 0) {
+    return {};
   }
-  return {};
+  while (axis > 0 && output.strides[axis - 1] <= most_points) --axis;
+  Shape tile = loop.shape;
+  std::fill_n(tile.begin(), axis + 1, 1);
+  // More rows let the loads be whole words too.
+  while (output.strides[axis] * tile[axis] % word != 0 &&
+         2 * tile[axis] * output.strides[axis] <= most_points &&
+         (axis == 0 || loop.shape[axis] % (2 * tile[axis]) == 0)) {
+    tile[axis] *= 2;
+  }
+  if (element_count(tile) * std::ssize(loop.program.code) > most_values) return {};
+  Footprint footprint(loop, tile, 0);
+  if (registers(loop, footprint) > most_registers || element_count(footprint.counts()) < fewest_threads)
+    return {};
+  return footprint;
 }
 
 /// A word of the output along the innermost axis, doubled along the others while that saves loads.
@@ -135,7 +129,8 @@ bool maps_data(const Loop& loop, const Instruction& instruction) {
 
 class StencilWriter {
  public:
-  StencilWriter(const Loop& loop, Footprint footprint) : loop_(loop), footprint_(std::move(footprint)) {}
+  StencilWriter(const Loop& loop, Footprint footprint, bool stages_output = false)
+      : loop_(loop), footprint_(std::move(footprint)), stages_output_(stages_output) {}
 
   Subkernel write() && {
     // The values come first, as they may ask the footprint for further variables.
@@ -143,16 +138,20 @@ class StencilWriter {
     write_indices();
     write_loads();
     for (const std::string& definition : definitions_) out_.line("{}", definition);
-    write_stores();
-    return out_.finish({ceil_div(element_count(footprint_.counts()), threads), threads});
+    stages_output_ ? write_staged_stores() : write_stores();
+    const int64_t shared_bytes =
+        stages_output_ ? threads * results_in_tile() * itemsize(loop_.outputs[0].dtype) : 0;
+    return out_.finish({ceil_div(element_count(footprint_.counts()), threads), threads, shared_bytes});
   }
 
  private:
   void write_indices() {
     const Shape& counts = footprint_.counts();
     out_.line("using Index = {};", is_narrow(loop_) ? "i32" : "i64");
-    out_.line("const auto thread = wrap(Index(block) * {} + Index(threadIdx.x));", threads);
-    out_.line("if (thread >= {}) return;", number(element_count(counts)));
+    out_.line("auto thread = wrap(Index(block) * {} + Index(threadIdx.x));", threads);
+    // A barrier needs the threads past the end too, which then repeat the first tile.
+    out_.line("if (thread >= {}) {};", number(element_count(counts)),
+              stages_output_ ? "thread = 0" : "return");
     for (size_t axis = 0; axis < counts.size(); ++axis) {
       Strides unit(counts.size(), 0);
       unit[axis] = 1;
@@ -322,8 +321,34 @@ class StencilWriter {
     }
   }
 
+  int64_t results_in_tile() const { return element_count(footprint_.tile()) / loop_.row_length(); }
+
+  void write_staged_stores() {
+    const Access& output = loop_.outputs[0];
+    const int64_t count = results_in_tile(), word = Footprint::widest_word(output),
+                  width = std::gcd(count, word);
+    const std::vector<std::string>& results = values_[loop_.program.results[0]];
+    out_.line("auto* staged = dynamic_shared<{}>();", output.dtype);
+    for (int64_t first = 0; first < count; first += width) {
+      std::vector<std::string> lanes;
+      for (int64_t i = first; i < first + width; ++i) lanes.push_back(results[i * loop_.row_length()]);
+      out_.line("store(staged + threadIdx.x * {} + {}, Vec<{}, {}>{{{{{}}}}});", count, first, output.dtype,
+                width, fmt::join(lanes, ", "));
+    }
+    out_.line("__syncthreads();");
+    out_.line("const Index start = Index(block) * {};", threads * count);
+    out_.line("const Index end = at_most(Index({}) - start, {});", number(loop_.row_count()),
+              threads * count);
+    out_.unroll("k", ceil_div(count, word));
+    out_.line("const Index at = (k * {} + threadIdx.x) * {};", threads, word);
+    out_.line("if (at < end) store({} + start + at, load<{}>(staged + at));",
+              pointer(Slot::Kind::output, 0, output), word);
+    out_.close();
+  }
+
   const Loop& loop_;
   Footprint footprint_;
+  bool stages_output_;
   SourceWriter out_;
   /// For each instruction, its value at each point.
   std::vector<std::vector<std::string>> values_;
@@ -349,10 +374,8 @@ std::optional<Subkernel> stencil_subkernel(Loop loop) {
       *std::ranges::max_element(loop.outputs, {}, [&](const Access& a) { return a.traffic(loop.shape); });
   loop.coalesce(output);
   if (!loop.reduces() && transposing_subkernel(loop)) return {};
-  if (const std::optional<size_t> axis = axis_of_short_rows(loop, output)) {
-    if (std::optional<Footprint> rows = tile_of_short_rows(loop, output, *axis))
-      return StencilWriter(loop, std::move(*rows)).write();
-  }
+  if (std::optional<Footprint> rows = tile_of_short_rows(loop, output))
+    return StencilWriter(loop, std::move(*rows), /*stages_output=*/true).write();
   return StencilWriter(loop, choose_tile(loop, output)).write();
 }
 
