@@ -171,7 +171,8 @@ Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector
   if (pass == Pass::y && itemsize(dtype) == 2 && !is_eager) widen_channels(input, weight, windows[1]);
   Convolution convolution{{.windows = {windows[0], windows[1]},
                            .tf32 = tf32 && dtype == f32,
-                           .deterministic = is_deterministic(), .is_eager = is_eager},
+                           .deterministic = is_deterministic(),
+                           .is_eager = is_eager},
                           {input.shape(), weight.shape(), input.shape()},
                           dtype,
                           channels_last};

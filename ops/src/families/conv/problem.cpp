@@ -22,7 +22,9 @@ Problem::Problem(const Settings& settings, const loop::Fused& fused)
     : Problem(settings, Operands{fused.core.inputs, fused.operands().outputs}) {}
 
 bool Problem::has_few_channels() const {
-  return !is_eager && itemsize(dtype()) == 2 && pass == Pass::y && x.shape(1) <= 4;
+  constexpr int64_t few = 16;
+  return !is_eager && dtype() != f64 && !tf32 && groups() == 1 && x.shape(1) < few &&
+         (pass != Pass::x || y.shape(1) < few);
 }
 
 int64_t Problem::k() const {

@@ -45,7 +45,7 @@ struct Problem : Settings {
   const Tensor& result() const { return pass == Pass::x ? x : pass == Pass::w ? w : y; }
   /// The input that is not the weights, or for their pass x.
   const Tensor& images() const { return pass == Pass::x ? y : x; }
-  /// Whether cuDNN's tiles for tensor cores would be nearly empty, so that our kernel is the faster.
+  /// Whether cuDNN's tiles would be nearly empty, so that our kernel is the faster.
   bool has_few_channels() const;
   /// The K of its implicit GEMM: the products that are summed for an element of the result, at most.
   int64_t k() const;

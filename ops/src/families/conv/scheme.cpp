@@ -71,7 +71,7 @@ Scheme depthwise_scheme(const Problem& p) {
     scheme.blocks = channel_blocks * (holds_all ? 1 : p.w.shape(2));
     scheme.parts = parts_to_fill(scheme.blocks, resident, tiles / block_tiles / 2);
   }
-  scheme.instructions = static_cast<double>(p.y.size()) * (1.8 * static_cast<double>(p.taps()) + 8);
+  scheme.instructions = static_cast<double>(p.y.size()) * (2.2 * static_cast<double>(p.taps()) + 8);
   return scheme;
 }
 

@@ -77,7 +77,9 @@ class Candidates {
       if (has_ragged_tiles()) launches.push_back(prepare_generated(problem_, fused_, target_));
       return launches;
     }
-    if (first.route == Route::plain && is_one_call()) launches = engines({});
+    // For gradients and f32 the first choice is about the best, and others may lose precision without a note.
+    const bool has_rivals = problem_.pass == Pass::y && itemsize(problem_.dtype()) == 2 && is_one_call();
+    if (first.route == Route::plain && has_rivals) launches = engines({});
     if (std::unique_ptr<Launch> launch = first.route == Route::ranked ? in_runs_of_images() : nullptr)
       launches.push_back(std::move(launch));
     if (!fuses || launches.empty()) return launches;
@@ -213,7 +215,7 @@ class LibraryLaunch final : public jit::NamedLaunch {
         launches.push_back(std::move(launch));
       }
     }
-    if (launches.empty()) return {route_};
+    if (launches.size() < 2) return {route_};
     const Problem& p = candidates_.problem();
     // Enough runs to dwarf the events' resolution, without dwelling on a long one.
     const double work = static_cast<double>(p.y.size()) * static_cast<double>(p.taps() * p.w.shape(1) + 512);
