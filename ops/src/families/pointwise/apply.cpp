@@ -1,5 +1,6 @@
 // From a row of the table and the user's operands to a loop: promotion, broadcasting and the gradient rule.
 
+#include <snug/create.h>
 #include <snug/views.h>
 
 #include <algorithm>
@@ -73,6 +74,17 @@ void require_fit(const Row& op, const Spec& result, const Tensor& into) {
   if (kind_of(result.dtype) > kind_of(into.dtype())) throw TypeError(misfit());
 }
 
+/// Tests that only take floats, such as `isnan`, have one answer for all integers, which need not be read.
+std::optional<bool> answer_for_integers(const Row& op, const std::vector<Tensor>& inputs) {
+  if (op.result != Result::logical || op.reference.integer != nullptr || inputs.size() != 1 ||
+      is_inexact(inputs[0].dtype()))
+    return {};
+  constexpr double zero = 0;
+  double answer = 0;
+  op.reference.real({&zero}, &answer, 1);
+  return answer != 0;
+}
+
 /// `target = op(inputs...)` in the compute dtype of `dtype`. The inputs have the shape of `target`.
 Node node_for(const Row& op, std::string_view name, DType dtype, const std::vector<Tensor>& inputs,
               const Tensor& target) {
@@ -141,6 +153,8 @@ Tensor apply(std::string_view name, const std::vector<Operand>& operands, const 
   }
   const Device device = common_device(inputs, name);
   if (into.defined()) require_fit(op, result, into);
+  if (const std::optional<bool> answer = answer_for_integers(op, inputs); answer && !into.defined())
+    return full(result.shape, *answer, boolean, device);
 
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!operands[i].is_scalar()) continue;
