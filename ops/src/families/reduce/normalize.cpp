@@ -23,6 +23,20 @@ Value normalized(Value weight) {
   return weight * loop::apply("reciprocal", {reduce(Reduction::sum, weight)});
 }
 
+/// `x`, or a copy if it is large and runs across the lines of `result`, which has its shape and dtype. Only
+/// an elementwise kernel moves such operands in whole sectors.
+Tensor in_order_of(const Tensor& result, const Tensor& x) {
+  constexpr int64_t fewest_elements = 1 << 20, shortest_line = 16;
+  const std::optional<size_t> own = loop::Access::of(x).fastest_axis();
+  const std::optional<size_t> wanted = loop::Access::of(result).fastest_axis();
+  if (x.size() < fewest_elements || own == wanted || x.layout().overlaps_itself() ||
+      std::min(x.shape()[own.value()], x.shape()[wanted.value()]) < shortest_line) {
+    return x;
+  }
+  // In a step, the passes decide whether the two share their memory.
+  return detail::Tracer::current().defers() ? clone(x) : result.assign(x);
+}
+
 Tensor softmax_gradient(const Backward& b, int64_t axis) {
   const Tensor y = widened(b.outputs[0]);
   const Tensor& g = b.grads[0];
@@ -48,7 +62,7 @@ Tensor softmax_along(const Tensor& t, int64_t given_axis, bool as_log) {
 
   const auto forward = [&] {
     Tensor result = empty(t.shape(), t.dtype(), t.device());
-    const Tensor rows = moveaxis(t, axis, -1);
+    const Tensor rows = moveaxis(in_order_of(result, t), axis, -1);
     loop::Builder loop(name, rows.shape(), t.device(), {-1});
     const Value x = loop.load(rows).widened();
     const Value shifted = x - reduce(Reduction::max, x);
@@ -127,7 +141,8 @@ Tensor norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double ep
     loop::Builder loop(name, rows.shape(), result.device(), {-1});
     std::vector<Value> in;
     in.reserve(inputs.size());
-    for (const Tensor& t : inputs) in.push_back(loop.load(t).to(compute_dtype(x.dtype())));
+    for (const Tensor& t : inputs)
+      in.push_back(loop.load(&t == &rows ? in_order_of(result, t) : t).to(compute_dtype(x.dtype())));
     const Value epsilon = in[0].constant(eps);
     const int64_t length = rows.shape(-1);
 
