@@ -116,6 +116,7 @@ TEST_P(GenericKernel, VectorsOfLargeTensors) {
   const auto step = [](const Tensor& x, const Tensor& row) {
     return std::tuple(x - row, max(x, 0), max(x, 1), contiguous(transpose(x)));
   };
+  EXPECT_TRUE(matches_reference([](const Tensor& x) { return max(x, 1); }, {sample({4200, 1009})}));
   EXPECT_TRUE(matches_reference(step, {sample({2064, 2080}, i8, {-60, 60}), sample({2080}, i8, {-60, 60})}));
 }
 

@@ -53,6 +53,47 @@ TEST_P(Schedule, RowsOfEveryLength) {
       matches_reference([](const Tensor& x) { return log_softmax(x, -1); }, {sample({3, 20000}, bf16)}));
 }
 
+TEST_P(Schedule, LongRowsOfOddLength) {
+  // Each row's vectors start at another column: in shared memory, and split among blocks.
+  const auto norm = [](const Tensor& x, const Tensor& weight) { return rms_norm(x, weight); };
+  EXPECT_TRUE(matches_reference(norm, {sample({210, 20003}, bf16), sample({20003}, bf16)}));
+  // The extremes are at the ends.
+  const auto ends = [](const Tensor& x) {
+    const Tensor ramp = x + arange(x.shape(1), f32) * 4;
+    return std::tuple(argmin(ramp, 1), argmax(ramp, 1), sum(floor(x * 8), 1));
+  };
+  EXPECT_TRUE(matches_reference(ends, {sample({5, 850003})}));
+}
+
+SNUG_SUITE(TransposedRows, every_mode);
+
+TEST_P(TransposedRows, AreCopiedBeforeTheyAreNormalised) {
+  const Tensor x = transpose(sample({1040, 1024}).to(device()));
+  const auto step = [](const Tensor& t) { return std::tuple(softmax(t), log_softmax(t, 0), rms_norm(t)); };
+  const auto [got, expected] = std::pair(call(step, x), step(contiguous(x)));
+  EXPECT_TRUE(close(std::get<0>(got), std::get<0>(expected)));
+  EXPECT_TRUE(close(std::get<1>(got), std::get<1>(expected)));
+  EXPECT_TRUE(close(std::get<2>(got), std::get<2>(expected)));
+  const auto gradient = [](const Tensor& t) {
+    return value_and_grad([&] { return sum(square(softmax(t))); }, {t}).grads[0];
+  };
+  EXPECT_TRUE(close(call(gradient, x), gradient(contiguous(x))));
+  EXPECT_EQ(
+      kernels_of([](auto& in) { return std::vector{softmax(transpose(in[0]))}; }, {transpose(x)}).size(), 2U);
+}
+
+TEST_P(Schedule, IntegersAreFiniteWithoutBeingRead) {
+  const detail::FlatStep step = [](std::vector<Tensor>& in) {
+    return std::vector{isnan(in[0]), isinf(in[0]), isfinite(in[0])};
+  };
+  const Tensor x = from_vector<int64_t>({INT64_MIN, 0, INT64_MAX});
+  const std::vector<Tensor> got = call_list(step, {x});
+  EXPECT_EQ(got[0].to_vector<bool>(), std::vector(3, false));
+  EXPECT_EQ(got[1].to_vector<bool>(), std::vector(3, false));
+  EXPECT_EQ(got[2].to_vector<bool>(), std::vector(3, true));
+  for (const std::string& kernel : kernels_of(step, {x})) EXPECT_TRUE(kernel.starts_with("fill")) << kernel;
+}
+
 TEST_P(Schedule, ManyShortRows) {
   // The last warp has only some of its rows.
   constexpr int64_t rows = 32768 + 40;

@@ -76,13 +76,13 @@ TEST(EagerSizes, ReductionsThatMayBeSplitCompileTwice) {
   expect_no_more_compiling(work, {10, 2000}, usual_lengths);
 }
 
-TEST(EagerSizes, LargeTensorsCompileForEachAlignment) {
+TEST(EagerSizes, LargeTensorsCompileAFewTimes) {
   const auto work = [](int64_t n) {
     const Tensor x = empty({n, n});
     softmax(x + empty({n}));
     contiguous(transpose(x));
   };
-  expect_no_more_compiling(work, {2500, 2502, 2503}, {2049, 2222, 3000, 4096, 5001, 8192});
+  expect_no_more_compiling(work, {2502, 2503, 2504, 3503, 3504}, {2049, 2222, 3000, 4096, 5001, 8192});
 }
 
 TEST(EagerMemory, ReusesSmallBlocksUntilTheyAreReleased) {

@@ -27,7 +27,10 @@ int64_t vectors_per_thread(const Plane& plane, int lanes) {
       traffic += input.traffic(loop.shape);
   }
   const int64_t bytes = std::max<int64_t>(traffic / points, 1) * lanes;
-  return std::bit_floor<uint64_t>(std::clamp<int64_t>(32 / bytes, 1, lanes == 1 ? 8 : 4));
+  // A cheap stream that is longer than L2 does best with half of that.
+  const bool is_stream = !plane.is_generic() && loop.shape.size() == 1 && lanes > 1 && traffic > 64_MiB &&
+                         loop.program.cost() * lanes <= 48;
+  return std::bit_floor<uint64_t>(std::clamp<int64_t>((is_stream ? 16 : 32) / bytes, 1, lanes == 1 ? 8 : 4));
 }
 
 Plane flat_plane(const Loop& loop, Sizes sizes) {

@@ -42,13 +42,25 @@ Plane::Run Plane::innermost_run(const Access& access, Direction direction) const
   return run;
 }
 
+Plane Plane::aligned_to(const Access& lead) const {
+  Plane plane = *this;
+  plane.lead_ = &lead;
+  return plane;
+}
+
 int64_t Plane::run_length(const Access& access, Direction direction) const {
   const Run run = innermost_run(access, direction);
   return std::abs(run.stride) == 1 ? run.size : 1;
 }
 
 LaneAccess Plane::lane_access(const Access& access, Direction direction, int lanes) const {
-  const Run run = innermost_run(access, direction);
+  Run run = innermost_run(access, direction);
+  if (lead_ != nullptr && direction == Direction::columns) {
+    run.others = 0;
+    for (size_t axis = 0; axis < is_row_.size(); ++axis)
+      run.others |= is_row_[axis] ? access.strides[axis] - lead_->strides[axis] : 0;
+    if (run.stride != 0 && run.others % lanes != 0) return LaneAccess::scattered;
+  }
   // A run that is the whole direction may end in a partial vector, which the caller leaves to other threads.
   if (run.size % lanes != 0 && run.size != size(direction)) return LaneAccess::scattered;
   if (run.stride == 0 || lanes == 1) return LaneAccess::broadcast;
@@ -63,22 +75,29 @@ int Plane::best_lanes(const std::vector<const Access*>& operands, Direction dire
   if (serves_all() && !any_size) return 1;
   int64_t total = 0;
   for (const Access* access : operands) total += access->traffic(loop_->shape);
+  const auto is_output = [&](const Access* access) {
+    return std::ranges::any_of(loop_->outputs, [&](const Access& output) { return &output == access; });
+  };
   int64_t narrowest = widest_access;
   int64_t widest = 1;
   for (const Access* access : operands) {
     if (access->traffic(loop_->shape) <= total / 32) continue;
     narrowest = std::min(narrowest, itemsize(access->dtype));
-    widest = std::max(widest, itemsize(access->dtype));
+    widest = std::max(widest, itemsize(access->dtype) * (is_output(access) ? 2 : 1));
   }
   // A thread that moved more than 32 bytes of an operand would leave gaps in the sectors of each access.
+  // For stores, more than 16 do.
   for (auto lanes = static_cast<int>(std::min(widest_access / narrowest, 2 * widest_access / widest));
        lanes > 1; lanes /= 2) {
     int64_t scattered = 0;
     for (const Access* access : operands) {
+      // L1 gathers the parts of a sector for loads. Each store takes its part to L2 alone.
+      const int weight = is_output(access) ? 4 : 1;
       if (lane_access(*access, direction, lanes) == LaneAccess::scattered)
-        scattered += access->traffic(loop_->shape);
+        scattered += weight * access->traffic(loop_->shape);
     }
     if ((any_size || size(direction) % lanes == 0) && scattered <= total / 2) return lanes;
+    if (is_generic()) break;
   }
   return 1;
 }

@@ -41,12 +41,20 @@ class Plane {
   /// speed.
   bool serves_all() const { return is_generic() && is_brief(*loop_); }
 
+  /// For a plane with one axis of columns: the same, but with each row's vectors starting at the first
+  /// element where those of `lead` are aligned. The elements before and after them are the caller's to do
+  /// singly.
+  Plane aligned_to(const loop::Access& lead) const;
+  /// That operand, or null.
+  const loop::Access* lead() const { return lead_; }
+
   /// How many consecutive elements the operand has at a time along `direction`.
   int64_t run_length(const loop::Access& access, Direction direction) const;
   LaneAccess lane_access(const loop::Access& access, Direction direction, int lanes) const;
 
   /// The lanes that give the narrowest of `operands` 16-byte accesses, or fewer if most of their traffic
-  /// could not then move in vectors. Unless `any_size`, it divides the size of `direction`.
+  /// could not then move in vectors. A generic kernel has those or one. Unless `any_size`, it divides the
+  /// size of `direction`.
   int best_lanes(const std::vector<const loop::Access*>& operands, Direction direction,
                  bool any_size = false) const;
 
@@ -68,6 +76,7 @@ class Plane {
   const loop::Loop* loop_;
   std::vector<bool> is_row_;
   Sizes sizes_;
+  const loop::Access* lead_ = nullptr;
 };
 
 /// All the inputs and outputs.

@@ -189,18 +189,13 @@ class ReductionWriter {
       out_.line("const u32 row_blocks = {};", out_.slot({Slot::Kind::number, schedule_.row_blocks(plane_)}));
       const std::string last = backwards ? out_.slot({Slot::Kind::number, blocks_per_row - 1}) + " - " : "";
       out_.line("const u32 row_block = block % row_blocks, split = {}block / row_blocks;", last);
-      out_.line("const Index length = {};", out_.slot({Slot::Kind::number, schedule_.split_columns}));
-      out_.line("const Index begin = split * length, end = at_most(begin + length, columns);");
     } else {
       out_.line("const u32 row_block = block, split = 0;");
-      // A constant end lets the compiler drop the bounds checks of all but a thread's last vector.
-      out_.line("const Index begin = 0, end = {};",
-                has_constant_end() ? std::to_string(plane_.size(Direction::columns)) : "columns");
     }
     // Threads past the last row repeat it, since they must reach the barriers.
     out_.line("const Index own_row = (Index(row_block) * {} + tr) * {};", row_threads_, row_lanes().count);
-    out_.line("const Index r = at_most(own_row, rows - {}), c = 0, base = begin + tc * {};",
-              row_lanes().count, schedule_.column_lanes());
+    out_.line("const Index r = at_most(own_row, rows - {}), c = 0;", row_lanes().count);
+    write_range(blocks_per_row > 1);
     out_.line("const bool active = own_row < rows, owns_row = active && tc == 0;");
 
     for (int id = 0; id < std::ssize(code_); ++id) {
@@ -218,6 +213,25 @@ class ReductionWriter {
       out_.load(i, fmt::format("x{}", i), row_lanes());
     }
     write_row_values(0);
+  }
+
+  /// The row's vectors go from column `head` to `tail`, and the block's from `begin` to `end`.
+  void write_range(bool is_split) {
+    if (plane_.lead() != nullptr) {
+      out_.line("const Index head = -Index({0}) % {1}, tail = columns - (columns - head) % {1};",
+                out_.offset(*plane_.lead(), "r", "c"), schedule_.lanes);
+    } else {
+      // A constant end lets the compiler drop the bounds checks of all but a thread's last vector.
+      out_.line("const Index head = 0, tail = {};",
+                has_constant_end() ? std::to_string(plane_.size(Direction::columns)) : "columns");
+    }
+    if (is_split) {
+      out_.line("const Index length = {};", out_.slot({Slot::Kind::number, schedule_.split_columns}));
+      out_.line("const Index begin = head + split * length, end = at_most(begin + length, tail);");
+    } else {
+      out_.line("const Index begin = head, end = tail;");
+    }
+    out_.line("const Index base = begin + tc * {};", schedule_.column_lanes());
   }
 
   void write_exchange_start() {
@@ -295,16 +309,12 @@ class ReductionWriter {
   }
 
   void open_vectors() {
-    if (is_generic()) {
-      const int64_t needed = ceil_div(plane_.size(Direction::columns), schedule_.column_step());
-      out_.line("UNROLL for (int k = 0; k < {}; ++k) if (k < {}) {{", schedule_.vectors,
-                out_.number(std::min(needed, schedule_.vectors), "int", "vectors"));
-    } else {
-      out_.unroll("k", schedule_.vectors);
-    }
-    out_.line("const Index own_column = base + k * {}, c = at_most(own_column, end - {});", column_step_,
+    out_.unroll("k", schedule_.vectors);
+    out_.line("const Index own_column = base + k * {};", column_step_);
+    out_.line("const bool is_sure = k < {}, in_row = is_sure || own_column < end;", schedule_.sure_vectors);
+    out_.line("const Index c = is_sure ? own_column : at_most(own_column, end - {});",
               schedule_.column_lanes());
-    out_.line("const bool active = own_row < rows && own_column < end;");
+    out_.line("const bool active = own_row < rows && in_row;");
   }
 
   /// For a condition under which the vector is in the row.
@@ -328,10 +338,10 @@ class ReductionWriter {
     write_exchanges("const auto words{1}_{3} = warp_rows{0}.fetch(in{1} + ({2}));", loop_.inputs, exchanged);
     write_exchanges("warp_rows{0}.deal(in{1} + ({2}), words{1}_{3}, x{1} + {3});", loop_.inputs, exchanged);
     open_vectors();
-    if (skips_past_end()) open_if("own_column < end");
+    if (skips_past_end()) open_if("in_row");
     for (const int i : inputs) {
       if (is_in_shared_memory_[i]) {
-        out_.line("x{0}[k] = load<{1}>(kept{0} + c);", i, schedule_.lanes);
+        out_.line("x{0}[k] = load<{1}>(kept{0} + (c - head));", i, schedule_.lanes);
       } else {
         out_.load(i, fmt::format("x{}[k]", i), point_lanes());
       }
@@ -370,6 +380,7 @@ class ReductionWriter {
     const bool keeps = schedule_.keep == Keep::shared_memory && pass < passes_.count();
     const std::vector<int> placed = keeps ? place_in_shared_memory(is_read) : std::vector<int>{};
 
+    if (plane_.lead() != nullptr) write_edges(needed, is_read, sums, outputs);
     if (in_registers) {
       out_.line("{{");
     } else {
@@ -377,6 +388,31 @@ class ReductionWriter {
                 schedule_.column_lanes(), column_step_, schedule_.vectors);
     }
     write_loads([&](int i) { return is_read[i] && !(in_registers && is_held(i)); });
+    write_batch(needed, sums, outputs, placed);
+    out_.close();
+    for (const int i : placed) is_in_shared_memory_[i] = true;
+  }
+
+  /// The pass's work on the elements before and after the vectors, with a thread for each.
+  void write_edges(const std::vector<bool>& needed, const std::vector<bool>& is_read,
+                   const std::vector<int>& sums, const std::vector<int>& outputs) {
+    const ReductionSchedule of_vectors = schedule_;
+    const std::vector<bool> placed = std::exchange(is_in_shared_memory_, std::vector(is_read.size(), false));
+    schedule_.lanes = 1;
+    schedule_.vectors = schedule_.sure_vectors = 1;
+    out_.line("if (split == 0 && tc < head + (columns - tail)) {{");
+    out_.line("const Index base = tc < head ? tc : tail + (tc - head), end = columns;");
+    write_loads([&](int i) { return is_read[i]; });
+    write_batch(needed, sums, outputs, {});
+    out_.close();
+    schedule_ = of_vectors;
+    is_in_shared_memory_ = placed;
+  }
+
+  /// The work on the vectors that a thread has loaded. It keeps those of the `placed` inputs in shared
+  /// memory.
+  void write_batch(const std::vector<bool>& needed, const std::vector<int>& sums,
+                   const std::vector<int>& outputs, const std::vector<int>& placed) {
     // Summing each batch apart keeps a long row's rounding errors small.
     for (const int id : sums) {
       if (counts_in_order(id)) {
@@ -391,13 +427,11 @@ class ReductionWriter {
     for (const int i : exchanged)
       out_.line("Vec<{}, {}> z{}[{}];", loop_.outputs[i].dtype, schedule_.lanes, i, schedule_.vectors);
     open_vectors();
-    for (const int i : placed) out_.line("if (active) store(kept{0} + c, x{0}[k]);", i);
+    for (const int i : placed) out_.line("if (active) store(kept{0} + (c - head), x{0}[k]);", i);
     write_points(needed, sums, outputs);
     out_.close();
     write_exchanges("warp_rows{0}.store(out{1} + ({2}), z{1} + {3});", loop_.outputs, exchanged);
     for (const int id : sums) write_batch_merge(id);
-    out_.close();
-    for (const int i : placed) is_in_shared_memory_[i] = true;
   }
 
   /// Whether the reduction is of positions that rise along a row, so that a thread meets them in order.
@@ -436,7 +470,7 @@ class ReductionWriter {
     // Updates of many instructions need a branch, and the lanes can share it.
     const bool are_many = sums.size() > 1 && schedule_.direction == Direction::rows;
     if (are_many || std::ranges::any_of(sums, [&](int id) { return is_deviance(id); }))
-      out_.line("if (own_column < end)");
+      out_.line("if (in_row)");
     out_.unroll("l", schedule_.lanes);
     for (int id = 0; id < std::ssize(code_); ++id) {
       if (!needed[id] || !varies_[id]) continue;
@@ -444,7 +478,7 @@ class ReductionWriter {
     }
     for (const int id : sums) {
       if (const std::vector<int> factors = factors_of_term(id); !factors.empty()) {
-        out_.line("if (own_column < end) batch{0}[{1}] = fma({2}, {3}, batch{0}[{1}]);", id, row_lane(),
+        out_.line("if (in_row) batch{0}[{1}] = fma({2}, {3}, batch{0}[{1}]);", id, row_lane(),
                   name(factors.front()), name(factors.back()));
         continue;
       }
@@ -453,15 +487,13 @@ class ReductionWriter {
                                    ? fmt::format("{{widen({}), {}}}", name(args[0]), name(args[1]))
                                    : fmt::format("widen({})", name(args[0]));
       if (counts_in_order(id)) {
-        out_.line(
-            "if (own_column < end) R{0}::add(best{0}[{1}], place{0}[{1}], widen({2}), k * {3} + l % {4});",
-            id, row_lane(), name(args[0]), column_step_, schedule_.column_lanes());
+        out_.line("if (in_row) R{0}::add(best{0}[{1}], place{0}[{1}], widen({2}), k * {3} + l % {4});", id,
+                  row_lane(), name(args[0]), column_step_, schedule_.column_lanes());
       } else if (is_deviance(id)) {
         out_.line("batch{0}[{1}] = R{0}::add(batch{0}[{1}], {2}, k * {3} + l % {3});", id, row_lane(), item,
                   schedule_.column_lanes());
       } else {
-        out_.line("if (own_column < end) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(),
-                  item);
+        out_.line("if (in_row) batch{0}[{1}] = R{0}::merge(batch{0}[{1}], {2});", id, row_lane(), item);
       }
     }
     for (const int i : outputs) out_.line("y{}[l] = {};", i, name(loop_.program.results[i]));

@@ -57,9 +57,8 @@ void split_if_few_rows(const Plane& plane, ReductionSchedule& schedule, int64_t 
   const int64_t batch = schedule.column_step() * schedule.vectors;
   const int64_t batches = ceil_div(columns, batch);
   const int64_t row_blocks = schedule.row_blocks(plane);
-  // A second launch costs about as much as a few batches. A kernel for so few would cost a compilation.
-  const int64_t most_unsplit = plane.serves_all() ? fewest_batches : 2 * fewest_batches;
-  if (row_blocks >= fewest_blocks / 2 || batches <= most_unsplit) return;
+  // A second launch costs about as much as a few batches.
+  if (row_blocks >= fewest_blocks / 2 || batches <= 2 * fewest_batches) return;
   // With much work, several waves of blocks even out the last one.
   const int64_t blocks = std::clamp(batches * row_blocks / 32, fewest_blocks, 8 * enough_blocks);
   schedule.split_columns = batch * std::max(ceil_div(batches, blocks / row_blocks), fewest_batches);
@@ -84,12 +83,11 @@ int threads_to_hold_row(const Plane& plane, int lanes) {
   const int64_t row_vectors = plane.size(Direction::columns) / lanes;
   int64_t wanted = ceil_div(row_vectors, most_held_vectors(plane, lanes));
   if (wanted > most_threads) return 0;
-  // 128 bytes at a time, or down to a sector where a thread would have too few points to make up for its
-  // merges and the row's own values.
+  // 128 bytes at a time, or half that if a thread would have too few points to make up for its merges and the
+  // row's own values.
+  constexpr int64_t enough_points = 16;
   const int usual = warp / std::min(lanes, 4);
-  int fewest = usual;
-  while (fewest > usual / 4 && row_vectors * lanes < int64_t{fewest} * 16) fewest /= 2;
-  wanted = std::max<int64_t>(wanted, fewest);
+  wanted = std::max<int64_t>(wanted, row_vectors * lanes < usual * enough_points ? usual / 2 : usual);
   // More threads for a row while there are too few rows to fill a GPU.
   while (wanted * 2 <= most_threads &&
          wanted * plane.size(Direction::rows) < enough_blocks * usual_threads / 4)
@@ -99,24 +97,47 @@ int threads_to_hold_row(const Plane& plane, int lanes) {
   return static_cast<int>(round_up(ceil_div(row_vectors, ceil_div(row_vectors, wanted)), warp));
 }
 
+/// One kernel for every length: a row is read again for each pass, which the cache serves.
+ReductionSchedule for_any_row(const Plane& plane) {
+  constexpr int64_t vectors = 8;
+  const int64_t columns = plane.size(Direction::columns);
+  const int64_t to_fill_gpu = enough_blocks * usual_threads / plane.size(Direction::rows);
+  const int64_t wanted =
+      std::max(std::min<int64_t>(ceil_div(columns, vectors), warp), std::min(to_fill_gpu, columns));
+  const int threads = power_of_two_for(wanted, usual_threads);
+  ReductionSchedule schedule{
+      .row_threads = usual_threads / threads, .column_threads = threads, .vectors = vectors};
+  split_if_few_rows(plane, schedule, enough_blocks / 4);
+  return schedule;
+}
+
+ReductionSchedule in_registers(const Plane& plane, int lanes, int threads) {
+  ReductionSchedule schedule{.lanes = lanes,
+                             .row_threads = std::max(usual_threads / threads, 1),
+                             .column_threads = threads,
+                             .keep = Keep::registers};
+  schedule.vectors = ceil_div(plane.size(Direction::columns), schedule.column_step());
+  if (!plane.is_generic()) return schedule;
+  // Long rows fill more than half of a thread's registers, so two kernels serve them all.
+  const int64_t quarter = ceil_div(most_held_vectors(plane, lanes), 4);
+  schedule.vectors = round_up(schedule.vectors, quarter);
+  schedule.sure_vectors = schedule.vectors - quarter;
+  return schedule;
+}
+
+/// For rows that are too long for registers.
 ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gpu) {
   ReductionSchedule schedule{.direction = Direction::columns, .lanes = lanes};
   const int64_t columns = plane.size(Direction::columns);
-  if (const int threads = threads_to_hold_row(plane, lanes); threads > 0) {
-    schedule.keep = Keep::registers;
-    schedule.column_threads = threads;
-    schedule.row_threads = std::max(usual_threads / threads, 1);
-    schedule.vectors =
-        plane.is_generic() ? most_held_vectors(plane, lanes) : ceil_div(columns, schedule.column_step());
-    return schedule;
-  }
-
   schedule.column_threads = usual_threads;
   schedule.vectors = vectors_within(plane, lanes, 64, std::max<int64_t>(8 * lanes, 16));
   // A row in pieces, as a channel is among images, is split unless two would fit on a multiprocessor.
   const bool is_in_pieces = std::ranges::count(plane.loop().reduced, true) > 1;
   const bool is_long = checked_mul(columns, kept_bytes(plane)) > 112_KiB;
-  split_if_few_rows(plane, schedule, is_in_pieces && is_long ? 4 * enough_blocks : enough_blocks);
+  // Several waves of blocks even out the last, unless each would then have to merge too many partial results.
+  const bool wants_waves =
+      is_in_pieces || (plane.size(Direction::rows) >= 16 && Passes(plane.loop()).count() > 2);
+  split_if_few_rows(plane, schedule, wants_waves && is_long ? 4 * enough_blocks : enough_blocks);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -132,14 +153,17 @@ ReductionSchedule along_rows(const Plane& plane, int widest) {
   // Large states, such as a norm's statistics, are slow to merge. Fewer and narrower blocks leave fewer.
   const int64_t states = state_bytes(plane.loop());
   const bool are_large = states >= 16;
-  const int64_t blocks = are_large ? enough_blocks / 4 : enough_blocks;
+  // A sum of wide loads that stores nothing else does best in one wave of blocks.
+  const Passes passes(plane.loop());
+  const bool only_reads = widest > 1 && passes.count() == 1 && passes.storing == 0;
+  const int64_t blocks = enough_blocks / (are_large ? 4 : only_reads ? 2 : 1);
   const int usual_row_threads = are_large ? warp / 2 : warp;
   // Each lane has its own states in registers, so fewer lanes leave room for more threads.
   int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   const int64_t columns = plane.size(Direction::columns);
   // Rows that take several passes stay in registers if a few threads can hold one, and best if one can.
-  const bool may_hold = Passes(plane.loop()).count() > 1 && !plane.is_generic();
-  const int64_t held_points = std::min<int64_t>(128 / kept_bytes(plane), 64);
+  const bool may_hold = passes.count() > 1 && !plane.is_generic();
+  const int64_t held_points = std::min<int64_t>(128 / kept_bytes(plane), 32);
   if (may_hold && columns * std::min(lanes, 2) <= held_points &&
       plane.size(Direction::rows) >= enough_blocks * usual_threads / 4) {
     while (columns * lanes > held_points) lanes /= 2;
@@ -152,7 +176,9 @@ ReductionSchedule along_rows(const Plane& plane, int widest) {
   ReductionSchedule schedule{.direction = Direction::rows, .lanes = lanes};
   const int64_t row_vectors = plane.size(Direction::rows) / lanes;
   schedule.vectors = vectors_within(plane, lanes, 128, std::clamp<int64_t>(8 * lanes, 16, 64));
-  if (!plane.is_generic()) schedule.vectors = std::min(schedule.vectors, columns);
+  if (!plane.serves_all())
+    schedule.vectors =
+        std::min<int64_t>(schedule.vectors, plane.is_generic() ? power_of_two_for(columns, warp) : columns);
   // What a thread should load to make up for merging its states.
   const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
 
@@ -187,12 +213,18 @@ int short_rows_per_thread(const Plane& plane) {
     item = std::max(item, itemsize(access->dtype));
     shortest_run = std::min(shortest_run, run);
   }
-  if (dense_less_others <= 0 || columns * item > most_bytes) return 0;
+  // Rows of whole sectors, if they have several, are shared by a few threads as well.
+  const int64_t bytes = columns * item;
+  if (dense_less_others <= 0 || bytes > most_bytes || (bytes % 32 == 0 && shortest_run * item >= 64))
+    return 0;
+  // Nor should a thread store more than a sector of the rows' values.
+  int64_t most_rows = 16;
+  for (const Access& output : plane.loop().outputs)
+    most_rows =
+        std::min(most_rows, plane.loop().varies_in_row(output) ? most_rows : 32 / itemsize(output.dtype));
   int rows = 1;
-  const auto has_too_little = [&] {
-    return rows * columns * item < enough_bytes || rows * shortest_run * item < 16;
-  };
-  while (has_too_little() && rows * columns <= 32 && rows < 16) rows *= 2;
+  const auto has_too_little = [&] { return rows * bytes < enough_bytes || rows * shortest_run * item < 16; };
+  while (has_too_little() && rows * columns <= most_points && rows < most_rows) rows *= 2;
   return rows;
 }
 
@@ -314,8 +346,21 @@ ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu, Sizes size
   const int64_t subrows = in_subrows_ ? loop_.shape.back() : 1;
   const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
   const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);
-  schedule_ = direction == Direction::columns ? along_columns(plane_, lanes, gpu) : along_rows(plane_, lanes);
-  schedule_.subrows = subrows;
+  if (direction == Direction::rows) {
+    schedule_ = along_rows(plane_, lanes);
+    schedule_.subrows = subrows;
+  } else if (plane_.serves_all()) {
+    schedule_ = for_any_row(plane_);
+  } else if (const int threads = threads_to_hold_row(plane_, lanes); threads > 0) {
+    schedule_ = in_registers(plane_, lanes, threads);
+  } else {
+    const Plane aligned = plane_.aligned_to(loop_.busiest());
+    const bool may_align = !is_brief(loop_) && plane_.shape(Direction::columns).size() == 1 &&
+                           loop_.busiest().strides.back() == 1;
+    const int wider = may_align ? aligned.best_lanes(streamed_operands(aligned), direction, true) : 1;
+    if (wider > lanes) plane_ = aligned;
+    schedule_ = along_columns(plane_, std::max(lanes, wider), gpu);
+  }
 }
 
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {

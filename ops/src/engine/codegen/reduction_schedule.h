@@ -31,6 +31,8 @@ struct ReductionSchedule {
   int column_threads = 1;
   /// The vectors that a thread loads before it uses any.
   int64_t vectors = 1;
+  /// How many of those are in the row for every thread and every length that a generic kernel serves.
+  int64_t sure_vectors = 0;
   Keep keep = Keep::nowhere;
   /// Whether registers also keep the inputs that all rows share, so that no pass waits for memory again.
   bool holds_all = false;
