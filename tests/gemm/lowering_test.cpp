@@ -2,6 +2,7 @@
 
 #include <snug/snug.h>
 
+#include "gemm/address_lists.h"
 #include "gemm/blas_calls.h"
 #include "gemm/gemm_op.h"
 #include "gemm/tiled.h"
@@ -43,7 +44,7 @@ int64_t checked_call_count(const std::vector<Tensor>& inputs, const Tensor& out)
   Addresses at{.outputs = {out.data()}};
   for (const Tensor& t : inputs) at.inputs.push_back(t.data());
   int64_t count = 0;
-  for (const BlasCalls& calls : to_blas_calls(Problem({inputs, {out}}, {}))) {
+  for (const BlasCalls& calls : to_blas_calls(Problem({inputs, {out}}, {}), /*workspace=*/0)) {
     EXPECT_LE(calls.call.batch_size(), 65535);
     EXPECT_LE(std::max(calls.call.m.size, calls.call.n.size), 65535 * 32);
     for (int64_t i = 0; i < calls.count(); ++i, ++count) {
@@ -116,14 +117,35 @@ TEST(TiledMatmul, AppliesEveryEpilogue) {
   }
 }
 
-/// A product on the kernel that otherwise runs only if it wins a race.
-struct SmallProduct final : Op {
-  static constexpr Settings settings{.activation = Activation::relu};
+TEST(AddressLists, NameEveryMatrixOfTwoBatchAxes) {
+  const Tensor heads = transpose(sample({5, 4, 3, 7}), 1, 2);
+  const Tensor out = empty({5, 3, 4, 4});
+  const std::vector<BlasCalls> calls = to_blas_calls(Problem({{heads, transpose(heads)}, {out}}, {}));
+  ASSERT_EQ(calls.size(), 1);
+  EXPECT_EQ(calls[0].count(), 1);
 
-  std::string name() const override { return "small_product"; }
+  const Tensor workspace = empty({calls[0].list_bytes()}, u8);
+  prepare_address_lists(calls[0].call, emulated_target())
+      ->enqueue({{heads.data(), heads.data()}, {out.data()}, workspace.data()});
+  const ByRole<void*> lists = address_lists(calls[0].call, workspace.data());
+  for (int64_t i = 0; i < 15; ++i) {
+    const auto matrix = [&](const Tensor& t) { return select(select(t, 0, i / 3), 0, i % 3).data(); };
+    EXPECT_EQ(static_cast<void**>(lists[left])[i], matrix(heads));
+    EXPECT_EQ(static_cast<void**>(lists[result])[i], matrix(out));
+  }
+}
+
+/// A product on a kernel that otherwise runs only if it wins a race.
+struct RivalProduct final : Op {
+  static constexpr Settings settings{.activation = Activation::relu};
+  decltype(&prepare_small) prepare_kernel;
+
+  explicit RivalProduct(decltype(&prepare_small) kernel) : prepare_kernel(kernel) {}
+
+  std::string name() const override { return "rival_product"; }
   void reference(const Operands& host) const override { GemmOp(settings, name()).reference(host); }
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return prepare_small(Problem(operands, settings), target);
+    return prepare_kernel(Problem(operands, settings), target);
   }
 };
 
@@ -132,7 +154,7 @@ SNUG_SUITE(SmallMatmul, kernel_modes);
 TEST_P(SmallMatmul, MatchesTheReference) {
   const auto step = [](const Tensor& a, const Tensor& b, const Tensor& bias) {
     Tensor out = empty({a.shape(0), a.shape(1), b.shape(2)});
-    run(std::make_shared<SmallProduct>(), {a, b, broadcast_to(bias, out.shape())}, {out});
+    run(std::make_shared<RivalProduct>(prepare_small), {a, b, broadcast_to(bias, out.shape())}, {out});
     return out;
   };
   for (const int64_t k : {10, 100, 530}) {
@@ -140,6 +162,32 @@ TEST_P(SmallMatmul, MatchesTheReference) {
         << k;
   }
   EXPECT_TRUE(matches_reference(step, {transpose(sample({1, 256, 32})), sample({1, 256, 48}), sample({48})}));
+}
+
+TEST(RivalKernels, Compile) {
+  SNUG_NEEDS_NVRTC();
+  const Tensor heads = transpose(empty({5, 4, 3, 8}, Device::meta()), 1, 2);
+  const Problem problem({{heads, transpose(heads)}, {empty({5, 3, 4, 4}, Device::meta())}}, {});
+  for (const auto prepare : {prepare_small, prepare_tiny, prepare_address_lists})
+    EXPECT_NE(prepare(problem, compile_only_target(75)), nullptr);
+}
+
+SNUG_SUITE(TinyMatmul, kernel_modes);
+
+TEST_P(TinyMatmul, MatchesTheReference) {
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& bias) {
+    Tensor out = empty({a.shape(0), a.shape(1), b.shape(2)}, a.dtype());
+    const Tensor weights = broadcast_to(b, {a.shape(0), b.shape(1), b.shape(2)});
+    run(std::make_shared<RivalProduct>(prepare_tiny), {a, weights, broadcast_to(bias, out.shape())}, {out});
+    return out;
+  };
+  const auto holds = [&](const Tensor& a, const Tensor& b) {
+    return matches_reference(step, {a, b, sample({b.shape(2)}, a.dtype())});
+  };
+  EXPECT_TRUE(holds(sample({11, 16, 16}, bf16), sample({11, 16, 16}, bf16)));
+  EXPECT_TRUE(holds(sample({1, 701, 3}, bf16), sample({1, 3, 3}, bf16)));
+  EXPECT_TRUE(holds(sample({47, 3, 5}), sample({47, 5, 6})));
+  EXPECT_TRUE(holds(slice(sample({9, 4, 9}), 2, 1, 9), transpose(sample({9, 8, 8}))));
 }
 
 }  // namespace

@@ -169,6 +169,24 @@ TEST_P(CuBlasLt, SplitsCallsAtTheGridsLimits) {
   EXPECT_TRUE(matches_reference(times, {sample({3, 2}), sample({2, 2'200'000})}));
 }
 
+TEST_P(CuBlasLt, MultipliesBytesInAnyLayout) {
+  const auto wide = [](const Tensor& a, const Tensor& b) { return matmul(a, b, {.dtype = i32}); };
+  const auto bytes = [](int64_t rows, int64_t columns) { return sample({rows, columns}, i8, {-128, 128}); };
+  EXPECT_TRUE(matches_reference(wide, {bytes(37, 48), transpose(bytes(20, 48))}));
+  EXPECT_TRUE(matches_reference(wide, {transpose(bytes(528, 512)), bytes(528, 512)}));
+  EXPECT_TRUE(matches_reference(wide, {bytes(515, 517), bytes(517, 519)}));
+  EXPECT_TRUE(matches_reference(times, {bytes(512, 512), transpose(bytes(512, 512))}));
+}
+
+TEST_P(CuBlasLt, TakesSeveralBatchAxesInOneCall) {
+  for (const DType dtype : {f64, f32, bf16, c64}) {
+    const Tensor heads = transpose(sample({6, 24, 5, 16}, dtype), 1, 2);
+    EXPECT_TRUE(matches_reference(times, {heads, transpose(heads)})) << dtype_name(dtype);
+    const auto add = [](const Tensor& x, const Tensor& total) { total += matmul(x, transpose(x)); };
+    EXPECT_TRUE(matches_reference(add, {heads, sample({6, 5, 24, 24}, dtype)}, chain_tolerance(dtype)));
+  }
+}
+
 TEST_P(CuBlasLt, UsesTf32OnlyOnRequest) {
   const Tensor a = sample({256, 256});
   const Tensor exact = matmul(a, a, {.dtype = f64});

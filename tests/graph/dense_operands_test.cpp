@@ -26,6 +26,25 @@ TEST(DenseOperands, CopyOnlyWhatKeepsAProductOffTheLibrary) {
   EXPECT_EQ(planned.kernels[0].outputs.size(), 1);
 }
 
+TEST(DenseOperands, PutBytesAlongK) {
+  const auto wide = [](T a, T b) { return matmul(a, b, {.dtype = i32}); };
+  const Spec bytes{{4096, 4096}, i8};
+  EXPECT_EQ(implementations(plan([&](T a, T b) { return wide(a, transpose(b)); }, bytes, bytes)),
+            Names{"cuBLASLt"});
+  EXPECT_EQ(implementations(plan(wide, bytes, bytes)), (Names{"generated loop", "cuBLASLt"}));
+  const Plan odd =
+      plan([](T a, T b) { return matmul(a, b); }, Spec{{4001, 1009}, i8}, Spec{{1009, 4003}, i8});
+  EXPECT_EQ(std::ranges::count(implementations(odd), "cuBLASLt"), 1);
+}
+
+TEST(DenseOperands, AlignAnOperandOnlyIfThatIsEnough) {
+  const auto shifted = [](T a, T b) { return matmul(slice(a, 1, 1, {}), b); };
+  EXPECT_EQ(implementations(plan(shifted, Spec{{4096, 4097}, bf16}, Spec{{4096, 4096}, bf16})),
+            (Names{"generated loop", "cuBLASLt"}));
+  EXPECT_EQ(implementations(plan(shifted, Spec{{4096, 4096}, bf16}, Spec{{4095, 4096}, bf16})),
+            Names{"cuBLASLt"});
+}
+
 TEST(DenseOperands, LeaveASmallProductAlone) {
   EXPECT_EQ(implementations(plan(strided_product, Spec{{32, 64}}, Spec{{32, 32}})), Names{"general kernel"});
 }
@@ -79,7 +98,7 @@ TEST_P(DenseOperandValues, AreThoseOfTheViewWhenTheOpRuns) {
   ASSERT_EQ(std::ranges::count(implementations(plan(step, a, b)), "cuBLASLt"), 2);
   Tensor expected;
   on_reference([&] { expected = 3 * strided_product(a.to(Device::cpu()), b.to(Device::cpu())); });
-  EXPECT_TRUE(close(call(step, a, b), expected, {.scale = 32}));
+  EXPECT_TRUE(close(call(step, a.to(device()), b.to(device())), expected, {.scale = 32}));
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ FAULTS = [
     Fault("a scan leaves out its neighbours", "ops/src/families/reduce/kernels/scan.cuh",
           "scan.prefix = other + scan.prefix", "scan.prefix = other"),
     Fault("a product's ragged edge is not zero", "ops/src/families/gemm/kernels/panel.cuh",
-          "k * k_stride] : Element{}", "k * k_stride] : matrix[0]"),
+          "*from : Element{}", "*from : matrix[0]"),
 ]
 # fmt: on
 TESTS = "--gtest_filter=RandomPrograms.*:FusedKernels.*"

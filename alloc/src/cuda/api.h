@@ -81,6 +81,7 @@ void release_on(int index, Release release) noexcept {
   X(cuModuleGetFunction)               \
   X(cuModuleLoadData)                  \
   X(cuModuleUnload)                    \
+  X(cuTensorMapEncodeTiled)            \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
 // clang-format on
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/fuse.h"
 #include "fusion/heavy_op.h"
 #include "ir/editor.h"
 #include "passes/passes.h"
@@ -97,6 +98,66 @@ bool absorb_a_producer(Editor& editor, size_t position) {
   return false;
 }
 
+/// An elementwise loop before the op at `position` that could wait for it, and that reads the largest other
+/// input of `consumer` too. An activation that is computed again is such a loop, beside its slope.
+std::optional<size_t> sibling_of(const Editor& editor, size_t position, const loop::Loop& consumer) {
+  const auto traffic = [&](const loop::Access& input) {
+    return editor.writers(*input.storage).contains(position) ? 0 : input.traffic(consumer.shape);
+  };
+  const loop::Access& largest = *std::ranges::max_element(consumer.inputs, {}, traffic);
+  if (traffic(largest) < element_count(consumer.shape)) return {};
+  const std::optional<size_t> sibling = editor.previous_use(*largest.storage, position);
+  const bool suits =
+      sibling && editor.elementwise(*sibling) != nullptr && editor.can_move(*sibling, position + 1);
+  return suits ? sibling : std::nullopt;
+}
+
+/// Drops the outputs that only the node at `reader` has read.
+void drop_outputs_for(const Editor& editor, size_t reader, loop::Loop& loop) {
+  for (size_t i = loop.outputs.size(); i-- > 0;) {
+    const Storage& storage = *loop.outputs[i].storage;
+    const auto is_read = [&](const loop::Access& input) { return input.storage.get() == &storage; };
+    if (!editor.is_temporary(storage) || editor.readers(storage).size() != 1 ||
+        !editor.readers(storage).contains(reader) || std::ranges::any_of(loop.inputs, is_read)) {
+      continue;
+    }
+    loop.outputs.erase(loop.outputs.begin() + static_cast<ptrdiff_t>(i));
+    loop.program.results.erase(loop.program.results.begin() + static_cast<ptrdiff_t>(i));
+  }
+  loop.prune();
+}
+
+/// Offers an op the merged loop that next reads its result.
+void absorb_a_merged_loop(Editor& editor, size_t position) {
+  const Node& node = editor.node(position);
+  if (loop::HeavyOp::of(node) == nullptr || node.outputs.size() != 1) return;
+  const Storage& result = *node.outputs[0].storage();
+  const std::optional<size_t> next = editor.next_use(result, position);
+  if (!next || editor.loop(*next) == nullptr) return;
+  const loop::Loop& consumer = *editor.loop(*next);
+  const bool keeps_result = editor.is_needed_after(result, *next);
+  const std::optional<Node> joined = loop::HeavyOp::absorb_merged(node, consumer, keeps_result);
+  if (!joined) return;
+
+  const auto replace = [&](size_t kept, std::initializer_list<size_t> erased, const Node& by) {
+    return editor.try_edit([&] {
+      for (const size_t each : erased) editor.erase(each);
+      editor.replace(kept, by);
+    });
+  };
+  if (editor.can_move(*next, position)) {
+    const std::optional<size_t> sibling = sibling_of(editor, position, consumer);
+    if (std::optional<loop::Loop> both =
+            sibling ? loop::merge(*editor.loop(*sibling), consumer) : std::nullopt) {
+      drop_outputs_for(editor, *next, *both);
+      const std::optional<Node> all = loop::HeavyOp::absorb_merged(node, *both, keeps_result);
+      if (all && replace(position, {sibling.value(), *next}, *all)) return;
+    }
+    if (replace(position, {*next}, *joined)) return;
+  }
+  if (editor.can_move(position, *next)) replace(*next, {position}, *joined);
+}
+
 }  // namespace
 
 void fold_neighbours(Editor& editor) {
@@ -117,7 +178,7 @@ void fold_neighbours(Editor& editor) {
 
 void fold_merged_loops(Editor& editor) {
   editor.sweep([&](size_t position) {
-    if (!takes_merged_loops(editor.node(position))) return;
+    if (!takes_merged_loops(editor.node(position))) return absorb_a_merged_loop(editor, position);
     editor.try_edit([&] {
       while (absorb_a_consumer(editor, position, is_last_reader) == position) {
       }

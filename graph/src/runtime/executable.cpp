@@ -50,12 +50,12 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     follow_arena();
     const int64_t overhead_before = driver_overhead(device());
     kernels_ = prepare_kernels(planned_, device());
+    ranks.conclude();
+    record(inputs);
     for (size_t i = 0; i < kernels_.size(); ++i) {
       if (const auto* named = dynamic_cast<const jit::NamedLaunch*>(&kernels_[i].launch()))
         planned_.plan.kernels[i].implementation = named->implementation();
     }
-    ranks.conclude();
-    record(inputs);
     pool_->count_driver_overhead(std::max<int64_t>(driver_overhead(device()) - overhead_before, 0));
   } catch (...) {
     pool_->remove(planned_);

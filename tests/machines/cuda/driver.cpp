@@ -90,6 +90,7 @@ cuda::Driver imitate_driver() {
   };
   driver.cuModuleLoadData = load_module;
   driver.cuModuleUnload = succeed;
+  driver.cuTensorMapEncodeTiled = succeed;
   driver.cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int* blocks, auto...) { return answer(blocks, 2); };
   return driver;
 }

@@ -46,11 +46,16 @@ Subkernel write_slice(loop::Loop loop, int64_t first, int64_t count,
   return subkernel;
 }
 
+std::vector<int64_t> SlotKernel::parameters(const Addresses& at) const {
+  std::vector<int64_t> values;
+  values.reserve(slots.size());
+  for (const Slot& slot : slots) values.push_back(value_of(slot, at, fault) + slot.byte_offset);
+  return values;
+}
+
 void SlotKernel::launch(const Addresses& at) const {
-  std::vector<int64_t> parameters;
-  parameters.reserve(slots.size());
-  for (const Slot& slot : slots) parameters.push_back(value_of(slot, at, fault) + slot.byte_offset);
-  void* argument = parameters.data();
+  std::vector<int64_t> values = parameters(at);
+  void* argument = values.data();
   kernel->launch_with(grid, at.stream, &argument);
 }
 

@@ -43,6 +43,8 @@ struct SlotKernel {
   std::vector<Slot> slots;
   void* fault;
 
+  /// The values of the slots, for a kernel that has other parameters too.
+  std::vector<int64_t> parameters(const Addresses& at) const;
   void launch(const Addresses& at) const;
 };
 

@@ -12,13 +12,28 @@
 namespace snug::loop {
 namespace {
 
+/// Not if the loop reduces along it, nor if a range of an input along it is not a range of each slice.
+bool is_parallel_in_epilogue(const Fused& fused, const ParallelAxis& axis) {
+  const auto& [operand, loop] = fused.epilogue.value();
+  const int64_t shared = axis.outputs[operand];
+  if (shared == ParallelAxis::whole) return true;
+  for (size_t i = 0; fused.slices > 1 && i < axis.inputs.size(); ++i) {
+    if (axis.inputs[i] != ParallelAxis::whole &&
+        fused.core.inputs[i].shape(axis.inputs[i]) != loop.shape[shared])
+      return false;
+  }
+  return !loop.reduced[shared];
+}
+
 class FusedOp final : public HeavyOp {
  public:
   explicit FusedOp(const Fused& fused)
       : core_(std::static_pointer_cast<const HeavyOp>(fused.core.op)),
         name_(fused.name()),
         slices_(fused.slices),
-        is_constant_(fused.is_constant) {
+        is_constant_(fused.is_constant),
+        keeps_result_(fused.keeps_result),
+        core_outputs_(std::ssize(fused.core.outputs)) {
     const auto unbound = [&](const Fused::Attached& attached, const std::vector<Tensor>& shared) {
       Unbound loop{attached.loop.to_node({}).op, attached.operand, shared[attached.operand].dtype()};
       for (const Access& input : attached.loop.inputs) loop.slices.push_back(fused.slice_of(input));
@@ -34,13 +49,20 @@ class FusedOp final : public HeavyOp {
       return has_memory ? detail::host_scratch(shape, dtype)
                         : detail::placeholder(shape, dtype, operands.outputs[0].device());
     };
-    Fused fused{.core = {operands, core_}, .slices = slices_, .is_constant = is_constant_};
+    Fused fused{.core = {operands, core_},
+                .slices = slices_,
+                .is_constant = is_constant_,
+                .keeps_result = keeps_result_};
     std::vector<Tensor>& inputs = fused.core.inputs;
     if (epilogue_) {
+      Node node{{{}, {operands.outputs.begin() + core_outputs_, operands.outputs.end()}}, epilogue_->op};
+      fused.core.outputs.resize(core_outputs_);
       Tensor& result = fused.core.outputs[epilogue_->operand];
-      Shape shape = result.shape();
-      shape.back() *= slices_;
-      Node node{{{}, {std::exchange(result, make(shape, epilogue_->dtype))}}, epilogue_->op};
+      if (!keeps_result_) {
+        Shape shape = result.shape();
+        shape.back() *= slices_;
+        node.outputs.insert(node.outputs.begin(), std::exchange(result, make(shape, epilogue_->dtype)));
+      }
       const auto first = inputs.end() - epilogue_->tensors();
       auto next = first;
       for (const std::optional<int64_t>& slice : epilogue_->slices)
@@ -86,13 +108,18 @@ class FusedOp final : public HeavyOp {
     const Fused fused = bind(operands);
     std::vector<ParallelAxis> axes;
     for (ParallelAxis axis : core_->parallel_axes(fused.core)) {
+      if (epilogue_ && !is_parallel_in_epilogue(fused, axis)) continue;
       if (prologue_) {
         const int64_t shared = axis.inputs[prologue_->operand];
         if (shared != ParallelAxis::whole && fused.prologue.value().loop.reduced[shared]) continue;
         axis.inputs.insert(axis.inputs.begin() + static_cast<ptrdiff_t>(prologue_->operand),
                            prologue_->tensors() - 1, shared);
       }
-      if (epilogue_) axis.inputs.resize(operands.inputs.size(), axis.outputs[epilogue_->operand]);
+      if (epilogue_) {
+        const int64_t shared = axis.outputs[epilogue_->operand];
+        axis.inputs.resize(operands.inputs.size(), shared);
+        axis.outputs.resize(operands.outputs.size(), shared);
+      }
       axes.push_back(std::move(axis));
     }
     return axes;
@@ -113,16 +140,20 @@ class FusedOp final : public HeavyOp {
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& limits) const override {
     // Each eager call asks, and binding would add to a brief op's time.
-    return core_->takes_merged_loops() ? 0 : core_->workspace(bind(operands).core, limits);
+    return core_->takes_merged_loops() ? 0 : core_->fused_workspace(bind(operands), limits);
   }
   double reference_cost(const Operands& operands) const override {
     return core_->reference_cost(bind(operands).core);
   }
   double flops(const Operands& operands) const override { return core_->flops(bind(operands).core); }
   KernelEstimate kernel_estimate(const Operands& operands) const override {
-    return core_->kernel_estimate(bind(operands).core);
+    return core_->fused_estimate(bind(operands));
   }
   bool spreads_errors() const override { return core_->spreads_errors(); }
+  /// Its inputs are not numbered as the core's are.
+  std::optional<Layout> better_layout(const Operands& /*operands*/, size_t /*input*/) const override {
+    return {};
+  }
   bool takes_merged_loops() const override { return core_->takes_merged_loops(); }
 
  private:
@@ -144,6 +175,8 @@ class FusedOp final : public HeavyOp {
   std::optional<Unbound> epilogue_;
   int64_t slices_;
   bool is_constant_;
+  bool keeps_result_;
+  ptrdiff_t core_outputs_;
 };
 
 }  // namespace
@@ -170,7 +203,9 @@ Operands Fused::operands() const {
     for (const Access& input : loop.inputs) {
       if (!slice_of(input)) all.inputs.push_back(input.tensor(loop.shape));
     }
-    all.outputs[epilogue->operand] = loop.outputs[0].tensor(loop.shape);
+    auto output = loop.outputs.begin();
+    if (!keeps_result) all.outputs[epilogue->operand] = output++->tensor(loop.shape);
+    for (; output != loop.outputs.end(); ++output) all.outputs.push_back(output->tensor(loop.shape));
   }
   return all;
 }

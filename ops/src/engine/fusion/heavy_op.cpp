@@ -11,14 +11,14 @@
 namespace snug::loop {
 namespace {
 
-/// No back end takes a loop that gathers, or that has several outputs.
+/// No back end takes a loop that gathers.
+bool gathers(const Loop& loop) {
+  return std::ranges::any_of(loop.inputs, [](const Access& input) { return input.indexed.has_value(); });
+}
+
 std::optional<Loop> candidate(const Node& node) {
   std::optional<Loop> loop = Loop::of(node);
-  const auto is_gathered = [](const Access& input) { return input.indexed.has_value(); };
-  if (!loop || loop->inputs.empty() || loop->outputs.size() != 1 ||
-      std::ranges::any_of(loop->inputs, is_gathered)) {
-    return {};
-  }
+  if (!loop || loop->inputs.empty() || loop->outputs.size() != 1 || gathers(*loop)) return {};
   return loop;
 }
 
@@ -86,6 +86,30 @@ std::optional<Node> lowered(Fused fused) {
 
 std::unique_ptr<Launch> HeavyOp::prepare_fused(const Fused& fused, const Target& /*target*/) const {
   throw Error(fmt::format("{} has no kernel that runs loops", fused.name()));
+}
+
+std::optional<Layout> HeavyOp::better_layout(const Operands& operands, size_t input) const {
+  const Tensor t = detail::unbroadcast(operands.inputs[input]);
+  if (t.is_contiguous() || is_addend(input)) return {};
+  return Layout::contiguous(t.shape());
+}
+
+std::optional<Node> HeavyOp::absorb_merged(const Node& self, Loop consumer, bool keeps_result) {
+  Fused fused = Fused::of(self).value();
+  if (fused.epilogue || gathers(consumer)) return {};
+  fused.keeps_result = keeps_result;
+  if (!keeps_result) {
+    fused.core.outputs[0] = unstored(self.outputs[0]);
+    for (Access& input : consumer.inputs) {
+      if (input.storage == self.outputs[0].storage()) input.storage = fused.core.outputs[0].storage();
+    }
+  }
+  if (!attach_epilogue(fused, 0, consumer) || fused.epilogue.value().loop.reduces() != consumer.reduces() ||
+      overwrites_an_operand(fused)) {
+    return {};
+  }
+  const auto core = std::static_pointer_cast<const HeavyOp>(fused.core.op);
+  return core->lower_merged(std::move(fused));
 }
 
 std::optional<Node> HeavyOp::absorb_consumer(const Node& self, size_t output, const Node& consumer) const {

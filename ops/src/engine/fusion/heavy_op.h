@@ -25,18 +25,21 @@ struct Fused {
   Node core;
   /// It has one output, and may reduce.
   std::optional<Attached> prologue;
-  /// It is elementwise, with one output.
+  /// It is elementwise, with one output, unless it came through `HeavyOp::lower_merged`.
   std::optional<Attached> epilogue;
   /// The epilogue reads the result as so many equal slices of its last axis: two for a gated activation.
   int64_t slices = 1;
   /// Whether nothing in the step writes the first input, so that it may be read while earlier kernels run.
   bool is_constant = false;
+  /// Whether the result that the epilogue reads is stored too, as an activation's input is for its gradient.
+  bool keeps_result = false;
 
   /// Empty unless the node's op is a HeavyOp.
   static std::optional<Fused> of(const Node& node);
   /// A node that carries the loops as they are, and is launched through `HeavyOp::prepare_fused`.
   Node to_node() const;
   /// Those of that node. The prologue's inputs stand in place of its result, and the epilogue's come last.
+  /// So do its outputs, but the first stands in place of a result that is not kept.
   Operands operands() const;
   std::string name() const;
 
@@ -68,17 +71,33 @@ class HeavyOp : public Op {
   /// `fused.to_node()`.
   // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides change their copy
   virtual std::optional<Node> lower(Fused /*fused*/) const { return {}; }
+  /// The same for the epilogue that is offered once loops are merged and the step fits its budget. It may
+  /// have several outputs, may reduce, and may read a result that is kept.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
+  virtual std::optional<Node> lower_merged(Fused /*fused*/) const { return {}; }
   /// Prepares such a node.
   virtual std::unique_ptr<Launch> prepare_fused(const Fused& fused, const Target& target) const;
+  /// Its workspace and its estimate, which by default are those of the op alone.
+  virtual int64_t fused_workspace(const Fused& fused, const WorkspaceLimits& limits) const {
+    return workspace(fused.core, limits);
+  }
+  virtual KernelEstimate fused_estimate(const Fused& fused) const { return kernel_estimate(fused.core); }
 
   /// Whether it adds that input to its result, which may then overwrite it.
   virtual bool is_addend(size_t /*input*/) const { return false; }
+  /// The layout in which a copy of that input would suit its fast kernels, if its own may not. Its shape
+  /// broadcasts to the input's. By default it is row-major.
+  virtual std::optional<Layout> better_layout(const Operands& operands, size_t input) const;
+  /// Nothing tells whether the card has room, so larger copies are left to the user.
+  static constexpr int64_t most_copied_bytes = 1_GiB;
   /// Whether it is so brief that launches dominate. Its prologue is then chosen once loops are merged, and
   /// may be a loop that other such ops repeat. It has no workspace.
   virtual bool takes_merged_loops() const { return false; }
 
   std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const final;
   std::optional<Node> absorb_producer(const Node& self, size_t input, const Node& producer) const final;
+  /// One node for `self`, which has one output and no epilogue, and a merged loop that reads that output.
+  static std::optional<Node> absorb_merged(const Node& self, Loop consumer, bool keeps_result);
 };
 
 }  // namespace snug::loop

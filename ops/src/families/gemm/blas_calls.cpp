@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "gemm/address_lists.h"
+
 namespace snug::gemm {
 namespace {
 
@@ -14,23 +16,6 @@ constexpr int64_t max_side = 65535 * 32 / 256 * 256;
 constexpr int64_t full_alignment = 16;
 /// Roughly the multiply-adds that the tiled kernel does in the time of one launch.
 constexpr double work_worth_a_call = 0x1p24;
-
-bool has_blas_dtypes(const Problem& problem) {
-  const DType in = problem[left].dtype;
-  const DType out = problem[result].dtype;
-  return is_inexact(in) && problem[right].dtype == in && (out == in || out == compute_dtype(in)) &&
-         (!problem.has(bias) || problem[bias].dtype == out) &&
-         (!problem.has(residual) || problem[residual].dtype == out);
-}
-
-bool has_blas_strides(const Problem& problem) {
-  const auto is_column_major = [&](Role role) {
-    const std::optional<BlasMatrix> matrix = as_blas_matrix(problem, role);
-    return matrix && !matrix->transposed;
-  };
-  return as_blas_matrix(problem, left) && as_blas_matrix(problem, right) && is_column_major(result) &&
-         (!problem.has(residual) || is_column_major(residual));
-}
 
 bool has_blas_epilogue(const Problem& problem) {
   const DType out = problem[result].dtype;
@@ -53,6 +38,21 @@ BlasCalls with_one_batch_axis(const Problem& problem) {
     (is_taken ? calls.call.batch : calls.repeats).push_back(axis);
   }
   return calls;
+}
+
+/// One call for all the batch axes, if the library can take that and the calls that it replaces are short.
+std::optional<BlasCalls> as_listed_call(const Problem& problem, const BlasCalls& repeated,
+                                        int64_t workspace) {
+  constexpr double work_of_a_long_call = 0x1p34;
+  const BlasCalls listed{.call = problem};
+  const auto runs_forwards = [](const Axis& axis) { return std::ranges::min(axis.stride) >= 0; };
+  if (repeated.count() <= 2 || repeated.call.multiply_adds() >= work_of_a_long_call ||
+      problem.batch.size() < 2 || !std::ranges::all_of(problem.batch, runs_forwards) || problem.has(bias) ||
+      problem.settings.activation != Activation::none || problem.batch_size() > max_batch ||
+      std::max(problem.m.size, problem.n.size) > max_side || listed.list_bytes() > workspace) {
+    return {};
+  }
+  return listed;
 }
 
 /// Cuts an axis into runs of `limit`, and a shorter one for what is left.
@@ -99,6 +99,39 @@ std::optional<BlasMatrix> as_blas_matrix(const Problem& problem, Role role) {
   return {};
 }
 
+bool has_blas_dtypes(const Problem& problem) {
+  const DType in = problem[left].dtype;
+  const DType out = problem[result].dtype;
+  if (problem[right].dtype != in) return false;
+  if (in == i8)
+    return out == i32 && problem.k.size <= most_byte_terms && !problem.has(bias) && !problem.has(residual);
+  return is_inexact(in) && (out == in || out == compute_dtype(in)) &&
+         (!problem.has(bias) || problem[bias].dtype == out) &&
+         (!problem.has(residual) || problem[residual].dtype == out);
+}
+
+bool has_blas_strides(const Problem& problem, Role role) {
+  const std::optional<BlasMatrix> matrix = as_blas_matrix(problem, role);
+  if (!matrix) return false;
+  // Tensor cores take bytes only along K.
+  if (problem[left].dtype == i8 && !(is_aligned(problem, role) && matrix->transposed == (role == left)))
+    return false;
+  return role == left || role == right || !matrix->transposed;
+}
+
+bool is_aligned(const Problem& problem, Role role) {
+  if (!problem.has(role)) return true;
+  int64_t steps = 0;
+  for (const Axis& axis : {problem.m, problem.n, problem.k})
+    steps |= axis.stride[role] == 1 ? 0 : axis.stride[role];
+  for (const Axis& axis : problem.batch) steps |= axis.stride[role];
+  return (problem[role].alignment | steps % full_alignment * itemsize(problem[role].dtype)) %
+             full_alignment ==
+         0;
+}
+
+int64_t BlasCalls::list_bytes() const { return call.batch.size() > 1 ? address_list_bytes(call) : 0; }
+
 int64_t BlasCalls::count() const {
   int64_t total = 1;
   for (const Axis& axis : repeats) total *= axis.size;
@@ -119,9 +152,18 @@ ByRole<void*> BlasCalls::addresses(const Addresses& at, int64_t index) const {
   return found;
 }
 
-std::vector<BlasCalls> to_blas_calls(const Problem& problem) {
-  if (!has_blas_dtypes(problem) || !has_blas_strides(problem) || !has_blas_epilogue(problem)) return {};
+std::vector<BlasCalls> to_blas_calls(const Problem& problem, int64_t workspace) {
+  const auto is_readable = [&](Role role) { return !problem.has(role) || has_blas_strides(problem, role); };
+  if (!has_blas_dtypes(problem) ||
+      !std::ranges::all_of(std::array{left, right, result, residual}, is_readable) ||
+      !has_blas_epilogue(problem)) {
+    return {};
+  }
   std::vector<BlasCalls> all = {with_one_batch_axis(problem)};
+  if (std::optional<BlasCalls> listed = as_listed_call(problem, all[0], workspace)) {
+    lower_alignments(*listed);
+    return {*listed};
+  }
   if (all[0].count() > 4 && all[0].call.multiply_adds() < work_worth_a_call) return {};
 
   split(

@@ -83,10 +83,6 @@ class EpilogueMatcher {
 bool is_as_fast(const Problem& before, const Problem& after) {
   if (after.batch_size() > before.batch_size() || after.batch.size() > before.batch.size()) return false;
   if (to_blas_calls(before).empty()) return true;
-  const auto is_aligned = [](const Problem& problem, Role role) {
-    return !problem.has(role) ||
-           (problem[role].alignment | (problem.n.stride[role] * itemsize(problem[role].dtype))) % 16 == 0;
-  };
   return !to_blas_calls(after).empty() &&
          (!is_aligned(before, result) || (is_aligned(after, result) && is_aligned(after, residual)));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusion/heavy_op.h"
+#include "gemm/rivals.h"
 #include "gemm/settings.h"
 
 namespace snug::gemm {
@@ -29,11 +30,32 @@ class GemmOp final : public loop::HeavyOp {
   Node add_tile(const Node& tile, bool is_first) const override;
   /// Takes additions, an activation, a cast to the accumulator's dtype and a copy, if it gets no slower.
   std::optional<Node> lower(loop::Fused fused) const override;
+  /// Takes what the pipelined kernel can, if that should be faster than the library and a loop.
+  std::optional<Node> lower_merged(loop::Fused fused) const override;
+  std::unique_ptr<Launch> prepare_fused(const loop::Fused& fused, const Target& target) const override;
+  int64_t fused_workspace(const loop::Fused& fused, const WorkspaceLimits& limits) const override;
+  KernelEstimate fused_estimate(const loop::Fused& fused) const override;
+  std::optional<Layout> better_layout(const Operands& operands, size_t input) const override;
   bool is_addend(size_t input) const override { return input >= 2; }
 
  private:
+  /// The pipelined kernel with no loop, if it can take the product at a fair rate.
+  std::optional<Rival> pipelined_rival(const Operands& operands, const Target& target) const;
+
   Settings settings_;
   std::string name_;
+};
+
+/// cuBLASLt, or else the tiled kernel. The launch is a jit::NamedLaunch.
+std::unique_ptr<Launch> prepare_usual(const Problem& problem, const Target& target);
+
+/// For tests: while it lives, `GemmOp::lower_merged` on this thread takes a loop even where that is slower.
+class AlwaysMerges {
+ public:
+  AlwaysMerges();
+  ~AlwaysMerges();
+  AlwaysMerges(const AlwaysMerges&) = delete;
+  AlwaysMerges& operator=(const AlwaysMerges&) = delete;
 };
 
 }  // namespace snug::gemm

@@ -2,9 +2,13 @@
 
 #include "gemm/multiply.h"
 
+#include <snug/create.h>
+#include <snug/pointwise.h>
 #include <snug/settings.h>
 #include <snug/views.h>
 
+#include "core/tracer.h"
+#include "gemm/blas_calls.h"
 #include "gemm/gemm_op.h"
 #include "gemm/matvec.h"
 #include "gemm/problem.h"
@@ -48,6 +52,57 @@ Tensor promoted(const Tensor& t, DType dtype) {
   return broadcast_to(empty_like(distinct, dtype).assign(distinct), t.shape());
 }
 
+/// Whether the library is so much faster than the general kernel that copies of the operands pay.
+bool is_worth_copies(const Problem& problem) {
+  constexpr double least_multiply_adds = 0x1p27;
+  constexpr int64_t least_reuse = 16;
+  return problem.multiply_adds() >= least_multiply_adds &&
+         std::min({problem.m.size, problem.n.size, problem.k.size}) >= least_reuse;
+}
+
+/// The library multiplies bytes only into i32, and only if K and the result's rows are whole words. Pads them
+/// with zeros if need be. False if that is not the obstacle, or takes too much memory.
+bool multiply_bytes_apart(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  const int64_t terms = round_up(a.shape(-1), 16);
+  const int64_t columns = round_up(b.shape(-1), 4);
+  const bool suits = out.dtype() == i32 && !accumulate && terms == a.shape(-1) && columns == b.shape(-1);
+  if (suits || terms > most_byte_terms || out.size() > loop::HeavyOp::most_copied_bytes / itemsize(i32))
+    return false;
+
+  const auto padded = [&](const Tensor& t, int64_t lines) {
+    if (t.shape(-2) == lines && t.shape(-1) == terms) return t;
+    Shape shape = t.shape();
+    shape.end()[-2] = lines;
+    shape.back() = terms;
+    Tensor copy = zeros(shape, i8, t.device());
+    slice(slice(copy, -2, 0, t.shape(-2)), -1, 0, t.shape(-1)).assign(t);
+    return copy;
+  };
+  Shape shape = out.shape();
+  shape.back() = columns;
+  const Tensor sums = empty(shape, i32, out.device());
+  multiply_into(sums, padded(a, a.shape(-2)), transpose(padded(transpose(b), columns)));
+  const Tensor product = slice(sums, -1, 0, out.shape(-1));
+  out.assign(accumulate ? out + product : product);
+  return true;
+}
+
+/// In a step, the planner does this where the budget allows.
+void copy_unreadable_inputs(const GemmOp& op, Operands& operands) try {
+  for (size_t i = 0; i < 2; ++i) {
+    const Problem problem(operands, {});
+    const std::optional<Layout> layout = op.better_layout(operands, i);
+    Tensor& t = operands.inputs[i];
+    if (!layout || has_blas_strides(problem, problem[left].index == i ? left : right) ||
+        layout->span() > loop::HeavyOp::most_copied_bytes / itemsize(t.dtype()))
+      continue;
+    const Tensor copy = empty({layout->span()}, t.dtype(), t.device()).with_layout(*layout);
+    t = broadcast_to(copy.assign(detail::unbroadcast(t)), t.shape());
+  }
+} catch (const OutOfMemory&) {
+  // The general kernel needs no memory.
+}
+
 }  // namespace
 
 void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const MultiplyOptions& options) {
@@ -73,11 +128,18 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Mu
     return;
   }
 
+  const bool may_copy = is_worth_copies(problem);
+  if (may_copy && a.dtype() == i8 && b.dtype() == i8 && multiply_bytes_apart(out, a, b, options.accumulate))
+    return;
+
   const DType dtype = promote(a.dtype(), b.dtype());
   for (Tensor& t : operands.inputs) t = promoted(t, dtype);
   if (options.accumulate) operands.inputs.push_back(out);
   const Settings settings{.tf32 = options.tf32 && dtype == f32, .deterministic = is_deterministic()};
-  run(std::make_shared<GemmOp>(settings, "matmul"), operands.inputs, operands.outputs);
+  const auto op = std::make_shared<GemmOp>(settings, "matmul");
+  if (may_copy && out.device().is_cuda() && !detail::Tracer::current().defers())
+    copy_unreadable_inputs(*op, operands);
+  run(op, operands.inputs, operands.outputs);
 }
 
 }  // namespace snug::gemm

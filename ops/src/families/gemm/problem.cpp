@@ -71,6 +71,12 @@ void Problem::swap_roles(Role first, Role second) {
   for (Axis& axis : batch) std::swap(axis.stride[first], axis.stride[second]);
 }
 
+std::vector<Axis> Problem::axes() const {
+  std::vector<Axis> all = {m, n, k};
+  all.insert(all.end(), batch.begin(), batch.end());
+  return all;
+}
+
 int64_t Problem::batch_size() const {
   int64_t size = 1;
   for (const Axis& axis : batch) size *= axis.size;

@@ -47,6 +47,8 @@ struct Problem {
   /// For an operand that it has.
   const Matrix& operator[](Role role) const { return matrices[role].value(); }
 
+  /// M, N, K and the batch axes, as `Axes` of kernels/axes.cuh has them.
+  std::vector<Axis> axes() const;
   int64_t batch_size() const;
   double multiply_adds() const;
   /// Null for an absent operand.

@@ -1,9 +1,11 @@
 #include "gemm/tiled.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
+#include <utility>
 
-#include "codegen/expression.h"
 #include "jit/module.h"
 #include "jit/named_launch.h"
 
@@ -35,61 +37,67 @@ Tile choose_tile(const Problem& problem, DType accumulator, const GpuInfo& gpu) 
   return tile;
 }
 
-/// The kernel's description of an operand: see `Operand` in panel.cuh.
-std::string describe(const Problem& problem, Role role, std::string_view name) {
-  if (!problem.has(role)) return fmt::format("  using {} = Absent;\n", name);
-  Shape shape;
-  Strides strides;
-  for (const Axis& axis : problem.batch) {
-    shape.insert(shape.begin(), axis.size);
-    strides.insert(strides.begin(), axis.stride[role]);
-  }
-  return fmt::format(
-      "  struct {} : Operand<{}, {}, {}, {}> {{\n"
-      "    static DEVICE i64 start([[maybe_unused]] u64 batch) {{ return {}; }}\n"
-      "  }};\n",
-      name, problem[role].dtype, problem.m.stride[role], problem.n.stride[role], problem.k.stride[role],
-      codegen::offset_expression(shape, strides, "batch"));
+DType accumulator_of(const Problem& problem) {
+  return accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype);
 }
 
-std::string kernel_source(const Problem& problem, DType accumulator, Tile tile, bool splits_k) {
+/// With the sizes as constants, or else as the kernel's second parameter.
+std::string kernel_source(const Problem& problem, std::string_view file, bool has_constant_axes,
+                          const std::string& members) {
+  const DType accumulator = accumulator_of(problem);
   // Unsigned, because that is the arithmetic that wraps.
   const std::string sum =
       is_integer(accumulator) ? fmt::format("u{}", 8 * itemsize(accumulator)) : to_string(accumulator);
-  return fmt::format(R"(#include "gemm/kernels/{}.cuh"
+  const auto element = [&](Role role) {
+    return problem.has(role) ? to_string(problem[role].dtype) : "Absent";
+  };
+  const auto is_nearer = [&](const Axis& lines, Role role) {
+    return std::abs(lines.stride[role]) < std::abs(problem.k.stride[role]);
+  };
+  std::string axes;
+  for (const Axis& axis : problem.axes())
+    axes += fmt::format("{{{}, {{{}}}}}, ", axis.size, fmt::join(axis.stride, ", "));
+  return fmt::format(R"(constexpr int batch_rank = {};
+#include "gemm/kernels/{}.cuh"
 struct Problem {{
   using Sum = {};
-  static constexpr i64 m = {}, n = {}, k = {}, tiles = {};
-  static constexpr int tile_m = {}, tile_n = {};
+  using Left = {};
+  using Right = {};
+  using Result = {};
+  using Bias = {};
+  using Residual = {};
   static constexpr Activation activation = Activation({});
-{}{}{}{}{}}};
+  static constexpr bool rows_are_nearer = {}, columns_are_nearer = {};
+  {}
+  {}
+}};
 extern "C" __global__ void __launch_bounds__(threads)
-matmul(const void* left, const void* right, void* result, const void* bias, const void* residual) {{
+matmul(const __grid_constant__ ByRole<void*> operands, const __grid_constant__ Axes axes) {{
   await_inputs();
-  multiply<Problem>(left, right, result, bias, residual);
+  multiply<Problem>({}operands);
 }}
 )",
-                     splits_k ? "small" : "tiled", sum, problem.m.size, problem.n.size, problem.k.size,
-                     tile_count(problem, tile), tile.m, tile.n, static_cast<int>(problem.settings.activation),
-                     describe(problem, left, "Left"), describe(problem, right, "Right"),
-                     describe(problem, result, "Result"), describe(problem, bias, "Bias"),
-                     describe(problem, residual, "Residual"));
+                     problem.batch.size(), file, sum, element(left), element(right), element(result),
+                     element(bias), element(residual), static_cast<int>(problem.settings.activation),
+                     is_nearer(problem.m, left), is_nearer(problem.n, right), members,
+                     has_constant_axes
+                         ? fmt::format("static DEVICE constexpr Axes axes() {{ return {{{{{}}}}}; }}", axes)
+                         : "",
+                     has_constant_axes ? "" : "axes, ");
 }
 
-class TiledLaunch final : public jit::NamedLaunch {
+class OwnLaunch final : public jit::NamedLaunch {
  public:
-  TiledLaunch(const Problem& problem, const Target& target, bool splits_k) : problem_(problem) {
-    const DType accumulator =
-        accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype);
-    const Tile tile = splits_k ? Tile{side, side} : choose_tile(problem, accumulator, target.gpu);
-    kernel_ = jit::load(kernel_source(problem, accumulator, tile, splits_k), target)->kernel("matmul");
-    grid_ = {.blocks = std::min<int64_t>(tile_count(problem, tile), INT32_MAX), .threads = side * side};
-  }
+  OwnLaunch(Problem problem, const std::string& source, int64_t blocks, const Target& target)
+      : problem_(std::move(problem)),
+        kernel_(jit::load(source, target)->kernel("matmul")),
+        grid_{.blocks = blocks, .threads = side * side} {}
 
   void enqueue(const Addresses& at) const override {
-    const ByRole<void*> operands = problem_.addresses(at);
-    kernel_->launch(grid_, at.stream, operands[left], operands[right], operands[result], operands[bias],
-                    operands[residual]);
+    ByRole<void*> operands = problem_.addresses(at);
+    std::vector<Axis> axes = problem_.axes();
+    std::array<void*, 2> arguments = {&operands, axes.data()};
+    kernel_->launch_with(grid_, at.stream, arguments.data());
   }
 
  private:
@@ -98,22 +106,65 @@ class TiledLaunch final : public jit::NamedLaunch {
   jit::Grid grid_;
 };
 
+bool has_dense_result(const Problem& problem) {
+  std::vector<Axis> axes = problem.axes();
+  axes.erase(axes.begin() + 2);
+  int64_t stride = 1;
+  return std::ranges::all_of(axes, [&](const Axis& axis) {
+    return axis.stride[result] == std::exchange(stride, stride * axis.size);
+  });
+}
+
+/// What the start of every run of an operand along `axis` is a multiple of, in bytes.
+int64_t run_alignment(const Problem& problem, Role role, size_t axis) {
+  const std::vector<Axis> axes = problem.axes();
+  int64_t bits = 16 | problem[role].alignment;
+  for (size_t i = 0; i < axes.size(); ++i)
+    bits |= i == axis ? 0 : axes[i].stride[role] % 16 * itemsize(problem[role].dtype);
+  return bits & -bits;
+}
+
 }  // namespace
 
 std::unique_ptr<Launch> prepare_tiled(const Problem& problem, const Target& target) {
-  return std::make_unique<TiledLaunch>(problem, target, false);
+  const Tile tile = choose_tile(problem, accumulator_of(problem), target.gpu);
+  const std::string members = fmt::format("static constexpr int tile_m = {}, tile_n = {};", tile.m, tile.n);
+  return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "tiled", false, members),
+                                     std::min<int64_t>(tile_count(problem, tile), INT32_MAX), target);
 }
 
 bool is_small(const Problem& problem) {
   constexpr double most_multiply_adds = 0x1p26;
   constexpr int64_t most_tiles = 4096;
-  return accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype) == f32 &&
-         problem[left].dtype == f32 && !problem.settings.tf32 &&
+  return accumulator_of(problem) == f32 && problem[left].dtype == f32 && !problem.settings.tf32 &&
          problem.multiply_adds() <= most_multiply_adds && tile_count(problem, {side, side}) <= most_tiles;
 }
 
 std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target) {
-  return std::make_unique<TiledLaunch>(problem, target, true);
+  return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "small", true, ""),
+                                     tile_count(problem, {side, side}), target);
+}
+
+bool is_tiny(const Problem& problem) {
+  constexpr int64_t most_terms = 32;
+  // Fewer take no longer than a launch, however they are computed.
+  constexpr double least_multiply_adds = 0x1p22;
+  constexpr double most_multiply_adds = 0x1p39;
+  return problem.k.size <= most_terms && std::min(problem.m.size, problem.n.size) <= most_terms &&
+         problem.multiply_adds() >= least_multiply_adds && problem.multiply_adds() <= most_multiply_adds &&
+         has_dense_result(problem);
+}
+
+std::unique_ptr<Launch> prepare_tiny(const Problem& problem, const Target& target) {
+  const int64_t item = itemsize(problem[result].dtype);
+  const int64_t run = std::clamp<int64_t>(std::min<int64_t>(problem[result].alignment, 16) / item, 1, 8);
+  const int64_t count = problem.m.size * problem.n.size * problem.batch_size();
+  const std::string members = fmt::format(
+      "using Index = {};\n  static constexpr int run = {}, left_alignment = {}, right_alignment = {};",
+      count <= INT32_MAX ? "u32" : "u64", run, run_alignment(problem, left, 0),
+      run_alignment(problem, right, 2));
+  return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "tiny", true, members),
+                                     ceil_div(count, run * side * side), target);
 }
 
 }  // namespace snug::gemm

@@ -21,9 +21,20 @@ cudaDataType_t cuda_type(DType dtype) {
     case f16: return CUDA_R_16F;
     case bf16: return CUDA_R_16BF;
     case c64: return CUDA_C_32F;
+    case i8: return CUDA_R_8I;
+    case i32: return CUDA_R_32I;
     default: throw TypeError(fmt::format("cuBLASLt cannot multiply {}", dtype));
   }
 }
+
+cublasComputeType_t compute_type(DType accumulator, bool tf32) {
+  if (accumulator == f64) return CUBLAS_COMPUTE_64F;
+  if (accumulator == i32) return CUBLAS_COMPUTE_32I;
+  return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+/// Whether the library, as built against and as loaded, takes lists of addresses.
+bool takes_lists() { return CUBLAS_VER_MAJOR >= 13 && cublasLtGetVersion() >= 130000; }
 
 cublasLtEpilogue_t epilogue_of(const Problem& call) {
   const bool biased = call.has(bias);
@@ -39,6 +50,8 @@ cublasLtEpilogue_t epilogue_of(const Problem& call) {
 const void* scale_factor(DType dtype, bool is_one) {
   static constexpr std::array<double, 2> doubles = {0, 1};
   static constexpr std::array<std::complex<float>, 2> floats = {0, 1};
+  static constexpr std::array<int32_t, 2> integers = {0, 1};
+  if (dtype == i32) return &integers[is_one ? 1 : 0];
   return dtype == f64 ? static_cast<const void*>(&doubles[is_one ? 1 : 0]) : &floats[is_one ? 1 : 0];
 }
 
@@ -83,7 +96,7 @@ LtMatmul::LtMatmul(Problem call, const Target& target, int most_algorithms)
                        cublasLtGetVersion(), target.gpu.name)),
       device_(target.device),
       handle_(handle_for(device_)) {
-  if (handle_ == nullptr) return;
+  if (handle_ == nullptr || (call_.batch.size() > 1 && !takes_lists())) return;
   // The heuristic only looks at how the bias's address is aligned.
   const int64_t bias_alignment = call_.has(bias) ? call_[bias].alignment : 0;
   auto operation =
@@ -110,7 +123,7 @@ LtMatmul::LtMatmul(Problem call, const Target& target, int most_algorithms)
   }
 }
 
-void LtMatmul::enqueue(size_t algorithm, const ByRole<void*>& operands, void* workspace,
+void LtMatmul::enqueue(size_t algorithm, const ByRole<void*>& operands, void* written, void* workspace,
                        cudaStream_t stream) const {
   auto operation = describe_operation(operands[bias]);
   std::array layouts = {describe_matrix(left), describe_matrix(right), describe_matrix(addend()),
@@ -125,12 +138,12 @@ void LtMatmul::enqueue(size_t algorithm, const ByRole<void*>& operands, void* wo
           "cublasLtMatmul");
   };
   // A kernel is loaded at its first launch. A call that failed may have added to its result already.
-  if (call_.has(residual) && operands[residual] == operands[result]) {
+  if (call_.has(residual) && (operands[residual] == operands[result] || call_.batch.size() > 1)) {
     cuda::once_with_room(device_, "cuBLASLt's kernels", multiply);
   } else {
     cuda::with_room(device_, "cuBLASLt's kernels", multiply);
   }
-  cuda::mark_written(operands[result], result_bytes_, stream);
+  cuda::mark_written(written, result_bytes_, stream);
 }
 
 void LtMatmul::check(cublasStatus_t status, std::string_view function) const {
@@ -140,9 +153,8 @@ void LtMatmul::check(cublasStatus_t status, std::string_view function) const {
 
 cublasLtMatmulDescOpaque_t LtMatmul::describe_operation(const void* bias_address) const {
   const DType accumulator = compute_dtype(call_[result].dtype);
-  const cublasComputeType_t single = call_.settings.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDescOpaque_t operation{};
-  check(cublasLtMatmulDescInit(&operation, accumulator == f64 ? CUBLAS_COMPUTE_64F : single,
+  check(cublasLtMatmulDescInit(&operation, compute_type(accumulator, call_.settings.tf32),
                                cuda_type(accumulator)),
         "cublasLtMatmulDescInit");
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
@@ -169,10 +181,12 @@ cublasLtMatrixLayoutOpaque_t LtMatmul::describe_matrix(Role role) const {
     check(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value),
           "cublasLtMatrixLayoutSetAttribute");
   };
-  if (!call_.batch.empty()) {
-    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(call_.batch[0].size));
-    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, call_.batch[0].stride[role]);
-  }
+  if (!call_.batch.empty()) set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(call_.batch_size()));
+  if (call_.batch.size() == 1) set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, call_.batch[0].stride[role]);
+#if CUBLAS_VER_MAJOR >= 13
+  if (call_.batch.size() > 1)
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, uint32_t{CUBLASLT_BATCH_MODE_POINTER_ARRAY});
+#endif
   return layout;
 }
 

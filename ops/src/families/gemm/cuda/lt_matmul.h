@@ -19,7 +19,10 @@ class LtMatmul {
   /// All on which the list of algorithms and their speeds depend.
   const std::string& key() const { return key_; }
 
-  void enqueue(size_t algorithm, const ByRole<void*>& operands, void* workspace, cudaStream_t stream) const;
+  /// With several batch axes, the operands are lists of addresses, and `written` is the first of the
+  /// result's.
+  void enqueue(size_t algorithm, const ByRole<void*>& operands, void* written, void* workspace,
+               cudaStream_t stream) const;
 
  private:
   void check(cublasStatus_t status, std::string_view function) const;

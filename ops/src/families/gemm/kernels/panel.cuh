@@ -1,6 +1,8 @@
-// What the products of tiled.cuh and small.cuh share: panels of an operand, and the epilogue.
+// What the products of tiled.cuh, small.cuh and tiny.cuh share: panels of an operand, and the epilogue. Their
+// `P` has the type of each operand's elements, that of the sums, the activation and the tile.
 #pragma once
 
+#include "gemm/kernels/axes.cuh"
 #include "jit/kernels/activations.cuh"
 
 constexpr int side = 16;
@@ -10,23 +12,11 @@ constexpr int depth = 32;
 
 enum class Activation { none, relu, gelu_tanh };
 
-// An operand's element type and strides. Each also has `start(batch)`, the offset of one of its matrices.
-template <class T, i64 StrideM, i64 StrideN, i64 StrideK>
-struct Operand {
-  using Element = T;
-  static constexpr i64 along_m = StrideM, along_n = StrideN, along_k = StrideK;
-};
 struct Absent {};
 
 // `Width` lines of an operand (rows of the left, or columns of the right), `Depth` terms at a time.
-template <class Sum, class Matrix, int Width, i64 Lines, i64 K, int Depth = depth>
+template <class Sum, class Element, int Width, bool LinesAreNearer, int Depth = depth>
 struct Panel {
-  using Element = typename Matrix::Element;
-  static constexpr i64 line_stride = Matrix::along_m + Matrix::along_n;  // It has only one of the two.
-  static constexpr i64 k_stride = Matrix::along_k;
-  static constexpr bool lines_are_nearer =
-      (line_stride < 0 ? -line_stride : line_stride) < (k_stride < 0 ? -k_stride : k_stride);
-
   static constexpr int fetches = Width * Depth / threads;
   // The lines that one thread multiplies come in groups, each of which is one read of shared memory.
   static constexpr int owned = Width / side;
@@ -37,26 +27,39 @@ struct Panel {
     Sum at[Depth][Width + group];
   };
 
+  // The first line, and how many lines and terms the operand has from there on.
   const Element* matrix;
-  i64 first_line;
+  i64 line_stride, k_stride, lines, terms;
   Element fetched[fetches];
+
+  DEVICE Panel(const void* operand, i64 start, Role role, const Axis& along, const Axis& k, i64 first_line)
+      : matrix(static_cast<const Element*>(operand) + start + first_line * along.stride[role]),
+        line_stride(along.stride[role]),
+        k_stride(k.stride[role]),
+        lines(along.size - first_line),
+        terms(k.size) {}
 
   // Neighbouring threads fetch along the shorter stride.
   static DEVICE int line_of(int fetch) {
     const int i = fetch * threads + threadIdx.x;
-    return lines_are_nearer ? i % Width : i / Depth;
+    return LinesAreNearer ? i % Width : i / Depth;
   }
   static DEVICE int k_of(int fetch) {
     const int i = fetch * threads + threadIdx.x;
-    return lines_are_nearer ? i / Width : i % Depth;
+    return LinesAreNearer ? i / Width : i % Depth;
   }
   static DEVICE int owned_line(int owner, int i) { return (i / group * side + owner) * group + i % group; }
 
   DEVICE void fetch(i64 first_k) {
-    UNROLL for (int i = 0; i < fetches; ++i) {
-      const i64 line = first_line + line_of(i), k = first_k + k_of(i);
-      const bool inside = (Lines % Width == 0 || line < Lines) && (K % Depth == 0 || k < K);
-      fetched[i] = inside ? matrix[line * line_stride + k * k_stride] : Element{};
+    // A thread's fetches are evenly spaced along one axis.
+    constexpr int line_step = LinesAreNearer ? 0 : threads / Depth,
+                  k_step = LinesAreNearer ? threads / Width : 0;
+    const int lines_left = min(lines, i64(Width)) - line_of(0),
+              terms_left = min(terms - first_k, i64(Depth)) - k_of(0);
+    const Element* from = matrix + line_of(0) * line_stride + (first_k + k_of(0)) * k_stride;
+    UNROLL for (int i = 0; i < fetches; ++i, from += line_step * line_stride + k_step * k_stride) {
+      const bool inside = i * line_step < lines_left && i * k_step < terms_left;
+      fetched[i] = inside ? *from : Element{};
     }
   }
 
@@ -73,18 +76,25 @@ struct Panel {
   }
 };
 
-template <class Matrix>
-DEVICE i64 offset_in(u64 batch, i64 row, i64 column) {
-  return Matrix::start(batch) + row * Matrix::along_m + column * Matrix::along_n;
-}
+// One element of the result, or of an addend.
+struct Place {
+  const Axes& axes;
+  const ByRole<i64>& starts;
+  i64 row, column;
 
-template <class Matrix, class Sum>
-DEVICE Sum plus_addend(Sum sum, const void* addend, u64 batch, i64 row, i64 column) {
-  if constexpr (same_type<Matrix, Absent>) {
+  template <class Element>
+  DEVICE Element* in(const ByRole<void*>& operands, Role role) const {
+    return static_cast<Element*>(operands[role]) + starts[role] + row * axes.m().stride[role] +
+           column * axes.n().stride[role];
+  }
+};
+
+template <class Element, class Sum>
+DEVICE Sum plus_addend(Sum sum, const ByRole<void*>& operands, Role role, const Place& place) {
+  if constexpr (same_type<Element, Absent>) {
     return sum;
   } else {
-    using Element = typename Matrix::Element;
-    return sum + cast<Sum>(static_cast<const Element*>(addend)[offset_in<Matrix>(batch, row, column)]);
+    return sum + cast<Sum>(*place.in<Element>(operands, role));
   }
 }
 
@@ -99,13 +109,15 @@ DEVICE Sum activate(Sum x) {
   }
 }
 
-// Applies the epilogue to one element's sum, and stores it.
+// The element of the result that has this sum.
 template <class P>
-DEVICE void finish(typename P::Sum sum, void* result, const void* bias, const void* residual, u64 batch,
-                   i64 row, i64 column) {
-  using Out = typename P::Result::Element;
-  sum = plus_addend<typename P::Bias>(sum, bias, batch, row, column);
-  sum = plus_addend<typename P::Residual>(sum, residual, batch, row, column);
-  static_cast<Out*>(result)[offset_in<typename P::Result>(batch, row, column)] =
-      cast<Out>(activate<P::activation>(sum));
+DEVICE typename P::Result finished(typename P::Sum sum, const ByRole<void*>& operands, const Place& place) {
+  sum = plus_addend<typename P::Bias>(sum, operands, bias, place);
+  sum = plus_addend<typename P::Residual>(sum, operands, residual, place);
+  return cast<typename P::Result>(activate<P::activation>(sum));
+}
+
+template <class P>
+DEVICE void finish(typename P::Sum sum, const ByRole<void*>& operands, const Place& place) {
+  *place.in<typename P::Result>(operands, result) = finished<P>(sum, operands, place);
 }
