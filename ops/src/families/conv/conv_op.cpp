@@ -34,7 +34,7 @@ void ConvOp::reference(const Operands& host) const { reference::convolve({settin
 Problem ConvOp::planned(const Operands& operands) const {
   // Before an epilogue the result is a contiguous placeholder, and the real one is laid out as the images
   // are.
-  const Problem given(settings_, operands);
+  Problem given(settings_, operands);
   const Tensor& result = given.result();
   if (given.pass == Pass::w || !result.is_contiguous() || !vision::has_channels_last(given.images()))
     return given;
