@@ -55,7 +55,7 @@ std::vector<Job> make_jobs() {
   };
   const auto images = [](DType dtype) {
     return [dtype] {
-      return Tensors{small_integers({2, 8, 12, 12}, dtype), small_integers({16, 8, 3, 3}, dtype)};
+      return Tensors{small_integers({2, 16, 12, 12}, dtype), small_integers({16, 16, 3, 3}, dtype)};
     };
   };
   const auto heads = [] {
@@ -94,10 +94,10 @@ Tensors run_job(const Job& job, Tensors inputs, Way way, Pool& shared_pool) {
 SNUG_SUITE(ThreadsWithLibraries, each_device);
 
 TEST_P(ThreadsWithLibraries, CaptureConvolutionsInPoolsThatTheyDrop) {
-  const Tensor x = ones({2, 8, 12, 12}), w = ones({16, 8, 3, 3});
+  const Tensor x = ones({2, 16, 12, 12}), w = ones({16, 16, 3, 3});
   const auto work = [&] {
     const auto step = [&](const Tensor& in) { return conv2d(in, w); };
-    for (int i = 0; i < 30; ++i) EXPECT_TRUE(has_values(min(Pool().capture(step, x)(x)), {72}));
+    for (int i = 0; i < 30; ++i) EXPECT_TRUE(has_values(min(Pool().capture(step, x)(x)), {144}));
   };
   std::future<void> other = std::async(std::launch::async, work);
   work();

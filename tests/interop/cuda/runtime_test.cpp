@@ -83,7 +83,7 @@ TEST_P(CudaRuntime, AStepJoinsTheCallersGraph) {
 }
 
 TEST_P(CudaRuntime, CudnnWorksOnStreamsThatGoAndInAStrictCapture) {
-  const Tensor x = ones({2, 8, 12, 12}), w = ones({16, 8, 3, 3});
+  const Tensor x = ones({2, 16, 12, 12}), w = ones({16, 16, 3, 3});
   const auto convolve = [&](const Tensor& in) { return min(conv2d(in * 2, w)); };
   const EmbeddedStep step(Pool().capture(convolve, x), {x});
   for (int value = 1; value <= 4; ++value) {
@@ -91,7 +91,7 @@ TEST_P(CudaRuntime, CudnnWorksOnStreamsThatGoAndInAStrictCapture) {
     {
       const StreamScope scope(Stream::wrap(own.get(), device()));
       delay(own.get());
-      EXPECT_EQ(convolve(x.assign(value)).item<int>(), 144 * value);
+      EXPECT_EQ(convolve(x.assign(value)).item<int>(), 288 * value);
     }
     check(cudaStreamBeginCapture(own.get(), cudaStreamCaptureModeGlobal), "cudaStreamBeginCapture");
     step.enqueue(own.get());
@@ -100,7 +100,7 @@ TEST_P(CudaRuntime, CudnnWorksOnStreamsThatGoAndInAStrictCapture) {
     check(cudaGraphLaunch(cuda::instantiate(graph).get(), own.get()), "cudaGraphLaunch");
     check(cudaStreamSynchronize(own.get()), "cudaStreamSynchronize");
     check(cudaGraphDestroy(graph), "cudaGraphDestroy");
-    EXPECT_EQ(step.outputs()[0].item<int>(), 144 * value);
+    EXPECT_EQ(step.outputs()[0].item<int>(), 288 * value);
   }
 }
 
