@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tables import SHARED_PEERS, Row, budget_table, is_ours, model_table, plan_table, speed_table
-from turns import Processes
+from turns import Memory, Processes, card_gib
 
 HERE = Path(__file__).resolve().parent
 WITHOUT_PEER = {
@@ -22,8 +22,11 @@ WITHOUT_PEER = {
     "planning",
     "sampling",
 }
-# Only one of these runs at a time, as each may take tens of GiB.
-LARGE = {"fft_conv", "gpt2_train", "linear_cross_entropy", "llama8b_decode", "llama8b_train", "wide_matmul"}
+# The most GiB that either side takes, if that is more than a few.
+LARGE = {
+    "ceilings": 10, "fft_conv": 44, "fft_conv_backward": 12, "gpt2_budgets": 20, "gpt2_train": 20, "linear_cross_entropy": 50,
+    "llama8b_decode": 30, "llama8b_train": 92, "resnet50_train": 8, "shared_pool": 8, "vit_b_train": 8, "wide_matmul": 26,
+}  # fmt: skip
 
 
 def run_ours(processes: Processes, bench: str, name: str) -> list[Row]:
@@ -37,31 +40,28 @@ def run_ours(processes: Processes, bench: str, name: str) -> list[Row]:
 
 def run(bench: str, names: list[str], jobs: int, save: Path | None) -> list[Row]:
     """Each side has a new process, as what one workload leaves on the card would count against the next."""
-    processes, saving = Processes(), threading.Lock()
+    processes, memory, saving = Processes(), Memory(card_gib() if jobs > 1 else 0), threading.Lock()
     rows: list[Row] = []
 
     def run_side(name: str, is_peer: bool) -> None:
         peer = [sys.executable, str(HERE / "torch_peers.py"), name]
-        found = processes.rows_from(peer) if is_peer else run_ours(processes, bench, name)
+        with memory.reserved(LARGE.get(name, 3)):
+            found = processes.rows_from(peer) if is_peer else run_ours(processes, bench, name)
         with saving:
             rows.extend(found)
             rows.sort(key=lambda row: str(row["workload"]))
             if save:
                 save.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    peers = [name for name in names if name not in WITHOUT_PEER and SHARED_PEERS.get(name) not in names]
-    sides = [(name, True) for name in peers] + [(name, False) for name in names]
-    with ThreadPoolExecutor(max(jobs - 1, 1)) as pool, ThreadPoolExecutor(1) as lane:
+    alone = {name for name in names if name in WITHOUT_PEER or SHARED_PEERS.get(name) in names}
+    sides = [
+        (name, is_peer) for name in names for is_peer in (True, False) if not (is_peer and name in alone)
+    ]
+    with ThreadPoolExecutor(jobs) as pool:
         try:
-            for task in [
-                (lane if jobs > 1 and side[0] in LARGE else pool).submit(run_side, *side) for side in sides
-            ]:
-                task.result()
+            list(pool.map(lambda side: run_side(*side), sides))
         finally:
-            # They are in sessions of their own, which an interrupt does not reach.
-            for executor in (pool, lane):
-                executor.shutdown(wait=False, cancel_futures=True)
-            processes.kill()
+            processes.kill()  # They are in sessions of their own, which an interrupt does not reach.
     return rows
 
 
@@ -76,7 +76,7 @@ def main() -> int:
         "--jobs",
         type=int,
         default=1,
-        help="how many processes compile and check at once; each takes a few GiB of the card",
+        help="how many processes compile and check at once",
     )
     arguments = parser.parse_args()
     if not Path(arguments.bench).is_file():

@@ -37,6 +37,31 @@ def turn() -> Iterator[None]:
         print("done", flush=True)
 
 
+def card_gib() -> int:
+    """Of the smallest card."""
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    return min(map(int, subprocess.check_output(query).split())) // 1024
+
+
+class Memory:
+    """Keeps the processes that run at once within the card. One that is larger runs alone."""
+
+    def __init__(self, gib: int) -> None:
+        self.gib, self.used, self.changed = gib, 0, threading.Condition()
+
+    @contextmanager
+    def reserved(self, gib: int) -> Iterator[None]:
+        with self.changed:
+            self.changed.wait_for(lambda: self.used == 0 or self.used + gib <= self.gib)
+            self.used += gib
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.used -= gib
+                self.changed.notify_all()
+
+
 class Processes:
     def __init__(self) -> None:
         self.card = threading.Lock()
