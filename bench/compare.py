@@ -24,9 +24,19 @@ WITHOUT_PEER = {
 }
 # The most GiB that either side takes, if that is more than a few.
 LARGE = {
-    "ceilings": 10, "fft_conv": 44, "fft_conv_backward": 12, "gpt2_budgets": 20, "gpt2_train": 20, "linear_cross_entropy": 50,
-    "llama8b_decode": 30, "llama8b_train": 92, "resnet50_train": 8, "shared_pool": 8, "vit_b_train": 8, "wide_matmul": 26,
-}  # fmt: skip
+    "ceilings": 10,
+    "fft_conv": 44,
+    "fft_conv_backward": 12,
+    "gpt2_budgets": 20,
+    "gpt2_train": 20,
+    "linear_cross_entropy": 50,
+    "llama8b_decode": 30,
+    "llama8b_train": 92,
+    "resnet50_train": 8,
+    "shared_pool": 8,
+    "vit_b_train": 8,
+    "wide_matmul": 26,
+}
 
 
 def run_ours(processes: Processes, bench: str, name: str) -> list[Row]:

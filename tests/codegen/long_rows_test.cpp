@@ -75,6 +75,13 @@ TEST_P(LongRows, SubrowsOfAnyReduction) {
   EXPECT_TRUE(matches_reference(step, {sample({2, 3301, 8, 10}, i32, {-1000, 1000})}));
 }
 
+TEST_P(LongRows, ShortSubrowsAndTheWrite) {
+  const auto step = [](const Tensor& x) { return normalized(x, {1, 3}); };
+  EXPECT_TRUE(matches_reference(
+      [&](const Tensor& x) { return GetParam() == Mode::emulated ? run_fused(step, x) : step(x); },
+      {sample({32, 64, 32, 8}, f32)}, {.scale = 1}));
+}
+
 Tensor with_running_mean(const Tensor& x, const Tensor& running) {
   const Axes axes = {0, 2};
   running.assign(running * 0.9 + mean(x, axes, true) * 0.1);

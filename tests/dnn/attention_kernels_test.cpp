@@ -152,6 +152,7 @@ TEST_P(AttentionKernels, TakeAMaskThatLeavesNothingOfTheScores) {
 }
 
 TEST_P(AttentionKernels, CapScoresAndDropWeights) {
+  EXPECT_TRUE(both_passes_match({.dtype = f16, .queries = 20, .keys = 20, .softcap = 1e9}));
   EXPECT_TRUE(both_passes_match({.heads = 2, .keys = 90, .mask = f32, .softcap = 1.5, .dropout = 0.3}));
   EXPECT_TRUE(both_passes_match(
       {.dtype = bf16, .heads = 2, .keys = 90, .causal = true, .softcap = 1.5, .dropout = 0.3}));

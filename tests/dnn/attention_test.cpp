@@ -149,6 +149,18 @@ TEST(AttentionPlan, NeverStoresAMaskThatComesFromPositions) {
   }
 }
 
+TEST(AttentionPlan, ComputesNoMaskFromWhatItOverwrites) {
+  const auto step = [](const std::vector<Tensor>& in) {
+    const Tensor h = tanh(in[0]), place = select(select(select(in[0], 0, 0), 0, 0), 1, 0);
+    return std::vector{in[0].assign(attention(h, h, h, {.mask = abs(expand_dims(place, 1) - place) < 0.5}))};
+  };
+  const detail::Ir ir = optimized(step, {empty({1, 2, 200, 16})});
+  for (const Node& node : ir.nodes) {
+    if (node.op->name().find("attention") == std::string::npos) continue;
+    for (const Tensor& input : node.inputs) EXPECT_NE(input.storage(), node.outputs[0].storage());
+  }
+}
+
 struct ComputedMasks : ModeTest {};
 SNUG_RUN_IN(ComputedMasks, kernel_modes);
 

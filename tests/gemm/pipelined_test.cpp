@@ -211,6 +211,28 @@ TEST_P(Pipelined, TakesAnOddNumberOfTermsInAlignedRows) {
   EXPECT_TRUE(holds(step, {sample({130, 80}, f16), sample({75, 40}, f16, {-0.3, 0.3})}));
 }
 
+TEST(PipelinedRival, KeepsItsOperandsApartForAColumnMajorResult) {
+  constexpr int64_t size = 1536, terms = 851;
+  const Tensor a = slice(zeros({size, 856}, f16), 1, 0, terms),
+               b = slice(zeros({size, 856}, f16), 1, 0, terms);
+  select(a, 1, 0).assign(1);
+  select(slice(b, 0, 0, 8), 1, 0).assign(3);
+  const Tensor out = transpose(zeros({size, size}, f16)), expected = zeros({size, size}, f16);
+  slice(expected, 1, 0, 8).assign(3);
+  const auto rival =
+      gemm::GemmOp({}, "matmul").pipelined_rival({{a, transpose(b)}, {out}}, emulated_target(90));
+  rival.value().prepare()->enqueue({{a.data(), b.data()}, {out.data()}});
+  EXPECT_TRUE(equal(out, expected));
+}
+
+TEST(PaddedBytes, TakeNoCopyOfABroadcastOrOfMoreThan1GiB) {
+  const auto product = [](const Tensor& a, const Tensor& b) {
+    return matmul(a, broadcast_to(b, {a.shape(0), b.shape(0), b.shape(1)}), {.dtype = i32});
+  };
+  EXPECT_LT(plan(product, Spec{{64, 16, 4001}, i8}, Spec{{4001, 4096}, i8}).arena, 64_MiB);
+  EXPECT_LT(plan(product, Spec{{1, 1 << 24, 1001}, i8}, Spec{{1001, 16}, i8}).arena, 64_MiB);
+}
+
 TEST_P(Pipelined, WalksABatchOfWeights) {
   const Step step = [](List& in) {
     const Tensor y = tanh(matmul(in[0], in[1])) * in[2];

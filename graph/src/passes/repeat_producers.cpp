@@ -63,6 +63,13 @@ std::optional<size_t> producer_of(const Editor& editor, const Access& use, size_
   return from;
 }
 
+/// Some of the node's blocks store their results while others still compute the prologue.
+bool overwrites(const Node& node, const Loop& prologue) {
+  return std::ranges::any_of(prologue.inputs, [&](const Access& input) {
+    return std::ranges::any_of(node.outputs, [&](const Tensor& t) { return t.storage() == input.storage; });
+  });
+}
+
 bool repeat_a_producer(Editor& editor, size_t position) {
   loop::Fused fused = loop::Fused::of(editor.node(position)).value();
   const loop::HeavyOp& op = *loop::HeavyOp::of(fused.core);
@@ -73,7 +80,8 @@ bool repeat_a_producer(Editor& editor, size_t position) {
     const std::optional<size_t> from = producer_of(editor, reader.inputs[input], position);
     if (!from) continue;
     std::optional<Loop> prologue = computing(reader, input, *editor.loop(*from));
-    if (!prologue || prologue->program.cost() > most_cost) continue;
+    if (!prologue || prologue->program.cost() > most_cost || overwrites(editor.node(position), *prologue))
+      continue;
     fused.core.inputs[*operand] = prologue->outputs[0].tensor(prologue->shape);
     fused.prologue = {*operand, std::move(*prologue)};
     std::optional<Node> joined = op.lower(fused);

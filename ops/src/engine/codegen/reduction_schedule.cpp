@@ -149,7 +149,7 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   return schedule;
 }
 
-ReductionSchedule along_rows(const Plane& plane, int widest) {
+ReductionSchedule along_rows(const Plane& plane, int widest, bool has_subrows) {
   // Large states, such as a norm's statistics, are slow to merge. Fewer and narrower blocks leave fewer.
   const int64_t states = state_bytes(plane.loop());
   const bool are_large = states >= 16;
@@ -162,7 +162,8 @@ ReductionSchedule along_rows(const Plane& plane, int widest) {
   int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
   const int64_t columns = plane.size(Direction::columns);
   // Rows that take several passes stay in registers if a few threads can hold one, and best if one can.
-  const bool may_hold = passes.count() > 1 && !plane.is_generic();
+  // Subrows are merged between launches, which no register outlives.
+  const bool may_hold = passes.count() > 1 && !plane.is_generic() && !has_subrows;
   const int64_t held_points = std::min<int64_t>(128 / kept_bytes(plane), 32);
   if (may_hold && columns * std::min(lanes, 2) <= held_points &&
       plane.size(Direction::rows) >= enough_blocks * usual_threads / 4) {
@@ -347,7 +348,7 @@ ScheduledReduction::ScheduledReduction(Loop loop, const GpuInfo& gpu, Sizes size
   const Direction direction = subrows > 1 ? Direction::rows : contiguous_direction(plane_);
   const int lanes = plane_.best_lanes(streamed_operands(plane_), direction);
   if (direction == Direction::rows) {
-    schedule_ = along_rows(plane_, lanes);
+    schedule_ = along_rows(plane_, lanes, subrows > 1);
     schedule_.subrows = subrows;
   } else if (plane_.serves_all()) {
     schedule_ = for_any_row(plane_);

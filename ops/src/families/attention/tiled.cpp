@@ -37,12 +37,13 @@ std::string tiled_source(const Problem& p, Role role, const Tiling& tiling) {
   std::string source = fmt::format(
       "#include \"jit/kernels/warp_product.cuh\"\n"
       "constexpr auto f32_product = F32Product::{};\n"
-      "constexpr bool is_cached = {}, is_split = {}, caps = {}, drops = {}, wants_d_mask = {}, owns_queries "
+      "constexpr bool is_cached = {}, is_split = {}, caps = {}, is_cap_small = {}, drops = {}, wants_d_mask "
+      "= {}, owns_queries "
       "= {};\n"
       "constexpr int key_size = {}, value_size = {}, lanes = {};\n"
       "constexpr int owned = {}, step = {}, width = {}, slices = {}, resident = {};\n",
-      p.tf32 ? "tf32" : "three_tf32", p.position.defined(), splits_of(p) > 1, p.softcap > 0, p.dropout > 0,
-      p.d_mask.defined(), role != Role::d_keys, p.key_size(), p.value_size(),
+      p.tf32 ? "tf32" : "three_tf32", p.position.defined(), splits_of(p) > 1, p.softcap > 0, p.softcap <= 256,
+      p.dropout > 0, p.d_mask.defined(), role != Role::d_keys, p.key_size(), p.value_size(),
       is_aligned ? 16 / itemsize(p.dtype()) : 1, tiling.owned, tiling.step, tiling.width, tiling.slices,
       tiling.resident);
   const std::string_view suffix = tiling.on_warpgroups ? "_wgmma" : "";

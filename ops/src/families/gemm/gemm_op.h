@@ -37,11 +37,10 @@ class GemmOp final : public loop::HeavyOp {
   KernelEstimate fused_estimate(const loop::Fused& fused) const override;
   std::optional<Layout> better_layout(const Operands& operands, size_t input) const override;
   bool is_addend(size_t input) const override { return input >= 2; }
-
- private:
   /// The pipelined kernel with no loop, if it can take the product at a fair rate.
   std::optional<Rival> pipelined_rival(const Operands& operands, const Target& target) const;
 
+ private:
   Settings settings_;
   std::string name_;
 };

@@ -11,6 +11,7 @@
 #include "gemm/gemm_op.h"
 #include "gemm/pipelined.h"
 #include "gemm/rivals.h"
+#include "jit/module.h"
 #include "jit/named_launch.h"
 #include "jit/warpgroups.h"
 #include "scratch.h"
@@ -148,11 +149,18 @@ std::optional<Rival> GemmOp::pipelined_rival(const Operands& operands, const Tar
   const Tensor out = fused.core.outputs[0];
   fused.core.outputs[0] = detail::placeholder(out.shape(), out.dtype(), out.device());
   fused.epilogue = {0, Loop::assignment(out, fused.core.outputs[0])};
-  if (out.strides().back() != 1) transpose_all(fused);
+  const bool swaps_operands = out.strides().back() != 1;
+  if (swaps_operands) transpose_all(fused);
   const std::optional<Pipelined> product = Pipelined::of(fused);
   constexpr double least_efficiency = 0.25;
   if (!product || product->efficiency(fused) < least_efficiency) return {};
-  return Rival{pipelined_name, [=] { return product->prepare(fused, target); }};
+  return Rival{pipelined_name, [=] {
+                 const std::shared_ptr<Launch> launch = product->prepare(fused, target);
+                 return jit::make_launch([=](Addresses at) {
+                   if (swaps_operands) std::swap(at.inputs[0], at.inputs[1]);
+                   launch->enqueue(at);
+                 });
+               }};
 }
 
 AlwaysMerges::AlwaysMerges() { ++always_merges; }

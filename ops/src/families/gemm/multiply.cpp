@@ -62,20 +62,31 @@ bool is_worth_copies(const Problem& problem) {
 
 /// The library multiplies bytes only into i32, and only if K and the result's rows are whole words. Pads them
 /// with zeros if need be. False if that is not the obstacle, or takes too much memory.
-bool multiply_bytes_apart(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+bool multiply_bytes_apart(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) try {
   const int64_t terms = round_up(a.shape(-1), 16);
   const int64_t columns = round_up(b.shape(-1), 4);
   const bool suits = out.dtype() == i32 && !accumulate && terms == a.shape(-1) && columns == b.shape(-1);
   if (suits || terms > most_byte_terms || out.size() > loop::HeavyOp::most_copied_bytes / itemsize(i32))
     return false;
 
-  const auto padded = [&](const Tensor& t, int64_t lines) {
-    if (t.shape(-2) == lines && t.shape(-1) == terms) return t;
-    Shape shape = t.shape();
+  // A broadcast batch is copied once.
+  const auto padded_shape = [&](const Tensor& t, int64_t lines) {
+    Shape shape = detail::unbroadcast(t).shape();
     shape.end()[-2] = lines;
     shape.back() = terms;
-    Tensor copy = zeros(shape, i8, t.device());
-    slice(slice(copy, -2, 0, t.shape(-2)), -1, 0, t.shape(-1)).assign(t);
+    return shape;
+  };
+  const auto is_whole = [&](const Tensor& t, int64_t lines) {
+    return t.shape(-2) == lines && t.shape(-1) == terms;
+  };
+  for (const auto& [t, lines] : {std::pair(a, a.shape(-2)), std::pair(transpose(b), columns)}) {
+    if (!is_whole(t, lines) && element_count(padded_shape(t, lines)) > loop::HeavyOp::most_copied_bytes)
+      return false;
+  }
+  const auto padded = [&](const Tensor& t, int64_t lines) {
+    if (is_whole(t, lines)) return t;
+    const Tensor copy = zeros(padded_shape(t, lines), i8, t.device());
+    slice(slice(copy, -2, 0, t.shape(-2)), -1, 0, t.shape(-1)).assign(detail::unbroadcast(t));
     return copy;
   };
   Shape shape = out.shape();
@@ -85,6 +96,8 @@ bool multiply_bytes_apart(const Tensor& out, const Tensor& a, const Tensor& b, b
   const Tensor product = slice(sums, -1, 0, out.shape(-1));
   out.assign(accumulate ? out + product : product);
   return true;
+} catch (const OutOfMemory&) {
+  return false;
 }
 
 /// In a step, the planner does this where the budget allows.

@@ -1,7 +1,7 @@
 // From products of queries and keys to weights: the scale, the cap, the masks, the softmax and dropout.
 //
-// The host defines `caps` and `drops`, and for a mask the function `mask_at`. It compiles without
-// contraction, so that every kernel gets the same bits for a score.
+// The host defines `caps`, `is_cap_small` and `drops`, and for a mask the function `mask_at`. It compiles
+// without contraction, so that every kernel gets the same bits for a score.
 #pragma once
 
 #include "attention/kernels/tiles.cuh"
@@ -24,7 +24,8 @@ DEVICE void score(Scores& scores, Scores& slopes, const Arguments& a, const Shar
     x *= scale;
     if constexpr (caps) {
       // The hardware's tanh is good to 2^-11, which a cap of 50 would make an error of 2% in a weight.
-      const W bounded = is_half<T> ? 1 - __fdividef(2, 1 + exponential<T>(2 * x)) : tanh(x);
+      // This form is good to 2^-23 of the cap.
+      const W bounded = is_half<T> && is_cap_small ? 1 - __fdividef(2, 1 + exponential<T>(2 * x)) : tanh(x);
       slopes.at[block][half][i] = fma(-bounded, bounded, W(1));
       x = cap * bounded;
     }
