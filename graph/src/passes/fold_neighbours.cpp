@@ -135,6 +135,11 @@ void absorb_a_merged_loop(Editor& editor, size_t position) {
   const std::optional<size_t> next = editor.next_use(result, position);
   if (!next || editor.loop(*next) == nullptr) return;
   const loop::Loop& consumer = *editor.loop(*next);
+  // A sum of several products has its memory already. Left alone, the loop may write its results over that.
+  const auto is_new = [&](const loop::Access& output) {
+    return output.storage.get() != &result && !editor.has_values_at_start(*output.storage);
+  };
+  if (*editor.writers(result).begin() < position && std::ranges::any_of(consumer.outputs, is_new)) return;
   const bool keeps_result = editor.is_needed_after(result, *next);
   const std::optional<Node> joined = loop::HeavyOp::absorb_merged(node, consumer, keeps_result);
   if (!joined) return;
