@@ -85,7 +85,7 @@ bool multiply_bytes_apart(const Tensor& out, const Tensor& a, const Tensor& b, b
   }
   const auto padded = [&](const Tensor& t, int64_t lines) {
     if (is_whole(t, lines)) return t;
-    const Tensor copy = zeros(padded_shape(t, lines), i8, t.device());
+    Tensor copy = zeros(padded_shape(t, lines), i8, t.device());
     slice(slice(copy, -2, 0, t.shape(-2)), -1, 0, t.shape(-1)).assign(detail::unbroadcast(t));
     return copy;
   };
