@@ -31,15 +31,10 @@ SNUG_WORKLOAD(log_mel) {
   constexpr int64_t samples = 480'000, size = 400, hop = 160;
   const Tensor hann = 0.5 - 0.5 * cos(arange(size, f32) * (2 * std::numbers::pi / size));
   const Tensor filters = rand({80, size / 2 + 1});
-  // Where each frame's samples are, with the clip reflected at both ends.
-  const Tensor frames = [] {
-    const Tensor at = abs(expand_dims(arange(samples / hop + 1) * hop, 1) + arange(size) - size / 2);
-    return minimum(at, 2 * (samples - 1) - at).to(i32);
-  }();
   const auto step = [&](const Tensor& audio) {
-    const Tensor spectrum = rfft(take(audio, frames, 1) * hann);
+    const Tensor spectrum = nn::stft(audio, size, {.hop_length = hop, .window = hann});
     const Tensor power = square(real(spectrum)) + square(imag(spectrum));
-    const Tensor mel = log10(maximum(matmul(filters, transpose(power)), 1e-10));
+    const Tensor mel = log10(maximum(matmul(filters, power), 1e-10));
     return (maximum(mel, max(mel, {1, 2}, true) - 8) + 4) / 4;
   };
   bench::measure("log_mel", step, randn({64, samples}));

@@ -57,17 +57,59 @@ TEST_P(BlockTransform, TakesSeveralAxesOneAtATime) {
   EXPECT_TRUE(is_right(both_ways, sample({1024, 10, 13})));
 }
 
-TEST(BlockTransformFusion, FramingTheWindowAndThePowerRunInsideIt) {
-  List in = {sample({3, 20000}, bf16), sample({400})};
-  const detail::FlatStep step = [](List& given) {
-    const Tensor spectrum = nn::stft(given[0], 400, {.hop_length = 160, .window = given[1], .center = false});
-    return List{square(real(spectrum)) + square(imag(spectrum))};
+Tensor power_of(const Tensor& spectrum) { return square(real(spectrum)) + square(imag(spectrum)); }
+
+/// Clips, a window, and the samples of each frame.
+List audio(int64_t clips, DType dtype) {
+  const Device cpu = Device::cpu();
+  return {sample({clips, 20000}, dtype), sample({400}),
+          abs(expand_dims(arange(120, cpu) * 160, 1) + arange(400, cpu) - 200)};
+}
+
+/// Of that audio: without padding, with each kind of it, and by the indices.
+std::vector<detail::FlatStep> spectrograms() {
+  const auto by_stft = [](bool center, std::optional<nn::PadMode> mode) -> detail::FlatStep {
+    return [=](List& in) {
+      return List{power_of(
+          nn::stft(in[0], 400, {.hop_length = 160, .window = in[1], .center = center, .pad_mode = mode}))};
+    };
   };
-  ASSERT_EQ(kernels_of(step, in).size(), 1) << testing::PrintToString(kernels_of(step, in));
-  const detail::FlatStep emulated = fused(step, in);
-  const Tensor expected = step(in)[0];
-  const EmulatedGpu gpu(75);
-  EXPECT_TRUE(close(emulated(in)[0], expected, staged));
+  const detail::FlatStep by_index = [](List& in) {
+    return List{power_of(rfft(take(in[0], in[2], 1) * in[1]))};
+  };
+  return {by_stft(false, {}), by_stft(true, {}), by_stft(true, nn::PadMode::reflect), by_index};
+}
+
+TEST(BlockTransformFusion, FramingTheWindowAndThePowerRunInsideIt) {
+  List in = audio(3, bf16);
+  for (const detail::FlatStep& step : spectrograms()) {
+    EXPECT_EQ(kernels_of(step, in).size(), 1) << testing::PrintToString(kernels_of(step, in));
+    const detail::FlatStep emulated = fused(step, in);
+    const Tensor expected = step(in)[0];
+    const EmulatedGpu gpu(75);
+    EXPECT_TRUE(close(emulated(in)[0], expected, staged));
+  }
+}
+
+class Spectrogram : public ModeTest {};
+constexpr std::array captured_modes = {Mode::cpu_captured, Mode::gpu_captured};
+SNUG_RUN_IN(Spectrogram, captured_modes);
+
+TEST_P(Spectrogram, IsRightWholeAndInTiles) {
+  const List in = audio(8, f32);
+  for (const detail::FlatStep& spectrogram : spectrograms()) {
+    const auto step = [&](const Tensor& clips, const Tensor& window, const Tensor& frames) {
+      List given = {clips, window, frames};
+      return sum(spectrogram(given)[0], 1);
+    };
+    const Tensor expected = step(in[0], in[1], in[2]);
+    const List there = mirror(in, device());
+    const Plan whole = plan(step, there[0], there[1], there[2]);
+    for (const int64_t budget : {unlimited, whole.peak - whole.arena / 2}) {
+      const auto graph = Pool(device(), {.budget = budget}).capture(step, there[0], there[1], there[2]);
+      EXPECT_TRUE(close(graph(there[0], there[1], there[2]), expected, staged));
+    }
+  }
 }
 
 TEST(BlockTransformOnAnyCard, Compiles) {

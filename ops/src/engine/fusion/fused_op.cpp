@@ -37,6 +37,7 @@ class FusedOp final : public HeavyOp {
     const auto unbound = [&](const Fused::Attached& attached, const std::vector<Tensor>& shared) {
       Unbound loop{attached.loop.to_node({}).op, attached.operand, shared[attached.operand].dtype()};
       for (const Access& input : attached.loop.inputs) loop.slices.push_back(fused.slice_of(input));
+      while (attached.loop.inputs[loop.plain_input].indexed) ++loop.plain_input;
       return loop;
     };
     if (fused.prologue) prologue_ = unbound(*fused.prologue, fused.core.inputs);
@@ -73,7 +74,8 @@ class FusedOp final : public HeavyOp {
     if (prologue_) {
       const auto first = inputs.begin() + static_cast<ptrdiff_t>(prologue_->operand);
       const auto last = first + prologue_->tensors();
-      const Node node{{{first, last}, {make(first->shape(), prologue_->dtype)}}, prologue_->op};
+      const Node node{{{first, last}, {make(first[prologue_->plain_input].shape(), prologue_->dtype)}},
+                      prologue_->op};
       *first = node.outputs[0];
       inputs.erase(first + 1, last);
       fused.prologue = {prologue_->operand, Loop::of(node).value()};
@@ -111,9 +113,13 @@ class FusedOp final : public HeavyOp {
       if (epilogue_ && !is_parallel_in_epilogue(fused, axis)) continue;
       if (prologue_) {
         const int64_t shared = axis.inputs[prologue_->operand];
-        if (shared != ParallelAxis::whole && fused.prologue.value().loop.reduced[shared]) continue;
-        axis.inputs.insert(axis.inputs.begin() + static_cast<ptrdiff_t>(prologue_->operand),
-                           prologue_->tensors() - 1, shared);
+        const Loop& loop = fused.prologue.value().loop;
+        if (shared != ParallelAxis::whole && loop.reduced[shared]) continue;
+        auto at = axis.inputs.erase(axis.inputs.begin() + static_cast<ptrdiff_t>(prologue_->operand));
+        for (const Access& input : loop.inputs) {
+          const bool is_whole = shared != ParallelAxis::whole && input.indexed && input.strides[shared] == 0;
+          at = axis.inputs.insert(at, is_whole ? ParallelAxis::whole : shared) + 1;
+        }
       }
       if (epilogue_) {
         const int64_t shared = axis.outputs[epilogue_->operand];
@@ -165,6 +171,8 @@ class FusedOp final : public HeavyOp {
     DType dtype;
     /// For each of the loop's inputs, as `Fused::slice_of` gives it.
     std::vector<std::optional<int64_t>> slices;
+    /// One that is not gathered from, and so has the loop's shape.
+    ptrdiff_t plain_input = 0;
 
     ptrdiff_t tensors() const { return std::count(slices.begin(), slices.end(), std::nullopt); }
   };

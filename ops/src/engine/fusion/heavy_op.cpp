@@ -11,14 +11,14 @@
 namespace snug::loop {
 namespace {
 
-/// No back end takes a loop that gathers.
 bool gathers(const Loop& loop) {
   return std::ranges::any_of(loop.inputs, [](const Access& input) { return input.indexed.has_value(); });
 }
 
-std::optional<Loop> candidate(const Node& node) {
+std::optional<Loop> candidate(const Node& node, bool may_gather = false) {
   std::optional<Loop> loop = Loop::of(node);
-  if (!loop || loop->inputs.empty() || loop->outputs.size() != 1 || gathers(*loop)) return {};
+  if (!loop || loop->inputs.empty() || loop->outputs.size() != 1 || (!may_gather && gathers(*loop)))
+    return {};
   return loop;
 }
 
@@ -134,7 +134,7 @@ std::optional<Node> HeavyOp::absorb_consumer(const Node& self, size_t output, co
 
 std::optional<Node> HeavyOp::absorb_producer(const Node& self, size_t input, const Node& producer) const {
   Fused fused = Fused::of(self).value();
-  const std::optional<Loop> given = candidate(producer);
+  const std::optional<Loop> given = candidate(producer, HeavyOp::of(fused.core)->takes_gathers());
   if (!given) return {};
   std::optional<Loop> loop = over_axes_of(*given, given->outputs[0], self.inputs[input]);
   if (!loop || loop->reduces() != given->reduces()) return {};
@@ -142,7 +142,7 @@ std::optional<Node> HeavyOp::absorb_producer(const Node& self, size_t input, con
   const size_t operand = fused.prologue ? fused.prologue->operand : input;
   if (fused.prologue) {
     const Loop& earlier = fused.prologue->loop;
-    if (input < operand || input >= operand + earlier.inputs.size()) return {};
+    if (input < operand || input >= operand + earlier.inputs.size() || gathers(earlier)) return {};
     loop = composed(earlier, *loop);
     if (loop) loop = over_axes_of(*loop, loop->outputs[0], fused.core.inputs[operand]);
   } else if (input < fused.core.inputs.size()) {

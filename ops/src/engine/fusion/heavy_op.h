@@ -93,6 +93,9 @@ class HeavyOp : public Op {
   /// Whether it is so brief that launches dominate. Its prologue is then chosen once loops are merged, and
   /// may be a loop that other such ops repeat. It has no workspace.
   virtual bool takes_merged_loops() const { return false; }
+  /// Whether its prologue may read through indices or index maps. That pays only if it runs once for each
+  /// element.
+  virtual bool takes_gathers() const { return false; }
 
   std::optional<Node> absorb_consumer(const Node& self, size_t output, const Node& consumer) const final;
   std::optional<Node> absorb_producer(const Node& self, size_t input, const Node& producer) const final;

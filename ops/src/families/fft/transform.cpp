@@ -115,6 +115,7 @@ class BlockTransformOp final : public TransformOp {
   }
   /// A power spectrum reads the result twice, and is one loop only then.
   bool takes_merged_loops() const override { return true; }
+  bool takes_gathers() const override { return true; }
 };
 
 /// Transforms one axis at a time by our own kernel, if that takes them all. Passes from complex to complex
