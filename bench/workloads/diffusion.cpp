@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "harness.h"
-#include "workloads/image_layers.h"
+#include "workloads/sequence.h"
+#include "workloads/tokens.h"
 
 using namespace snug;
 using bench::Layer;
-using bench::Network;
 using bench::sequence;
-using bench::silu_layer;
+using bench::to_tokens;
 
 namespace {
 
@@ -18,55 +18,70 @@ using Conditioned = std::function<Tensor(const Tensor&, const Tensor&)>;
 
 constexpr int64_t text_width = 768;
 
-/// To twice the height and the width, by the nearest pixel.
-Tensor upsample(const Tensor& x) {
-  const int64_t batch = x.shape(0), height = x.shape(1), width = x.shape(2), channels = x.shape(3);
-  const Tensor repeated = broadcast_to(reshape(x, {batch, height, 1, width, 1, channels}),
-                                       {batch, height, 2, width, 2, channels});
-  return reshape(repeated, {batch, 2 * height, 2 * width, channels});
-}
+/// Makes layers of one dtype, and names them by number.
+struct Network {
+  std::string name(std::string_view kind) const { return fmt::format("{}{}", kind, p.named().size()); }
+  Layer conv(int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1) {
+    return nn::Conv2d(p, name("conv"), inputs, outputs, size,
+                      {.stride = stride, .padding = size / 2, .dtype = dtype});
+  }
+  Layer linear(int64_t inputs, int64_t outputs, bool bias = true) {
+    return nn::Linear(p, name("linear"), inputs, outputs, {bias, dtype});
+  }
+  Layer layer_norm(int64_t width) { return nn::LayerNorm(p, name("norm"), width, {.dtype = dtype}); }
+  Layer group_norm(int64_t channels, double eps) {
+    return nn::GroupNorm(p, name("norm"), 32, channels, {.eps = eps, .dtype = dtype});
+  }
+  Layer attention(int64_t width, int64_t heads, bool bias) {
+    return bench::SelfAttention(p, name("attention"), width, heads, {bias, dtype});
+  }
+
+  DType dtype;
+  nn::Parameters p;
+};
+
+Tensor upsample(const Tensor& x) { return nn::interpolate(x, {.scale_factor = 2}); }
+Tensor to_image(const Tensor& tokens, const Tensor& like) { return reshape(transpose(tokens), like.shape()); }
 
 /// The VAE's has a `time_width` of 0, and takes no time.
 Conditioned residual_block(Network& net, int64_t inputs, int64_t outputs, int64_t time_width, double eps) {
-  const Layer first = sequence({net.group_norm(inputs, eps), silu_layer, net.conv(inputs, outputs, 3)});
+  const Layer first = sequence({net.group_norm(inputs, eps), silu, net.conv(inputs, outputs, 3)});
   const Layer shift = time_width > 0 ? net.linear(time_width, outputs) : Layer();
-  const Layer second = sequence({net.group_norm(outputs, eps), silu_layer, net.conv(outputs, outputs, 3)});
+  const Layer second = sequence({net.group_norm(outputs, eps), silu, net.conv(outputs, outputs, 3)});
   const Layer skip = inputs == outputs ? sequence({}) : net.conv(inputs, outputs, 1);
   return [=](const Tensor& x, const Tensor& time) {
     const nn::Scope scope("residual");
-    const Tensor h = second(shift ? first(x) + reshape(shift(time), {-1, 1, 1, outputs}) : first(x));
+    const Tensor h = second(shift ? first(x) + reshape(shift(time), {-1, outputs, 1, 1}) : first(x));
     return skip(x) + h;
   };
 }
 
 Conditioned transformer_block(Network& net, int64_t width) {
   constexpr int64_t heads = 8;
-  constexpr double eps = 1e-5;
-  const Layer enter = sequence({net.group_norm(width, 1e-6), net.linear(width, width)});
-  const Layer mix = sequence({net.layer_norm(width, eps), net.self_attention(width, heads, false)});
-  const Layer queries = sequence({net.layer_norm(width, eps), net.linear(width, width, false)});
+  const Layer enter = sequence({net.group_norm(width, 1e-6), to_tokens, net.linear(width, width)});
+  const Layer mix = sequence({net.layer_norm(width), net.attention(width, heads, false)});
+  const Layer queries = sequence({net.layer_norm(width), net.linear(width, width, false)});
   const Layer keys_and_values = net.linear(text_width, 2 * width, false);
   const Layer out = net.linear(width, width);
-  const Layer up = sequence({net.layer_norm(width, eps), net.linear(width, 8 * width)});
+  const Layer up = sequence({net.layer_norm(width), net.linear(width, 8 * width)});
   const Layer down = net.linear(4 * width, width);
   const Layer leave = net.linear(width, width);
   return [=](const Tensor& x, const Tensor& text) {
     const nn::Scope scope("transformer");
-    Tensor h = flatten(enter(x), 1, 2);
+    Tensor h = enter(x);
     h = h + mix(h);
     const std::vector<Tensor> memory = chunk(keys_and_values(text), 2, -1);
     h = h + out(bench::attend(queries(h), memory[0], memory[1], heads));
     const std::vector<Tensor> halves = chunk(up(h), 2, -1);
     h = h + down(halves[0] * gelu(halves[1]));
-    return x + reshape(leave(h), x.shape());
+    return x + to_image(leave(h), x);
   };
 }
 
 class UNet {
  public:
   explicit UNet(Network& net)
-      : embed_time_(sequence(
-            "time", {net.linear(base, 4 * base), silu_layer, net.linear(4 * base, 4 * base), silu_layer})),
+      : embed_time_(sequence({net.linear(base, 4 * base), silu, net.linear(4 * base, 4 * base), silu})),
         blocks_{{.resample = net.conv(4, base, 3), .gives_skip = true}} {
     const Shape widths = {base, 2 * base, 4 * base, 4 * base};
     const size_t lowest = widths.size() - 1;
@@ -82,7 +97,7 @@ class UNet {
     for (size_t level = 0; level <= lowest; ++level) {
       for (int i = 0; i < 2; ++i) add_block(widths[level], level < lowest).gives_skip = true;
       if (level < lowest)
-        blocks_.push_back({.resample = net.conv(channels, channels, 3, {.stride = 2}), .gives_skip = true});
+        blocks_.push_back({.resample = net.conv(channels, channels, 3, 2), .gives_skip = true});
       skipped.resize(blocks_.size(), channels);
     }
     add_block(channels, true);
@@ -94,7 +109,7 @@ class UNet {
       }
       if (level > 0) blocks_.back().resample = sequence({upsample, net.conv(channels, channels, 3)});
     }
-    head_ = sequence("head", {net.group_norm(base, 1e-5), silu_layer, net.conv(base, 4, 3)});
+    head_ = sequence({net.group_norm(base, 1e-5), silu, net.conv(base, 4, 3)});
   }
 
   Tensor operator()(Tensor x, const Tensor& timesteps, const Tensor& text) const {
@@ -104,7 +119,7 @@ class UNet {
     for (int i = 0; const Block& block : blocks_) {
       const nn::Scope scope(fmt::format("blocks.{}", i++));
       if (block.takes_skip) {
-        x = concat({x, skipped.back()}, 3);
+        x = concat({x, skipped.back()}, 1);
         skipped.pop_back();
       }
       if (block.residual) x = block.residual(x, time);
@@ -140,17 +155,17 @@ Layer vae_decoder(Network& net) {
   };
   const auto attention_block = [&]() -> Layer {
     const Layer norm = net.group_norm(channels, 1e-6);
-    const Layer mix = net.self_attention(channels, 1);
-    return [=](const Tensor& x) { return x + reshape(mix(flatten(norm(x), 1, 2)), x.shape()); };
+    const Layer mix = net.attention(channels, 1, true);
+    return [=](const Tensor& x) { return x + to_image(mix(to_tokens(norm(x))), x); };
   };
-  std::vector layers = {sequence("middle", {net.conv(4, 4, 1), net.conv(4, channels, 3), residual(channels),
-                                            attention_block(), residual(channels)})};
+  std::vector layers = {sequence({net.conv(4, 4, 1), net.conv(4, channels, 3), residual(channels),
+                                  attention_block(), residual(channels)})};
   for (int level = 0; const int64_t width : {512, 512, 256, 128}) {
     std::vector stage = {residual(width), residual(width), residual(width)};
     if (++level < 4) stage.push_back(sequence({upsample, net.conv(width, width, 3)}));
-    layers.push_back(sequence(fmt::format("up{}", level), stage));
+    layers.push_back(sequence(stage));
   }
-  layers.push_back(sequence("head", {net.group_norm(channels, 1e-6), silu_layer, net.conv(channels, 3, 3)}));
+  layers.push_back(sequence({net.group_norm(channels, 1e-6), silu, net.conv(channels, 3, 3)}));
   return sequence(layers);
 }
 
@@ -158,13 +173,13 @@ Layer vae_decoder(Network& net) {
 
 // A 512 x 512 image, with and without its prompt.
 SNUG_WORKLOAD(sd_unet) {
-  Network net(f16);
-  bench::measure("sd_unet", UNet(net), bench::random_images(2, 64, f16, 4), full({2}, 500.0),
+  Network net{f16};
+  bench::measure("sd_unet", UNet(net), randn({2, 4, 64, 64}, f16), full({2}, 500.0),
                  randn({2, 77, text_width}, f16));
 }
 
 // To a 1024 x 1024 image.
 SNUG_WORKLOAD(sd_vae_decode) {
-  Network net(bf16);
-  bench::measure("sd_vae_decode", vae_decoder(net), bench::random_images(1, 128, bf16, 4));
+  Network net{bf16};
+  bench::measure("sd_vae_decode", vae_decoder(net), randn({1, 4, 128, 128}, bf16));
 }
