@@ -5,6 +5,7 @@
 
 #include "attention/arguments.cuh"
 #include "codegen/expression.h"
+#include "vector_width.h"
 
 namespace snug::attend {
 namespace {
@@ -28,8 +29,8 @@ std::vector<double> magnitudes(const loop::Loop& loop) {
     };
     const auto argument = [&](size_t i) { return bounds[instruction.args[i]]; };
     double bound = INFINITY;
-    if (instruction.dtype != i64) {
-    } else if (instruction.code == Code::load && !loop.inputs[instruction.input].storage->is_addressed()) {
+    if (instruction.code == Code::load && instruction.dtype == i64 &&
+        !loop.inputs[instruction.input].storage->is_addressed()) {
       const Access& input = loop.inputs[instruction.input];
       const bool is_iota = input.storage->kind() == Storage::Kind::iota;
       bound = std::abs(static_cast<double>(is_iota ? Layout{loop.shape, input.strides, input.offset}.highest()
@@ -43,18 +44,9 @@ std::vector<double> magnitudes(const loop::Loop& loop) {
     } else if (is({"negative", "abs", "floor_divide"})) {
       bound = argument(0);
     }
-    bounds.push_back(bound);
+    bounds.push_back(instruction.dtype == i64 ? bound : INFINITY);
   }
   return bounds;
-}
-
-/// Whether two neighbouring keys can be read at once.
-bool is_paired(const Tensor& t) {
-  const Strides& strides = t.strides();
-  for (int64_t axis = 0; axis < 3; ++axis) {
-    if (t.shape(axis) > 1 && strides[axis] % 2 != 0) return false;
-  }
-  return strides[3] == 1 && t.shape(3) % 2 == 0 && t.alignment() >= 2 * itemsize(t.dtype());
 }
 
 std::string input_expression(const Access& input, const Shape& shape, size_t place) {
@@ -67,8 +59,8 @@ std::string input_expression(const Access& input, const Shape& shape, size_t pla
   }
   const auto known = [](int64_t stride) { return stride == 0 || stride == 1 ? stride : -1; };
   return fmt::format("read_operand<{}, {}, {}, Paired && {}>(a, a.mask[{}], batch, head, query, key, lane)",
-                     input.dtype, known(strides[2]), known(strides[3]), is_paired(input.tensor(shape)),
-                     place);
+                     input.dtype, known(strides[2]), known(strides[3]),
+                     detail::vector_width(input.tensor(shape), 3) >= 2, place);
 }
 
 Shape cells_of(Shape scores) {

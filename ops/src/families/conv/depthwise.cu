@@ -4,8 +4,7 @@
 // The host also defines:
 //   lanes, tile_height, tile_width   a thread's tile. For x's pass, it spans whole strides
 //   block_width, block_tiles         a block's threads along the channels, and along the tiles
-//   holds_all_taps                   if not, a thread takes one row of taps at a time, and its tile is one
-//   row
+//   holds_all_taps                   if not, a thread takes a row of taps at a time, for a tile of one row
 
 #include "conv/weight_sums.cuh"
 

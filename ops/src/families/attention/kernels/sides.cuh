@@ -1,10 +1,10 @@
 // What the backward kernels' two pipelines share. A `Pipeline<OwnsQueries>` has these members:
 //
 //   Pipeline(a, share, first visit)
-//   multiply(scores, d_weights, visit, next)   q . k and d_out . v, between the block's rows and the visited
-//   ones note(column)                               that of a visited query add(d_own, d_scores) d_q or d_k,
-//   plus d_scores times the visited k or q add(d_k, d_scores, d_v, weights)           the same, and d_v plus
-//   weights times the visited d_out
+//   multiply(scores, d_weights, visit, next)   q . k and d_out . v, between own and visited rows
+//   note(column)                               that of a visited query
+//   add(d_own, d_scores)                       adds d_scores times the visited k or q to d_q or d_k
+//   add(d_k, d_scores, d_v, weights)           the same, and weights times the visited d_out to d_v
 #pragma once
 
 #include "attention/kernels/tiles.cuh"

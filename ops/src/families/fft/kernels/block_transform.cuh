@@ -7,8 +7,8 @@
 //   halved                           whether a real row goes as a complex one of half its size
 //   given                            how many of the input's elements are used
 //   tile_rows, threads, pitch        the last is the distance between rows in shared memory
-//   loads_rows, stores_rows          whether neighbouring rows are closer in that operand than a row's
-//   elements roots                            the stages' twiddles, after those of a halved transform
+//   loads_rows, stores_rows          whether that operand's rows are closer than a row's elements
+//   roots                            the stages' twiddles, after those of a halved transform
 //   sides::read, sides::write        the prologue and the epilogue. A halved row's samples go in pairs
 #pragma once
 

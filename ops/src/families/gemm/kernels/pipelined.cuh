@@ -3,8 +3,7 @@
 // A block stays on its multiprocessor and computes tiles of 128 x 256. Its warps have three roles:
 //
 //   - The loader streams boxes of both operands into a ring of stages, with the copy engine.
-//   - Two warpgroups of multipliers each sum 64 rows of the tile, round them, and leave them in shared
-//   memory.
+//   - Two warpgroups of multipliers each sum 64 rows of the tile, and round them into shared memory.
 //   - The finishers read those as an elementwise kernel reads a tensor, and run the epilogue.
 //
 // So the epilogue needs none of the multipliers' registers, and its loads and stores are whole cache lines.
