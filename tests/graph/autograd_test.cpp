@@ -39,6 +39,28 @@ SNUG_RUN_IN(Gradients, eager_and_captured);
 
 Tensor weighted(const Tensor& t) { return sum(sin(flatten(t) + arange(t.size(), f64))); }
 
+TEST_P(Gradients, MultiplyByTheJacobianFromEitherSide) {
+  const auto products = [](const Tensor& x, const Tensor& v) {
+    const auto function = [&] { return std::vector{x * flip(x), sum(square(x)), x}; };
+    const JacobianProducts back = vjp(function, {x}, {v, full({}, 10.0), v});
+    const JacobianProducts forth = jvp(function, {x}, {v});
+    return concat(
+        {back.values[0], back.products[0], forth.products[0], flatten(forth.products[1]), forth.products[2]});
+  };
+  const Tensor x = arange(3, f32) + 1, v = square(x);
+  EXPECT_TRUE(has_values(call(products, x, v), {3, 4, 3, 51, 60, 79, 12, 16, 12, 72, 1, 4, 9}));
+}
+
+TEST(JacobianProducts, CheckTheirVectorsAndLeaveThemAlone) {
+  const Tensor x = ones({3}), v = ones({3});
+  const auto same = [&] { return std::vector{x}; };
+  EXPECT_FALSE(may_overlap(vjp(same, {x}, {v}).products[0], v));
+  EXPECT_FALSE(may_overlap(jvp(same, {x}, {v}).products[0], v));
+  EXPECT_TRUE(throws<ShapeError>([&] { vjp(same, {x}, {ones({2, 3})}); }, {"vjp", "cotangent 0", "(2, 3)"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { jvp(same, {x}, {v, v}); }, {"jvp", "2 tangents"}));
+  EXPECT_TRUE(throws<TypeError>([&] { vjp([&] { return std::vector{x > 0}; }, {x}, {v}); }, {"boolean"}));
+}
+
 TEST_P(Gradients, FollowViewsAndBroadcasts) {
   EXPECT_TRUE(matches_differences([](const Tensor& x) {
     return weighted(transpose(reshape(exp(x), {8, 3})));

@@ -15,14 +15,6 @@ double largest_of(DType dtype) {
   return dtype == f64 ? DBL_MAX : dtype == f32 ? FLT_MAX : dtype == f16 ? 65504 : 0x1.fep127;
 }
 
-Tensors variables_of(const Case& row, const Tensors& inputs) {
-  Tensors variables;
-  for (size_t i = 0; i < row.inputs.size(); ++i) {
-    if (!row.inputs[i].dtype) variables.push_back(inputs[i]);
-  }
-  return variables;
-}
-
 Tensor special_values(DType dtype) {
   if (!is_floating(dtype)) {
     const int64_t top = dtype == i64 ? INT64_MAX : dtype == i32 ? INT32_MAX : INT8_MAX;
@@ -128,6 +120,14 @@ std::vector<std::pair<std::string, Tensors>> hard_points(const Case& row, DType 
     add("huge", [&](double value, size_t i) { return i == 1 ? largest_of(dtype) / 8 : value; });
   add("tiny", [&](double value, size_t) { return value * 16 / largest_of(dtype); });
   return points;
+}
+
+Tensors variables_of(const Case& row, const Tensors& inputs) {
+  Tensors variables;
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    if (!row.inputs[i].dtype) variables.push_back(inputs[i]);
+  }
+  return variables;
 }
 
 Tensors with_weights_and_directions(const Case& row, Tensors inputs) {

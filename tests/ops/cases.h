@@ -128,6 +128,9 @@ bool is_differentiable(const Case& row);
 /// For the others the first input has zeros, ties, a large offset, infinities or the dtype's extremes.
 std::vector<std::pair<std::string, Tensors>> hard_points(const Case& row, DType dtype);
 
+/// The inputs that have a gradient.
+Tensors variables_of(const Case& row, const Tensors& inputs);
+
 /// The inputs, then a weight for each element of the result, then a direction for each input that has a
 /// gradient.
 Tensors with_weights_and_directions(const Case& row, Tensors inputs);

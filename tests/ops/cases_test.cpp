@@ -326,6 +326,32 @@ TEST_P(OpSecondGradients, MatchDifferencesOfTheFirstOrThrow) {
   }
 }
 
+TEST_P(OpSecondGradients, GiveTheDerivativeAlongADirection) {
+  const Tensors all = with_weights_and_directions(row, samples(row, f64));
+  const auto count = std::ssize(row.inputs);
+  const auto along = [&](Tensors& in) {
+    const Tensors inputs(in.begin(), in.begin() + count);
+    return jvp([&] { return Tensors{row.op(inputs)}; }, variables_of(row, inputs),
+               {in.begin() + count + 1, in.end()})
+        .products;
+  };
+  if (!row.has_second_gradient) {
+    EXPECT_TRUE(throws<Error>([&] { guarded_call(along, all); }, {row.name, "has no gradient"}));
+    return;
+  }
+  const auto moved = [&](double by) {
+    Tensors there(all.begin(), all.begin() + count);
+    for (int64_t input = 0, direction = count + 1; input < count; ++input) {
+      if (!row.inputs[input].dtype) there[input] = all[input] + by * all[direction++];
+    }
+    return row.op(there);
+  };
+  const Tensor above = moved(step);
+  const double size = std::max(max(abs(above)).item<double>(), 1.0);
+  EXPECT_TRUE(close(guarded_call(along, all)[0], (above - moved(-step)) / (2 * step),
+                    {of_a_difference.roundings, size}));
+}
+
 RUN_CASES(OpSecondGradients, [](Mode mode, const Case& row) {
   return (mode == Mode::cpu || mode == Mode::cpu_captured) && is_differentiable(row);
 });

@@ -21,6 +21,23 @@ struct ValueAndGrad {
 ValueAndGrad value_and_grad(const std::function<Tensor()>& loss, const std::vector<Tensor>& tensors,
                             CallSite = {});
 
+/// A function's results, and products with its Jacobian.
+struct JacobianProducts {
+  std::vector<Tensor> values;
+  std::vector<Tensor> products;
+};
+
+/// Calls `function` and takes a cotangent for each of its results back to `tensors`: the products are the
+/// gradients of the sum of each result times its cotangent. Throws ShapeError unless the cotangents have the
+/// results' shapes, TypeError as `value_and_grad` does, and Error in a sharded step.
+JacobianProducts vjp(const std::function<std::vector<Tensor>()>& function, const std::vector<Tensor>& tensors,
+                     const std::vector<Tensor>& cotangents, CallSite = {});
+
+/// The derivative of each result of `function` as `tensors` move along `tangents`, which have their shapes.
+/// It differentiates the backward pass, so each op must have a second derivative.
+JacobianProducts jvp(const std::function<std::vector<Tensor>()>& function, const std::vector<Tensor>& tensors,
+                     const std::vector<Tensor>& tangents, CallSite = {});
+
 /// The same values, through which no gradient passes.
 Tensor stop_gradient(const Arg& t);
 

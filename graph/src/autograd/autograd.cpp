@@ -83,6 +83,80 @@ void propagate(const Call& call, std::vector<bool> wanted, Adjoints& adjoints) {
   }
 }
 
+/// One forward pass on a tape, and the walk back over it.
+class Differentiation {
+ public:
+  Differentiation(std::string_view op, const std::vector<Tensor>& tensors) : op_(op), tensors_(tensors) {
+    for (const Tensor& t : tensors) {
+      require<TypeError>(is_inexact(t.dtype()), "a tensor of {} has no gradient", t.dtype());
+      sources_.insert(tape_.shadow(t).storage().get());
+    }
+  }
+
+  template <class Failure, class... Arguments>
+  void require(bool holds, fmt::format_string<const Arguments&...> why, const Arguments&... arguments) const {
+    if (!holds) throw Failure(fmt::format("{} at {}: {}", op_, line_.str(), fmt::format(why, arguments...)));
+  }
+
+  void require_alike(const std::vector<Tensor>& given, std::string_view what,
+                     const std::vector<Tensor>& wanted) const {
+    require<ShapeError>(given.size() == wanted.size(), "there are {} {}s, and it needs {}", given.size(),
+                        what, wanted.size());
+    for (size_t i = 0; i < given.size(); ++i) {
+      require<ShapeError>(given[i].shape() == wanted[i].shape(), "{} {} is {}, and stands for {}", what, i,
+                          given[i].spec(), wanted[i].spec());
+      require<TypeError>(is_inexact(wanted[i].dtype()), "a tensor of {} has no gradient", wanted[i].dtype());
+    }
+  }
+
+  template <class Function>
+  auto forward(const Function& function) {
+    const TracerScope scope(tape_);
+    return function();
+  }
+
+  void backward(const std::vector<Tensor>& results, const std::vector<Tensor>& cotangents) {
+    std::list<Call> calls = tape_.take_calls();
+    std::vector<std::vector<bool>> wanted = find_wanted(calls, sources_);
+    for (size_t i = 0; i < results.size(); ++i) {
+      adjoints_.add(tape_.shadow(results[i]), cotangents[i]);
+      taken_.insert(cotangents[i].storage().get());
+    }
+    // Dropping each call frees the values that it kept.
+    for (; !calls.empty(); calls.pop_back(), wanted.pop_back())
+      propagate(calls.back(), std::move(wanted.back()), adjoints_);
+  }
+
+  std::vector<Tensor> gradients() {
+    const CallSite as_the_caller(line_.file, line_.line);
+    std::vector<Tensor> grads;
+    for (const Tensor& t : tensors_) grads.push_back(adjoints_.get(tape_.shadow(t)));
+    // The caller may write to a gradient, so each needs storage of its own.
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      Tensor& grad = grads[i];
+      if (!grad.defined()) {
+        grad = zeros_like(tensors_[i]);
+      } else if (!grad.layout().is_dense() || !covers_storage(grad) || tape_.has_seen(*grad.storage()) ||
+                 !taken_.insert(grad.storage().get()).second) {
+        grad = clone(grad);
+      }
+    }
+    return grads;
+  }
+
+ private:
+  std::string_view op_;
+  const std::vector<Tensor>& tensors_;
+  SourceLine line_ = SourceLine::last_call();
+  Tape tape_;
+  StorageSet sources_;
+  /// The storages that the caller has, or is about to get.
+  StorageSet taken_;
+  Adjoints adjoints_;
+};
+
+GradientSharing* sharing_among_ranks() { return dynamic_cast<GradientSharing*>(&Tracer::current()); }
+
 }  // namespace
 
 std::vector<Tensor> checkpoint_list(const std::function<std::vector<Tensor>()>& function) {
@@ -94,53 +168,46 @@ std::vector<Tensor> checkpoint_list(const std::function<std::vector<Tensor>()>& 
 
 ValueAndGrad value_and_grad(const std::function<Tensor()>& loss, const std::vector<Tensor>& tensors,
                             CallSite /*site*/) {
-  const SourceLine line = SourceLine::last_call();
-  detail::Tape tape;
-  detail::StorageSet sources;
-  for (const Tensor& t : tensors) {
-    if (!is_inexact(t.dtype()))
-      throw TypeError(
-          fmt::format("value_and_grad at {}: a tensor of {} has no gradient", line.str(), t.dtype()));
-    sources.insert(tape.shadow(t).storage().get());
-  }
-  ValueAndGrad result;
-  {
-    const detail::TracerScope scope(tape);
-    result.value = loss();
-  }
-  if (result.value.size() != 1)
-    throw ShapeError(
-        fmt::format("value_and_grad at {}: the loss is {}, not one number", line.str(), result.value.spec()));
-  if (!is_floating(result.value.dtype()))
-    throw TypeError(fmt::format("value_and_grad at {}: the loss is {}, not a real number", line.str(),
-                                result.value.dtype()));
+  detail::Differentiation pass("value_and_grad", tensors);
+  ValueAndGrad result{pass.forward(loss)};
+  const Tensor& value = result.value;
+  pass.require<ShapeError>(value.size() == 1, "the loss is {}, not one number", value.spec());
+  pass.require<TypeError>(is_floating(value.dtype()), "the loss is {}, not a real number", value.dtype());
 
-  std::list<detail::Call> calls = tape.take_calls();
-  std::vector<std::vector<bool>> wanted = detail::find_wanted(calls, sources);
-  detail::Adjoints adjoints;
-  auto* sharing = dynamic_cast<detail::GradientSharing*>(&detail::Tracer::current());
-  adjoints.add(tape.shadow(result.value),
-               sharing != nullptr ? sharing->begin_backward(result.value) : ones_like(result.value));
-  // Dropping each call frees the values that it kept.
-  for (; !calls.empty(); calls.pop_back(), wanted.pop_back())
-    detail::propagate(calls.back(), std::move(wanted.back()), adjoints);
-
-  const CallSite as_the_caller(line.file, line.line);
+  detail::GradientSharing* const sharing = detail::sharing_among_ranks();
+  pass.backward({value}, {sharing != nullptr ? sharing->begin_backward(value) : ones_like(value)});
   if (sharing != nullptr) sharing->end_backward();
-  for (const Tensor& t : tensors) result.grads.push_back(adjoints.get(tape.shadow(t)));
-  // The caller may write to a gradient, so each needs storage of its own.
-  detail::StorageSet handed_out;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    Tensor& grad = result.grads[i];
-    if (!grad.defined()) {
-      grad = zeros_like(tensors[i]);
-    } else if (!grad.layout().is_dense() || !detail::covers_storage(grad) || tape.has_seen(*grad.storage()) ||
-               !handed_out.insert(grad.storage().get()).second) {
-      grad = clone(grad);
-    }
-  }
+  result.grads = pass.gradients();
   if (sharing != nullptr) sharing->combine(result, tensors);
   return result;
+}
+
+JacobianProducts vjp(const std::function<std::vector<Tensor>()>& function, const std::vector<Tensor>& tensors,
+                     const std::vector<Tensor>& cotangents, CallSite /*site*/) {
+  detail::Differentiation pass("vjp", tensors);
+  pass.require<Error>(detail::sharing_among_ranks() == nullptr, "a sharded step has only value_and_grad");
+  const std::vector<Tensor> values = pass.forward(function);
+  pass.require_alike(cotangents, "cotangent", values);
+  pass.backward(values, cotangents);
+  return {values, pass.gradients()};
+}
+
+JacobianProducts jvp(const std::function<std::vector<Tensor>()>& function, const std::vector<Tensor>& tensors,
+                     const std::vector<Tensor>& tangents, CallSite /*site*/) {
+  detail::Differentiation pass("jvp", tensors);
+  pass.require<Error>(detail::sharing_among_ranks() == nullptr, "a sharded step has only value_and_grad");
+  pass.require_alike(tangents, "tangent", tensors);
+  const std::vector<Tensor> values = pass.forward(function);
+  std::vector<Tensor> cotangents;
+  for (const Tensor& value : values) cotangents.push_back(zeros_like(value));
+  // The backward pass is linear in its cotangents, so its own transpose is the Jacobian, whatever they are.
+  detail::Differentiation transposed("jvp", cotangents);
+  const std::vector<Tensor> grads = transposed.forward([&] {
+    pass.backward(values, cotangents);
+    return pass.gradients();
+  });
+  transposed.backward(grads, tangents);
+  return {values, transposed.gradients()};
 }
 
 Tensor stop_gradient(const Arg& t) {
