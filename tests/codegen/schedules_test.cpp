@@ -141,7 +141,8 @@ TEST_P(Schedule, LanesThatGatherByOneIndex) {
                        layer_norm(take(in[0] * 2, in[1], 0)), sum(take(in[0], -in[1], 0), 0)};
   };
   const std::vector inputs = {sample({11, 48}), sample({300}, i64, {-10, 10})};
-  EXPECT_TRUE(list_matches_reference(captured() ? step : fused(step, inputs), inputs));
+  // What `fused` makes of a number stays on the CPU.
+  EXPECT_TRUE(list_matches_reference(device().is_cuda() ? step : fused(step, inputs), inputs));
 }
 
 TEST_P(Schedule, TwoLoopsThatTakeTurns) {

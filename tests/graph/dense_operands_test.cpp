@@ -92,12 +92,14 @@ TEST_P(DenseOperandValues, AreThoseOfTheViewWhenTheOpRuns) {
     const Tensor work = clone(a);
     const Tensor before = strided_product(work, b);
     work *= -2;
-    return before - strided_product(work, b);
+    return stack({before, strided_product(work, b) / -2});
   };
   const Tensor a = sample({512, 1024}, f16), b = sample({512, 512}, f16);
   ASSERT_EQ(std::ranges::count(implementations(plan(step, a, b)), "cuBLASLt"), 2);
   Tensor expected;
-  on_reference([&] { expected = 3 * strided_product(a.to(Device::cpu()), b.to(Device::cpu())); });
+  on_reference([&] {
+    expected = broadcast_to(strided_product(a.to(Device::cpu()), b.to(Device::cpu())), {2, 512, 512});
+  });
   EXPECT_TRUE(close(call(step, a.to(device()), b.to(device())), expected, {.scale = 32}));
 }
 

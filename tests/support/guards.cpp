@@ -20,7 +20,9 @@ struct Guarded {
   std::shared_ptr<Storage> whole;
   std::shared_ptr<Storage> inner;
 
-  void operator()(Storage* /*inner*/) { *this = {}; }
+  // As with make_shared, the address is not used again while a weak pointer lives. A gradient tape relies on
+  // that.
+  void operator()(Storage* /*inner*/) { whole = nullptr; }
 };
 
 Tensor bytes_at(const std::shared_ptr<Storage>& storage, int64_t offset, int64_t count) {
