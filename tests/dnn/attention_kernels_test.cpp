@@ -190,6 +190,13 @@ TEST_P(AttentionKernels, NeverReadTheKeysOfBlocksThatAMaskHides) {
   }
 }
 
+TEST_P(AttentionKernels, TakeWideHeadsInF32) {
+  for (const int64_t size : {200, 512})
+    EXPECT_TRUE(
+        both_passes_match({.queries = 140, .keys = 70, .key_size = size, .causal = true, .mask = boolean}))
+        << size;
+}
+
 TEST_P(AttentionKernels, TakeEachSizeOfHeadIn16Bits) {
   for (const int64_t size : {72, 128, 208, 512}) {
     EXPECT_TRUE(both_passes_match(

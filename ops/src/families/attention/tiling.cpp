@@ -14,14 +14,22 @@ int64_t tile_general(Tiling& t, const Problem& p, Role role, const GpuInfo& gpu)
   // The backward pass holds twice as much, in shared memory and in registers.
   const bool is_forward = role == Role::out;
   // In bytes. The short one fits the 64 KiB of shared memory that every supported GPU has.
-  const int64_t longest_row =
+  int64_t longest_row =
       item == 4 && gpu.shared_memory_per_block >= (is_forward ? 96_KiB : 160_KiB) ? 512 : 256;
+  // Each slice computes all the scores again, so wide heads do better with one large block and fewer slices.
+  const bool is_large = item == 4 && is_forward && head_size > 128 && p.queries() > 64 &&
+                        gpu.shared_memory_per_block >= 200_KiB;
+  if (is_large) {
+    longest_row = 1024;
+    t.owned = 128;
+  }
   t.slices = ceil_div(head_size * item, longest_row);
   t.width = round_up(ceil_div(head_size, t.slices), 16);
   t.step = item < 8 && t.width * item <= (is_forward ? 256 : 128) ? 64 : 32;
   while (t.step > 16 && t.step >= 2 * (role == Role::d_keys ? p.queries() : p.keys())) t.step /= 2;
   // Left to itself, the compiler takes a few registers more than leave room for a third block.
-  if (item == 2 ? role == Role::d_queries && !p.mask.defined() : item == 4 && is_forward) t.resident = 3;
+  if (item == 2 ? role == Role::d_queries && !p.mask.defined() : item == 4 && is_forward && !is_large)
+    t.resident = 3;
   return ((is_forward ? 1 : 2) * t.owned + 2 * t.step) * (t.width * item + 16);
 }
 

@@ -91,21 +91,27 @@ struct Sampling {
         vision::empty_in_order({batch, channels, points}, order(), images.dtype(), images.device());
     if (result.size() == 0) return result;
     // The channels of a run share their taps. If it has all of them, the taps are never stored.
-    int64_t run = channels <= 4   ? channels
-                  : channels_last ? 1
+    int64_t run = channels <= 4 || (!channels_last && channels * std::ssize(corners) <= 48) ? channels
+                  : channels_last                                                           ? 1
                                   : std::clamp<int64_t>(32 / std::ssize(corners), 4, 8);
     while (channels % run != 0) --run;
     indexing::MappedLoop loop("grid_sample", {batch, channels / run, points}, images.device());
     std::vector<Value> values(1);
     for (size_t i = 1; i < operands.size(); ++i) values.push_back(loop.load(operands[i]));
+    std::vector<std::pair<Value, Value>> taps;
+    for (const Corner& corner : corners) {
+      const auto [position, weight] = of(corner, values);
+      // Those that count for nothing all read one sector.
+      taps.emplace_back(choose(weight.to(boolean), position, position.constant(0)), weight);
+    }
+    const Value zero = taps[0].second.constant(0);
     for (int64_t first = 0; first < run; ++first) {
       std::optional<Value> total;
-      for (const Corner& corner : corners) {
-        const auto [position, weight] = of(corner, values);
+      for (const auto& [position, weight] : taps) {
         const Value pixel =
             loop.read_clamped(expand_dims(slice(images, 1, first, {}, run), 2), position).widened();
         // What is outside is zero, even beside a NaN.
-        const Value term = weight * choose(weight, pixel, pixel.constant(0));
+        const Value term = weight * choose(weight, pixel, zero);
         total = total ? *total + term : term;
       }
       loop.store(slice(result, 1, first, {}, run), *total);

@@ -41,7 +41,8 @@ DEVICE void multiply(const ByRole<void*>& operands) {
       columns.fetch(first_k + tile_k);
     }
     UNROLL for (int step = 0; step < tile_k; step += slices) {
-      if (first_k + step >= terms) break;
+      // Without the branch, the steps' reads of shared memory overlap.
+      if (terms % tile_k != 0 && first_k + step >= terms) break;
       const Sum* a = shared_rows.at[step + slice] + own_row;
       const Sum* b = shared_columns.at[step + slice] + own_column;
       UNROLL for (int j = 0; j < owned; ++j) {
