@@ -24,8 +24,9 @@ struct Case {
   /// Reverses the batch, which cuDNN cannot follow.
   bool backwards = true;
   bool tf32 = false;
+  bool winograd = false;
 
-  conv::Settings settings(Pass pass) const { return {pass, {down, across}, tf32}; }
+  conv::Settings settings(Pass pass) const { return {pass, {down, across}, tf32, winograd}; }
 
   /// Samples for the inputs, and new storage for the output.
   Operands operands(Pass pass) const {
@@ -168,6 +169,7 @@ TEST_P(ConvOnGpu, EveryEngineThatTuningMayChooseIsExactEnough) {
   const Window same{1, 1, 1, 1}, halving{2, 1, 1, 1};
   for (const Case& c : {Case{{8, 64, 14, 14}, {64, 64, 3, 3}, same, same, f32, false, false},
                         Case{{8, 64, 14, 14}, {64, 64, 3, 3}, same, same, f32, true, false},
+                        Case{{8, 64, 14, 14}, {64, 64, 3, 3}, same, same, f32, false, false, false, true},
                         Case{{8, 64, 28, 28}, {64, 64, 3, 3}, same, same, bf16, true, false},
                         Case{{2, 512, 8, 8}, {256, 512, 3, 3}, halving, halving, f16, true, false},
                         Case{{16, 128, 28, 28}, {64, 128, 1, 1}, {}, {}, bf16, true, false},

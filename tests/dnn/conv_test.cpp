@@ -1,5 +1,7 @@
 #include <snug/snug.h>
 
+#include <algorithm>
+
 #include "finite_differences.h"
 
 namespace snug::test {
@@ -123,6 +125,21 @@ TEST(ConvPlan, ReservesWhatItsShapesNeedWithinTheLimit) {
   EXPECT_EQ(arena(2_MiB, 1), 2_MiB);
   // A large result fills the card without partial sums.
   EXPECT_LT(arena(256_MiB, 64), 2_MiB);
+}
+
+TEST(ConvPlan, WinogradGivesCudnnEveryPassOfF32AndRoomForItsTransforms) {
+  const auto plan_with = [](bool winograd) {
+    const auto step = [&](const Tensor& x, const Tensor& w) {
+      return value_and_grad(
+                 [&] { return sum(square(conv2d(x, w, {}, {.padding = 1, .winograd = winograd}))); }, {w})
+          .grads;
+    };
+    return plan(step, Spec{{8, 64, 56, 56}}, Spec{{64, 64, 3, 3}});
+  };
+  const Plan direct = plan_with(false), transformed = plan_with(true);
+  EXPECT_EQ(std::ranges::count(direct.kernels, "cuDNN", &PlannedKernel::implementation), 1);
+  EXPECT_EQ(std::ranges::count(transformed.kernels, "cuDNN", &PlannedKernel::implementation), 2);
+  EXPECT_GT(transformed.arena, direct.arena);
 }
 
 TEST(ConvErrors, NameTheCause) {

@@ -32,6 +32,9 @@ struct Conv1dOptions {
   /// PyTorch's "same": pads so that the length stays, with an odd zero at the end. It takes the place of
   /// `padding`, and needs a stride of 1.
   bool same_padding = false;
+  /// Lets cuDNN run an f32 convolution and its gradients by Winograd's transform or an FFT. Those do less
+  /// arithmetic, but round more, and spread a NaN or a huge value to outputs that it has no part in.
+  bool winograd = false;
 };
 
 /// Each pair is {height, width}.
@@ -45,6 +48,7 @@ struct Conv2dOptions {
   /// Below and to the right.
   std::optional<IntPair> padding_after = std::nullopt;
   bool same_padding = false;
+  bool winograd = false;
 };
 
 /// `x` is (batch, channels, length), `weight` (outputs, channels / groups, kernel size) and `bias` (outputs,)
@@ -65,6 +69,7 @@ struct Conv3dOptions {
   bool tf32 = false;
   PerAxis<> padding_after;
   bool same_padding = false;
+  bool winograd = false;
 };
 
 /// The same for `x` of (batch, channels, depth, height, width). It holds a copy of `x` for each tap in depth.
@@ -80,6 +85,7 @@ struct ConvTransposeOptions {
   PerAxis<> dilation = 1;
   int64_t groups = 1;
   bool tf32 = false;
+  bool winograd = false;
 };
 
 /// A convolution's gradient for its input. `weight` is (channels, outputs / groups, kernel size), and a

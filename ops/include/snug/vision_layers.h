@@ -26,6 +26,7 @@ struct ConvLayerOptions {
   std::optional<PadMode> padding_mode;
   bool bias = true;
   DType dtype = f32;
+  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, from 1 to 3. With two, a 16-bit weight has its channels last in memory.
@@ -54,6 +55,7 @@ struct ConvTransposeLayerOptions {
   bool tf32 = false;
   bool bias = true;
   DType dtype = f32;
+  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, 1 or 2.
@@ -81,6 +83,7 @@ struct BatchNormLayerOptions {
   bool track_running_stats = true;
   /// Of the weight and the bias. The running statistics are f32 at least, or small updates would be lost.
   DType dtype = f32;
+  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, from 1 to 3. BatchNorm1d also takes (batch, channels).
@@ -128,6 +131,7 @@ struct InstanceNormLayerOptions {
   bool affine = false;
   bool track_running_stats = false;
   DType dtype = f32;
+  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, from 1 to 3.

@@ -155,9 +155,14 @@ void widen_channels(Tensor& x, Tensor& weight, Window& across) {
   }
 }
 
+/// The options that trade some of f32's accuracy for speed.
+struct Shortcuts {
+  bool tf32, winograd;
+};
+
 /// The pass for y, or for x, that takes `input` to a result of `shape`. There are one or two windows.
 Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector<Window> windows, DType dtype,
-                bool tf32) {
+                Shortcuts shortcuts) {
   // One axis is a row of an image.
   const bool is_1d = windows.size() == 1;
   if (is_1d) {
@@ -170,7 +175,8 @@ Tensor run_pass(Pass pass, Tensor input, Tensor weight, Shape shape, std::vector
   const bool is_eager = !detail::Tracer::current().defers();
   if (pass == Pass::y && itemsize(dtype) == 2 && !is_eager) widen_channels(input, weight, windows[1]);
   Convolution convolution{{.windows = {windows[0], windows[1]},
-                           .tf32 = tf32 && dtype == f32,
+                           .tf32 = shortcuts.tf32 && dtype == f32,
+                           .winograd = shortcuts.winograd && dtype == f32,
                            .deterministic = is_deterministic(),
                            .is_eager = is_eager},
                           {input.shape(), weight.shape(), input.shape()},
@@ -194,16 +200,17 @@ Tensor with_bias(const Tensor& y, const Tensor& bias, const Tensor& x) {
 /// Each plane of the result is the convolution of an image whose channels hold all the taps in depth. So
 /// there is one sum, which is rounded once.
 Tensor convolve_planes(const Tensor& x, const Tensor& weight, const Shape& shape,
-                       const std::vector<Window>& windows, DType dtype, bool tf32) {
+                       const std::vector<Window>& windows, DType dtype, Shortcuts shortcuts) {
   const Window& down = windows[0];
   const vision::Slide slide{2, weight.shape(2), down.stride, down.padding_before, down.dilation, shape[2]};
   const bool channels_last = vision::has_channels_last(x);
-  const Tensor taps = vision::copy_windows(
-      x, {slide}, channels_last ? vision::Order{0, 2, 3, 4, 1, 5} : vision::Order{0, 2, 1, 5, 3, 4});
+  const Tensor taps =
+      vision::copy_windows(channels_last ? x : contiguous(x), {slide},
+                           channels_last ? vision::Order{0, 2, 3, 4, 1, 5} : vision::Order{0, 2, 1, 5, 3, 4});
   const Tensor images = flatten(flatten(permute(taps, {0, 2, 1, 5, 3, 4}), 2, 3), 0, 1);
   const Tensor planes =
       run_pass(Pass::y, images, flatten(weight, 1, 2), {images.shape(0), shape[1], shape[3], shape[4]},
-               {windows[1], windows[2]}, dtype, tf32);
+               {windows[1], windows[2]}, dtype, shortcuts);
   const Tensor y = transpose(unflatten(planes, 0, {shape[0], shape[2]}), 1, 2);
   return channels_last ? y : contiguous(y);
 }
@@ -231,8 +238,9 @@ Tensor conv::convolve(int64_t rank, const Tensor& input, const Tensor& weight, c
     x = vision::unpermute(nn::pad(permute(input, order), widths, *padding_mode), order);
   }
   const DType dtype = promoted(x, weight, bias);
-  return with_bias(rank == 3 ? convolve_planes(x, weight, shape, windows, dtype, options.tf32)
-                             : run_pass(Pass::y, x, weight, shape, windows, dtype, options.tf32),
+  const Shortcuts shortcuts{options.tf32, options.winograd};
+  return with_bias(rank == 3 ? convolve_planes(x, weight, shape, windows, dtype, shortcuts)
+                             : run_pass(Pass::y, x, weight, shape, windows, dtype, shortcuts),
                    bias, x);
 }
 
@@ -264,21 +272,23 @@ Tensor conv::convolve_transposed(int64_t rank, const Tensor& x, const Tensor& we
     if (order.back() == 1) widths.emplace_back(0, 0);
     input = vision::unpermute(pad(permute(x, order), widths), order);
   }
-  return with_bias(run_pass(Pass::x, input, weight, shape, windows, promoted(x, weight, bias), options.tf32),
+  return with_bias(run_pass(Pass::x, input, weight, shape, windows, promoted(x, weight, bias),
+                            {options.tf32, options.winograd}),
                    bias, x);
 }
 
 Tensor conv1d(const Arg& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   return conv::convolve(1, x, weight, bias,
                         {options.stride, options.padding.first, options.dilation, options.groups,
-                         options.tf32, options.padding.second, options.same_padding});
+                         options.tf32, options.padding.second, options.same_padding, options.winograd});
 }
 
 Tensor conv2d(const Arg& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
   return conv::convolve(
       2, x, weight, bias,
       {per_axis(options.stride), per_axis(options.padding), per_axis(options.dilation), options.groups,
-       options.tf32, per_axis(options.padding_after.value_or(options.padding)), options.same_padding});
+       options.tf32, per_axis(options.padding_after.value_or(options.padding)), options.same_padding,
+       options.winograd});
 }
 
 Tensor nn::conv3d(const Arg& x, const Tensor& weight, const Tensor& bias, const Conv3dOptions& options) {

@@ -98,7 +98,10 @@ std::vector<ParallelAxis> ConvOp::summed_axes(const Operands& /*operands*/) cons
 
 double ConvOp::relative_error(const Operands& operands) const {
   const Problem p(settings_, operands);
-  return gemm::product_error(p.dtype(), compute_dtype(p.dtype()), p.k(), p.tf32);
+  // The coefficients of Winograd's 6 x 6 transform amplify a rounding about 16-fold along each axis.
+  constexpr double amplification = 256;
+  return gemm::product_error(p.dtype(), compute_dtype(p.dtype()), p.k(), p.tf32) +
+         (p.winograd ? amplification * epsilon(f32) : 0);
 }
 
 double ConvOp::reference_cost(const Operands& operands) const {

@@ -21,6 +21,7 @@ class ConvOp final : public detail::ImageOp {
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override;
   std::vector<ParallelAxis> summed_axes(const Operands& operands) const override;
   double relative_error(const Operands& operands) const override;
+  bool spreads_errors() const override { return settings_.winograd; }
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override;
   bool prefers_channels_last(const Operands& operands) const override;

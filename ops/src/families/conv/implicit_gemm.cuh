@@ -74,9 +74,11 @@ constexpr Index k_size = pass == Pass::w ? pixels : window_size;
 constexpr bool left_along_k = gathers_channels != (pass == Pass::w);
 constexpr bool right_along_k = pass == Pass::y || !channels_last;
 constexpr int left_word = gathers_channels ? Windowed::word(true, window_channels) : 1;
+// With channels first, the forward pass's K runs through a filter in the order of memory.
+constexpr int packed_taps_word = pass == Pass::y ? W::image_word() : 1;
 constexpr int right_word = pass == Pass::w ? Y::word(channels_last, channels_last ? group_outputs : Y::width)
                            : channels_last ? W::word(true, W::channels)
-                                           : 1;
+                                           : packed_taps_word;
 
 struct Product {
   AcrossPhase across;

@@ -20,7 +20,7 @@ int64_t images_per_call(const Problem& problem) {
 }
 
 bool has_inexact_engines(const Problem& problem) {
-  if (problem.dtype() == f32) return problem.pass == Pass::w && !problem.tf32;
+  if (problem.dtype() == f32) return problem.pass == Pass::w && !problem.tf32 && !problem.winograd;
   return itemsize(problem.dtype()) == 2 && problem.pass != Pass::y && shared_packing(problem) != true;
 }
 
@@ -50,8 +50,10 @@ int64_t cudnn_workspace(const Problem& p, int64_t limit) {
   const auto copy = [&](const Tensor& t, int64_t size) {
     return is_transposed || is_padded ? t.nbytes() / size * round_up(size, word) : 0;
   };
-  const int64_t copies =
-      copy(p.x, channels) + copy(p.y, outputs) + 2 * std::max(copy(p.w, channels), p.w.nbytes());
+  // The gradients' engines rearrange the weight whatever its layout.
+  const int64_t weights =
+      std::max(copy(p.w, channels), p.pass == Pass::y && p.uses_tensor_cores() ? 0 : p.w.nbytes());
+  const int64_t copies = copy(p.x, channels) + copy(p.y, outputs) + 2 * weights;
 
   // A result too small to fill the card has its sums split among blocks.
   constexpr int64_t sums_to_fill_a_gpu = 1 << 23, shortest_run = 128;
@@ -59,7 +61,10 @@ int64_t cudnn_workspace(const Problem& p, int64_t limit) {
   const int64_t parts =
       std::min(std::max<int64_t>(sums_to_fill_a_gpu / size, p.pass == Pass::w ? 4 : 0), p.k() / shortest_run);
   const int64_t sums = parts > 1 ? parts * size * itemsize(compute_dtype(p.dtype())) : 0;
-  return std::min(limit, copies + sums + 1_MiB);
+
+  // Winograd's transform turns 4 x 4 pixels into 6 x 6, and the tiles at the edges are partly empty.
+  const int64_t transformed = p.winograd ? 3 * (p.x.nbytes() + p.y.nbytes()) + 4 * p.w.nbytes() : 0;
+  return std::min(limit, std::max(copies + sums, transformed) + 1_MiB);
 }
 
 #if !SNUG_WITH_CUDNN

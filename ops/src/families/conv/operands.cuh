@@ -50,6 +50,14 @@ struct Images {
     return (of_channels ? ChannelStride : ColumnStride) == 1 ? bits & -bits : 1;
   }
 
+  // The most that one access can move along a whole image, taken row by row and channel by channel.
+  static constexpr int image_word() {
+    const bool is_packed = (Width == 1 || ColumnStride == 1) && (Height == 1 || RowStride == Width) &&
+                           (Channels == 1 || ChannelStride == Height * Width);
+    const Index bits = Alignment | size / count | CountStride;
+    return is_packed ? bits & -bits : 1;
+  }
+
   // N neighbours along the axis that `channels_last` names, from a multiple of N.
   static constexpr Index lane_stride = channels_last ? ChannelStride : ColumnStride;
 

@@ -3,7 +3,7 @@
 namespace snug::conv {
 
 std::string Settings::key() const {
-  std::string key = fmt::format("conv {} {} {}", static_cast<int>(pass), tf32, deterministic);
+  std::string key = fmt::format("conv {} {} {} {}", static_cast<int>(pass), tf32, winograd, deterministic);
   for (const Window& w : windows) {
     key += fmt::format(" {} {} {} {}", w.stride, w.dilation, w.padding_before, w.padding_after);
   }

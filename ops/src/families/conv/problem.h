@@ -26,6 +26,7 @@ struct Settings {
   /// Down, and across.
   std::array<Window, 2> windows;
   bool tf32 = false;
+  bool winograd = false;
   bool deterministic = false;
   /// An eager program may meet many sizes, so it has no kernel compiled where cuDNN has one.
   bool is_eager = false;

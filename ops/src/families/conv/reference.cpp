@@ -55,14 +55,18 @@ void add_image(const Problem& p, const std::vector<Tap>& taps, Matrix& x, Matrix
   for (int64_t index = 0; index < std::ssize(taps); ++index) {
     Eigen::Map<Matrix, 0, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>> weights(
         w.data() + index, w.rows(), x.rows(), {w.cols(), std::ssize(taps)});
-    const auto for_each_pair = [&](auto visit) { taps[index].for_each_pair(p, visit); };
+    // A channel at a time, which is the order of memory.
+    const auto for_each_pair = [&](auto visit) {
+      for (int64_t c = 0; c < x.rows(); ++c)
+        taps[index].for_each_pair(p, [&](int64_t in_x, int64_t in_y) { visit(c, in_x, in_y); });
+    };
     if (p.pass == Pass::x) {
       const Matrix spread = product(weights.transpose(), y);
-      for_each_pair([&](int64_t in_x, int64_t in_y) { x.col(in_x) += spread.col(in_y); });
+      for_each_pair([&](int64_t c, int64_t in_x, int64_t in_y) { x(c, in_x) += spread(c, in_y); });
       continue;
     }
     Matrix seen = Matrix::Zero(x.rows(), y.cols());
-    for_each_pair([&](int64_t in_x, int64_t in_y) { seen.col(in_y) = x.col(in_x); });
+    for_each_pair([&](int64_t c, int64_t in_x, int64_t in_y) { seen(c, in_y) = x(c, in_x); });
     if (p.pass == Pass::y) {
       y += product(weights, seen);
     } else {

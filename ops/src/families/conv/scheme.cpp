@@ -93,11 +93,19 @@ Tiles tiles_for_tensor_cores(int64_t rows, int64_t columns) {
   return tiles;
 }
 
-Tiles tiles_for_plain_sums(int64_t rows, int64_t columns, DType dtype) {
-  const int64_t share = columns > 32 && rows > 64 && dtype != f64 ? 8 : 4;
+Tiles tiles_for_plain_sums(const Problem& p, int64_t rows, int64_t columns) {
+  const int64_t share = columns > 32 && rows > 64 ? 8 : 4;
   const int64_t across = ceil_div(even_tile(columns, 16 * share), share);
   const int64_t down = across <= 2 ? 64 : across < 8 && share == 4 ? 32 : 16;
-  return {share, share, std::min(down, round_up(ceil_div(rows, share), 8)), across, 8};
+  Tiles tiles{share, share, std::min(down, round_up(ceil_div(rows, share), 8)), across, 8};
+  // Wider sums or tables leave no room for more.
+  if (share == 4 || p.dtype() == f64 || !fits_32_bits(p)) return tiles;
+  // With channels first both operands are gathered singly, which twice the share hides better than twice the
+  // step.
+  const bool is_tall =
+      p.pass != Pass::w && !is_channels_last(p) && rows >= 4 * multiprocessors * tiles.rows();
+  (is_tall ? tiles.share_rows : tiles.k) = 16;
+  return tiles;
 }
 
 Scheme product_scheme(const Problem& p, int sm) {
@@ -111,13 +119,18 @@ Scheme product_scheme(const Problem& p, int sm) {
   const int64_t rows = p.pass == Pass::w ? window : pixels, k = p.pass == Pass::w ? pixels : window;
   const int64_t columns = backwards ? p.w.shape(1) : p.w.shape(0) / p.groups();
 
-  const bool uses_tensor_cores = p.dtype() == f16 || (p.dtype() == bf16 && sm >= 80);
-  Tiles tiles = uses_tensor_cores ? tiles_for_tensor_cores(rows, columns)
-                                  : tiles_for_plain_sums(rows, columns, p.dtype());
+  // With fewer products for a row, the tensor cores' tiles are mostly padding.
+  constexpr int64_t fewest_products = 256;
+  const bool uses_tensor_cores =
+      (p.dtype() == f16 || (p.dtype() == bf16 && sm >= 80)) && k > fewest_products / columns;
+  Tiles tiles =
+      uses_tensor_cores ? tiles_for_tensor_cores(rows, columns) : tiles_for_plain_sums(p, rows, columns);
   // Wider tables leave less shared memory.
   if (!fits_32_bits(p)) tiles.k = std::min<int64_t>(tiles.k, 16);
   const int64_t threads = tiles.shares_down * tiles.shares_across * (uses_tensor_cores ? 32 : 1);
-  const int64_t resident = std::clamp<int64_t>(512 / round_up(threads, 32), 1, 8);
+  // A thread with over 64 registers of sums needs all that it can have.
+  const int64_t sum_bytes = tiles.rows() * tiles.columns() / threads * itemsize(compute_dtype(p.dtype()));
+  const int64_t resident = std::clamp<int64_t>((sum_bytes > 256 ? 256 : 512) / round_up(threads, 32), 1, 8);
   Scheme scheme{
       false,
       fmt::format(

@@ -66,18 +66,22 @@ std::optional<size_t> known_winner(const std::string& key, size_t candidates) {
   });
 }
 
-size_t find_winner(const std::string& key, size_t candidates, const RunCandidate& enqueue,
-                   double multiply_adds, Device gpu, const Addresses& at) {
-  const auto race = [&] {
+size_t settle_winner(const std::string& key, size_t candidates, const std::function<size_t()>& race) {
+  const auto find = [&] {
     // Times mean nothing under the tool, and a winner on disk would slow later runs.
     if (detail::is_under_sanitizer()) return std::make_shared<size_t>(0);
-    // Enough runs to dwarf the events' resolution, without dwelling on a product that is long already.
-    const auto repeats = static_cast<int>(std::clamp(0x1p37 / multiply_adds, 1.0, 16.0));
-    const size_t winner = race_on_gpu(candidates, repeats, enqueue, gpu, at);
+    const size_t winner = race();
     jit::write_cached(key, std::to_string(winner));
     return std::make_shared<size_t>(winner);
   };
-  return winner_of(key, candidates, race).value();
+  return winner_of(key, candidates, find).value();
+}
+
+size_t find_winner(const std::string& key, size_t candidates, const RunCandidate& enqueue,
+                   double multiply_adds, Device gpu, const Addresses& at) {
+  // Enough runs to dwarf the events' resolution, without dwelling on a product that is long already.
+  const auto repeats = static_cast<int>(std::clamp(0x1p37 / multiply_adds, 1.0, 16.0));
+  return settle_winner(key, candidates, [&] { return race_on_gpu(candidates, repeats, enqueue, gpu, at); });
 }
 
 std::unique_ptr<Launch> fastest_of(std::vector<Rival> rivals, const std::string& key, const Problem& problem,

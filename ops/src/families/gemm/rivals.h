@@ -14,6 +14,9 @@ namespace snug::gemm {
 /// its launches of one problem agree, whatever other processes write there.
 std::optional<size_t> known_winner(const std::string& key, size_t candidates);
 
+/// The winner that this process has used, or else the one that `race` gives, which is then recorded.
+size_t settle_winner(const std::string& key, size_t candidates, const std::function<size_t()>& race);
+
 /// Queues one run of a candidate.
 using RunCandidate = std::function<void(size_t candidate, const Addresses& at)>;
 

@@ -80,7 +80,7 @@ Tensor Conv<Rank>::operator()(const Arg& x) const {
   const Scope named(scope);
   return conv::convolve(Rank, x, in_dtype_of(x, weight), in_dtype_of(x, bias),
                         {options.stride, options.padding, options.dilation, options.groups, options.tf32,
-                         options.padding_after, options.same_padding},
+                         options.padding_after, options.same_padding, options.winograd},
                         options.padding_mode);
 }
 
@@ -88,7 +88,8 @@ template <int Rank>
 ConvTranspose<Rank>::ConvTranspose(Parameters& parameters, const std::string& name, int64_t inputs,
                                    int64_t outputs, const PerAxis<>& kernel_size,
                                    const ConvTransposeLayerOptions& given, CallSite /*site*/)
-    : options{given.stride, given.padding, given.output_padding, given.dilation, given.groups, given.tf32},
+    : options{given.stride, given.padding, given.output_padding, given.dilation,
+              given.groups, given.tf32,    given.winograd},
       scope(name) {
   std::tie(weight, bias) = add_filters<Rank>(parameters, name, inputs, outputs, kernel_size, given);
 }

@@ -100,10 +100,9 @@ cudnn::Graph graph_for(const Problem& p, int64_t images, const LibraryEpilogue& 
 }
 
 std::vector<cudnnBackendNumericalNote_t> refused_traits(const Problem& p) {
-  // Transforms spread an error, or a NaN, over outputs that it has no part in.
   std::vector traits = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
-                        CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT,
-                        CUDNN_NUMERICAL_NOTE_WINOGRAD};
+                        CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION};
+  if (!p.winograd) traits.insert(traits.end(), {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD});
   if (p.dtype() == f32 && !p.tf32) traits.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   if (p.deterministic) traits.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
   return traits;

@@ -3,18 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
-#include "backend/under_sanitizer.h"
 #include "conv/cudnn/library_graph.h"
 #include "conv/generated.h"
 #include "conv/library.h"
-#include "core/lru_cache.h"
 #include "cuda/api.h"
-#include "cuda/room.h"
 #include "cudnn/plan.h"
-#include "gemm/cuda/race.h"
-#include "jit/disk_cache.h"
+#include "gemm/rivals.h"
 #include "jit/module.h"
 #include "jit/named_launch.h"
 
@@ -28,6 +23,7 @@ using Launches = std::vector<std::unique_ptr<Launch>>;
 enum class Route : uint8_t { fusing, ranked, plain, generated };
 constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated};
 constexpr size_t engines_timed = 8;
+constexpr size_t choice_count = routes.size() * engines_timed;
 
 /// A route, and the place of an engine in its ranking.
 struct Choice {
@@ -74,11 +70,13 @@ class Candidates {
     const bool fuses = epilogue_.bias || epilogue_.residual || epilogue_.relu;
     if (first.route == Route::fusing) return fuses && is_one_call() ? engines(epilogue_) : Launches();
     if (first.route == Route::generated) {
-      if (has_ragged_tiles()) launches.push_back(prepare_generated(problem_, fused_, target_));
+      if (may_beat_cudnn()) launches.push_back(prepare_generated(problem_, fused_, target_));
       return launches;
     }
-    // For gradients and f32 the first choice is about the best, and others may lose precision without a note.
-    const bool has_rivals = problem_.pass == Pass::y && itemsize(problem_.dtype()) == 2 && is_one_call();
+    // For gradients and f32, others than the first choice may lose precision without a note.
+    const bool is_16_bit_forward = problem_.pass == Pass::y && itemsize(problem_.dtype()) == 2;
+    const bool has_rivals =
+        (is_16_bit_forward || problem_.winograd || problem_.dtype() == f64) && is_one_call();
     if (first.route == Route::plain && has_rivals) launches = engines({});
     if (std::unique_ptr<Launch> launch = first.route == Route::ranked ? in_runs_of_images() : nullptr)
       launches.push_back(std::move(launch));
@@ -114,8 +112,9 @@ class Candidates {
   bool is_one_call() const { return images_per_call(problem_) == problem_.x.shape(0); }
 
  private:
-  /// Only then can our kernel win, and be worth compiling.
-  bool has_ragged_tiles() const {
+  /// Our kernel is worth compiling only without tensor cores, or where cuDNN's tiles are ragged.
+  bool may_beat_cudnn() const {
+    if (!problem_.uses_tensor_cores()) return true;
     const int64_t channels = problem_.w.shape(1), outputs = problem_.w.shape(0) / problem_.groups();
     return std::min(channels, outputs) < 32 || (channels | outputs) % 8 != 0;
   }
@@ -152,29 +151,13 @@ class Candidates {
   LibraryEpilogue epilogue_;
 };
 
-/// The winner that this process has used, or else what `find` gives, which may be null. So all its launches
-/// of one problem agree, whatever other processes write to the disk cache.
-std::shared_ptr<Choice> winner_of(const std::string& key,
-                                  const std::function<std::shared_ptr<Choice>()>& find) {
-  static detail::LruCache<Choice> winners(4096);
-  return winners.get(key, find);
-}
-
-std::shared_ptr<Choice> recorded_winner(const std::string& key) {
-  const std::string text = jit::read_cached(key).value_or("");
-  size_t number = 0;
-  const bool is_number = std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
-  return is_number && number < routes.size() * engines_timed ? std::make_shared<Choice>(Choice::of(number))
-                                                             : nullptr;
-}
-
 class LibraryLaunch final : public jit::NamedLaunch {
  public:
   explicit LibraryLaunch(Candidates candidates)
       : candidates_(std::move(candidates)), key_(candidates_.key()) {
     is_settled_ = candidates_.problem().deterministic || !candidates_.is_one_call();
-    if (const auto winner = is_settled_ ? nullptr : winner_of(key_, [&] { return recorded_winner(key_); }))
-      is_settled_ = choose(*winner);
+    if (const auto winner = is_settled_ ? std::nullopt : gemm::known_winner(key_, choice_count))
+      is_settled_ = choose(Choice::of(*winner));
     if (!launch_ && !choose({Route::fusing})) choose({Route::ranked});
   }
 
@@ -186,10 +169,9 @@ class LibraryLaunch final : public jit::NamedLaunch {
   bool wants_tuning() const override { return !is_settled_; }
 
   void tune(const Addresses& at) override {
-    // Times mean nothing under the tool, and a winner on disk would slow later runs.
-    if (is_settled_ || detail::is_under_sanitizer()) return;
+    if (is_settled_) return;
     const cuda::DeviceScope scope(candidates_.device());
-    choose(*winner_of(key_, [&] { return std::make_shared<Choice>(race(at)); }));
+    choose(Choice::of(gemm::settle_winner(key_, choice_count, [&] { return race(at).number(); })));
     is_settled_ = true;
   }
 
@@ -202,7 +184,7 @@ class LibraryLaunch final : public jit::NamedLaunch {
     return true;
   }
 
-  Choice race(Addresses at) const {
+  Choice race(const Addresses& at) const {
     std::vector<Choice> choices;
     Launches launches;
     for (const Route route : routes) {
@@ -220,17 +202,10 @@ class LibraryLaunch final : public jit::NamedLaunch {
     // Enough runs to dwarf the events' resolution, without dwelling on a long one.
     const double work = static_cast<double>(p.y.size()) * static_cast<double>(p.taps() * p.w.shape(1) + 512);
     const int repeats = static_cast<int>(std::clamp(0x1p35 / work, 1.0, 8.0));
-    const auto enqueue_candidate = [&](size_t candidate, cudaStream_t stream) {
-      at.stream = stream;
-      launches[candidate]->enqueue(at);
+    const auto enqueue_one = [&](size_t candidate, const Addresses& own) {
+      launches[candidate]->enqueue(own);
     };
-    const size_t fastest =
-        cuda::with_room(candidates_.device(), "timing a convolution", [&, stream = at.stream] {
-          return gemm::fastest_candidate(launches.size(), repeats, enqueue_candidate, candidates_.device(),
-                                         stream);
-        });
-    jit::write_cached(key_, std::to_string(choices[fastest].number()));
-    return choices[fastest];
+    return choices[gemm::race_on_gpu(launches.size(), repeats, enqueue_one, candidates_.device(), at)];
   }
 
   Candidates candidates_;

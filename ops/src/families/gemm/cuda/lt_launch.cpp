@@ -91,7 +91,7 @@ size_t race_on_gpu(size_t count, int repeats, const RunCandidate& enqueue, Devic
     enqueue(candidate, own);
   };
   const cuda::DeviceScope scope(gpu);
-  return cuda::with_room(gpu, "timing a product",
+  return cuda::with_room(gpu, "timing kernels",
                          [&] { return fastest_candidate(count, repeats, on_stream, gpu, at.stream); });
 }
 
