@@ -122,6 +122,14 @@ void require_verified(const AnyGraph& graph, const std::vector<Tensor>& inputs, 
   require(verify(graph, inputs, {.largest_whole = largest_whole}));
 }
 
+void require_as_eager(const Tensor& got, const Tensor& eager, int64_t kernels) {
+  const Tensor expected = eager.to(f64);
+  const auto error = sqrt(sum(square(got - expected)) / sum(square(expected))).item<double>();
+  // Roundings add in squares.
+  if (!(error <= epsilon(got.dtype()) * std::sqrt(static_cast<double>(kernels))))
+    throw Error(fmt::format("its result differs from the eager one by {} of its norm", error));
+}
+
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }

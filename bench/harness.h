@@ -98,14 +98,25 @@ void require(const snug::Verification& verification);
 void require_verified(const snug::AnyGraph& graph, const std::vector<snug::Tensor>& inputs,
                       double largest_whole);
 
-/// Captures, verifies and times a step with the default options, as `measure_variants` times its peer.
+/// Throws snug::Error unless a step's result is that of its ops run one by one, but for a rounding in each of
+/// so many kernels.
+void require_as_eager(const snug::Tensor& got, const snug::Tensor& eager, int64_t kernels);
+
+/// Captures, verifies and times a step, as `measure_variants` times its peer.
 template <class Step, class... Inputs>
-void measure(const std::string& workload, Step&& step, const Inputs&... inputs) {
-  Measurement measurement(workload);
-  const snug::AnyGraph graph = measurement.capture({}, step, inputs...);
+void measure_variant(const std::string& workload, const std::string& variant,
+                     const snug::PoolOptions& options, Step&& step, const Inputs&... inputs) {
+  Measurement measurement(workload, variant);
+  const snug::AnyGraph graph = measurement.capture(options, step, inputs...);
   // Small samples, as a model has hundreds of kernels for the reference to repeat.
   const auto check = [&] { require_verified(graph, {inputs...}, 0x1p24); };
   measurement.of_step([&] { graph.replay({inputs...}); }, check, {.runs = 7, .inner = 10});
+}
+
+/// With the default options.
+template <class Step, class... Inputs>
+void measure(const std::string& workload, Step&& step, const Inputs&... inputs) {
+  measure_variant(workload, "snug", {}, step, inputs...);
 }
 
 /// The loss, its gradients and an update, as a step that takes the arguments of `loss`.

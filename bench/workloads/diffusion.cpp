@@ -181,5 +181,15 @@ SNUG_WORKLOAD(sd_unet) {
 // To a 1024 x 1024 image.
 SNUG_WORKLOAD(sd_vae_decode) {
   Network net{bf16};
-  bench::measure("sd_vae_decode", vae_decoder(net), randn({1, 4, 128, 128}, bf16));
+  const Layer decode = vae_decoder(net);
+  const Tensor latents = randn({1, 4, 128, 128}, bf16);
+  bench::Measurement measurement("sd_vae_decode");
+  const auto graph = measurement.capture({}, decode, latents);
+  // `verify` cannot sample a part of one image, and would take many minutes. So it gets a small one.
+  const auto check = [&] {
+    bench::require_as_eager(graph(latents), decode(latents), std::ssize(graph.plan().kernels));
+    const Tensor small = randn({1, 4, 16, 16}, bf16);
+    bench::require_verified(Pool().capture(decode, small), {small}, 0x1p24);
+  };
+  measurement.of_step([&] { graph(latents); }, check, {.runs = 7, .inner = 10});
 }

@@ -9,21 +9,19 @@ namespace {
 using Function = std::function<Tensor(const std::vector<Tensor>&)>;
 enum class Passes : uint8_t { forward, both };
 
+auto both_passes(const Function& function, const std::vector<Tensor>& inputs) {
+  return [=, upstream = function(inputs)] {
+    auto [values, grads] = vjp([&] { return std::vector{function(inputs)}; }, inputs, {upstream});
+    // Or the forward pass might be dead code.
+    grads.push_back(values[0]);
+    return grads;
+  };
+}
+
 void measure_passes(const std::string& workload, Passes passes, const Function& function,
                     const std::vector<Tensor>& inputs) {
   if (passes == Passes::forward) return bench::measure(workload, [&] { return function(inputs); });
-  const Tensor upstream = function(inputs);
-  bench::measure(workload, [&] {
-    Tensor out;
-    const auto loss = [&] {
-      out = function(inputs);
-      return sum((out * upstream).to(f32));
-    };
-    std::vector<Tensor> results = value_and_grad(loss, inputs).grads;
-    // Or the forward pass might be dead code.
-    results.push_back(out);
-    return results;
-  });
+  bench::measure(workload, both_passes(function, inputs));
 }
 
 void measure_attention(const std::string& workload, Passes passes, const Spec& spec,
@@ -60,16 +58,16 @@ Tensor alibi(const Tensor& /*documents*/) {
   return reshape(-pow(2, (arange(32, f32) + 1) / -4), {32, 1, 1}) * ages();
 }
 
-void measure_conv(const std::string& workload, const Tensor& images, const Tensor& weight) {
-  const Conv2dOptions options{.padding = weight.shape(2) / 2, .groups = images.shape(1) / weight.shape(1)};
-  measure_passes(workload, Passes::both,
-                 [&](const std::vector<Tensor>& in) { return conv2d(in[0], in[1], {}, options); },
-                 {images, weight});
+auto conv_passes(const Tensor& images, const Tensor& weight, bool winograd = false) {
+  const Conv2dOptions options{
+      .padding = weight.shape(2) / 2, .groups = images.shape(1) / weight.shape(1), .winograd = winograd};
+  return both_passes([=](const std::vector<Tensor>& in) { return conv2d(in[0], in[1], {}, options); },
+                     {images, weight});
 }
 
-void measure_channels_first_conv(const std::string& workload, DType dtype) {
+auto channels_first_conv(DType dtype, bool winograd = false) {
   const Tensor weight = randn({128, 128, 3, 3}, dtype) * 0.02;
-  measure_conv(workload, randn({64, 128, 56, 56}, dtype), weight);
+  return conv_passes(randn({64, 128, 56, 56}, dtype), weight, winograd);
 }
 
 }  // namespace
@@ -121,12 +119,16 @@ SNUG_WORKLOAD(attention_cached_chunk) {
   bench::measure("attention_cached_chunk", step, heads(32, tokens), heads(8, tokens), heads(8, tokens));
 }
 
-SNUG_WORKLOAD(conv_nchw_bf16_grad) { measure_channels_first_conv("conv_nchw_bf16_grad", bf16); }
-SNUG_WORKLOAD(conv_nchw_f32_grad) { measure_channels_first_conv("conv_nchw_f32_grad", f32); }
+SNUG_WORKLOAD(conv_nchw_bf16_grad) { bench::measure("conv_nchw_bf16_grad", channels_first_conv(bf16)); }
+SNUG_WORKLOAD(conv_nchw_f32_grad) {
+  bench::measure("conv_nchw_f32_grad", channels_first_conv(f32));
+  bench::measure_variant("conv_nchw_f32_grad", "snug: Winograd", {.conv_workspace = 1_GiB},
+                         channels_first_conv(f32, /*winograd=*/true));
+}
 
 SNUG_WORKLOAD(conv_depthwise_grad) {
   const Tensor weight = moveaxis(randn({192, 7, 7, 1}, bf16) * 0.02, 3, 1);
-  measure_conv("conv_depthwise_grad", moveaxis(randn({64, 28, 28, 192}, bf16), 3, 1), weight);
+  bench::measure("conv_depthwise_grad", conv_passes(moveaxis(randn({64, 28, 28, 192}, bf16), 3, 1), weight));
 }
 
 SNUG_WORKLOAD(matmul_i8_i8) {

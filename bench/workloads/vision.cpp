@@ -116,10 +116,11 @@ Layer convnext_t(nn::Parameters& p) {
 Tensor images(int64_t batch) { return randn({batch, 3, side, side}, bf16); }
 
 void measure_training(const std::string& workload, const Layer& model, const optim::Optimizer& optimizer,
-                      int64_t batch) {
+                      int64_t batch, int64_t budget = unlimited) {
   const auto loss = [&](const Tensor& x, const Tensor& labels) { return cross_entropy(model(x), labels); };
-  bench::measure(workload, bench::training_step(optimizer, loss), images(batch),
-                 randint(0, classes, {batch}));
+  bench::measure_variant(workload, budget == unlimited ? "snug" : "snug: budget " + format_bytes(budget),
+                         {.budget = budget}, bench::training_step(optimizer, loss), images(batch),
+                         randint(0, classes, {batch}));
 }
 
 }  // namespace
@@ -140,7 +141,8 @@ SNUG_WORKLOAD(vit_b_train) {
   nn::Parameters parameters;
   const Layer model = vit_b(parameters);
   const optim::AdamW optimizer(parameters, {.rate = 1e-4, .weight_decay = 0.05});
-  measure_training("vit_b_train", model, optimizer, 64);
+  for (const int64_t budget : {unlimited, 5_GiB})
+    measure_training("vit_b_train", model, optimizer, 64, budget);
 }
 
 SNUG_WORKLOAD(convnext_t_infer) {
