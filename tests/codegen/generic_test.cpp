@@ -2,73 +2,14 @@
 
 #include <snug/snug.h>
 
-#include "core/size_generic.h"
-#include "support/emulator.h"
 #include "support/fixtures.h"
 #include "support/guards.h"
 
 namespace snug::test {
 namespace {
 
-/// An op that is prepared as for an eager call.
-class Generic final : public Op {
- public:
-  explicit Generic(std::shared_ptr<const Op> op) : op_(std::move(op)) {}
-
-  std::string name() const override { return op_->name(); }
-  void reference(const Operands& host) const override { op_->reference(host); }
-  int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
-    return prepared(operands, emulated_target()).workspace;
-  }
-  std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return prepared(operands, target).launch;
-  }
-
- private:
-  detail::PreparedLaunch prepared(const Operands& operands, const Target& target) const {
-    return dynamic_cast<const detail::SizeGeneric&>(*op_).prepare_generic(operands, target);
-  }
-
-  std::shared_ptr<const Op> op_;
-};
-
-/// Passes such ops on to the emulator.
-class GenericOps final : public detail::Tracer {
- public:
-  std::shared_ptr<Storage> allocate(Device device, int64_t bytes) override {
-    return outer_.allocate(device, bytes);
-  }
-  void record(Node node) override {
-    node.op = std::make_shared<Generic>(node.op);
-    outer_.record(std::move(node));
-  }
-  bool defers() const override { return false; }
-  void require_values(const Tensor& tensor, std::string_view action) const override {
-    outer_.require_values(tensor, action);
-  }
-
- private:
-  detail::Tracer& outer_ = current();
-  detail::TracerScope scope_{*this};
-};
-
-class GenericKernel : public ModeTest {
- protected:
-  void SetUp() override {
-    ModeTest::SetUp();
-    if (mode() == Mode::emulated) ops_.emplace();
-  }
-  void TearDown() override {
-    ops_.reset();
-    ModeTest::TearDown();
-  }
-
- private:
-  std::optional<GenericOps> ops_;
-};
-
-constexpr std::array eager_kernel_modes = {Mode::emulated, Mode::gpu};
-SNUG_RUN_IN(GenericKernel, eager_kernel_modes);
+constexpr std::array eager_kernel_modes = {Mode::emulated_generic, Mode::gpu};
+SNUG_SUITE(GenericKernel, eager_kernel_modes);
 
 TEST_P(GenericKernel, FlatLoopsOfAnyLength) {
   const auto step = [](const Tensor& a) { return a * 2; };

@@ -24,6 +24,7 @@ auto add_along(int64_t axis) {
 }
 
 SNUG_SUITE(Scatter, every_mode);
+SNUG_RUN_GENERIC(Scatter);
 
 TEST_P(Scatter, KeepsTheLastOfRepeatsOrAddsThemAll) {
   const Tensor indices = tensor_of({3, 0, -2, 3}, i32);
@@ -157,6 +158,7 @@ TEST_P(Scatter, ReportsABadIndexAndWritesNothingOutside) {
 }
 
 SNUG_SUITE(Cumsum, every_mode);
+SNUG_RUN_GENERIC(Cumsum);
 
 auto sums_along(int64_t axis) {
   return [axis](const Tensor& t) { return cumsum(t, axis); };

@@ -10,6 +10,7 @@ namespace snug::test {
 namespace {
 
 SNUG_SUITE(Sort, kernel_modes);
+SNUG_RUN_GENERIC(Sort);
 
 auto sorted_along(int64_t axis, bool descending = false) {
   return [=](const Tensor& x) { return std::tuple(sort(x, axis, descending), argsort(x, axis, descending)); };

@@ -32,6 +32,8 @@ class EmulatedGpu final : public detail::Tracer {
 
   /// For ops whose names start so, which call a library.
   void leave_to_reference(std::string name) { reference_ops_.push_back(std::move(name)); }
+  /// Prepares ops as an eager call on a GPU does.
+  void use_generic_kernels() { is_generic_ = true; }
   /// The names of the ops that were emulated.
   const std::vector<std::string>& ops() const { return ops_; }
 
@@ -43,6 +45,7 @@ class EmulatedGpu final : public detail::Tracer {
  private:
   Target target_;
   WorkspaceLimits limits_;
+  bool is_generic_ = false;
   std::vector<std::string> reference_ops_;
   std::vector<std::string> ops_;
   detail::TracerScope scope_{*this};

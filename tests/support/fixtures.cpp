@@ -54,14 +54,16 @@ testing::AssertionResult all_close(std::string_view role, const std::vector<Tens
 }  // namespace
 
 void PrintTo(Mode mode, std::ostream* out) {
-  constexpr std::array names = {"cpu", "cpu_captured", "emulated", "gpu", "gpu_captured"};
+  constexpr std::array names = {"cpu", "cpu_captured", "emulated", "emulated_generic", "gpu", "gpu_captured"};
   *out << names.at(static_cast<size_t>(mode));
 }
 
 void InMode::SetUp() {
   if (needs_gpu(mode()) && gpu_count() == 0) GTEST_SKIP() << "it needs a GPU";
   set_default_device(device());
-  if (mode() == Mode::emulated) emulator_ = std::make_shared<EmulatedGpu>();
+  if (mode() == Mode::emulated || mode() == Mode::emulated_generic)
+    emulator_ = std::make_shared<EmulatedGpu>();
+  if (mode() == Mode::emulated_generic) emulator_->use_generic_kernels();
 }
 
 void InMode::TearDown() {

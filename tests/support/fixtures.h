@@ -26,8 +26,9 @@ namespace snug::test {
 
 class EmulatedGpu;
 
-/// `emulated` runs the GPU's kernels on the host, eagerly: see support/emulator.h.
-enum class Mode : uint8_t { cpu, cpu_captured, emulated, gpu, gpu_captured };
+/// `emulated` runs the GPU's kernels on the host, eagerly: see support/emulator.h. They are those of a
+/// capture, and with `emulated_generic` those of an eager call, which take their sizes as parameters.
+enum class Mode : uint8_t { cpu, cpu_captured, emulated, emulated_generic, gpu, gpu_captured };
 
 inline constexpr std::array each_device = {Mode::cpu, Mode::gpu};
 inline constexpr std::array eager_and_captured = {Mode::cpu, Mode::cpu_captured, Mode::gpu,
@@ -105,6 +106,11 @@ int64_t free_gpu_bytes();
 #define SNUG_SUITE(Suite, modes)                 \
   struct Suite : public snug::test::ModeTest {}; \
   SNUG_RUN_IN(Suite, modes)
+
+/// Runs a suite in `emulated_generic` too.
+#define SNUG_RUN_GENERIC(Suite)                                                     \
+  INSTANTIATE_TEST_SUITE_P(Generic, Suite, testing::Values(Mode::emulated_generic), \
+                           testing::PrintToStringParamName())
 
 #define SNUG_NEEDS_MEMORY(bytes)              \
   if (snug::test::free_gpu_bytes() < (bytes)) \

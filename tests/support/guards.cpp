@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/size_generic.h"
 #include "core/storage.h"
 #include "core/transfer.h"
 
@@ -65,13 +66,16 @@ void check_guards(const std::shared_ptr<Storage>& storage, std::string_view who,
   check(guard_bytes + storage->bytes(), "past the end");
 }
 
-void launch_guarded(const Node& node, Target target, const WorkspaceLimits& limits) {
+void launch_guarded(const Node& node, Target target, const WorkspaceLimits& limits, bool is_generic) {
   target.workspace = node.op->workspace(node, limits);
-  const std::shared_ptr<Storage> workspace = guarded_storage(target.device, target.workspace);
+  const auto* generic = is_generic ? dynamic_cast<const detail::SizeGeneric*>(node.op.get()) : nullptr;
+  const auto [launch, bytes] = generic != nullptr
+                                   ? generic->prepare_generic(node, target)
+                                   : detail::PreparedLaunch{node.op->prepare(node, target), target.workspace};
+  const std::shared_ptr<Storage> workspace = guarded_storage(target.device, bytes);
   Addresses at{.workspace = workspace->data(), .stream = Stream::current(target.device).native()};
   for (const Tensor& t : node.inputs) at.inputs.push_back(detail::address_in(t.storage()->data(), t));
   for (const Tensor& t : node.outputs) at.outputs.push_back(detail::address_in(t.storage()->data(), t));
-  const std::unique_ptr<Launch> launch = node.op->prepare(node, target);
   launch->enqueue(at);
   synchronize(target.device);  // It also reports a bad index.
   check_guards(workspace, node.op->name(), "its workspace");

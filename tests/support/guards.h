@@ -15,7 +15,8 @@ std::shared_ptr<Storage> guarded_storage(Device device, int64_t bytes);
 void check_guards(const std::shared_ptr<Storage>& storage, std::string_view who, std::string_view what);
 
 /// Runs a node's kernels with a guarded workspace, waits, and checks the guards of all that it was given.
-void launch_guarded(const Node& node, Target target, const WorkspaceLimits& limits = {});
+void launch_guarded(const Node& node, Target target, const WorkspaceLimits& limits = {},
+                    bool is_generic = false);
 
 /// While it lives, this thread's new tensors have guards, which are checked after each op.
 class GuardedOps final : public detail::Tracer {

@@ -2,8 +2,6 @@
 
 #include <snug/op.h>
 
-#include "codegen/expression.h"
-
 namespace snug::detail {
 
 /// An op from one tensor to another that works on each line along the last axis by itself.
@@ -28,11 +26,6 @@ inline int64_t last_line_axis(const Tensor& t) {
 inline bool is_interleaved(const Tensor& t) {
   const int64_t axis = last_line_axis(t);
   return axis >= 0 && t.strides()[axis] != 0 && std::abs(t.strides()[axis]) < std::abs(t.strides().back());
-}
-
-/// CUDA C++ for the offset at which the line with the number `line` starts.
-inline std::string line_start_expression(const Layout& layout) {
-  return codegen::offset_expression({layout.shape.begin(), layout.shape.end() - 1}, layout.strides, "line");
 }
 
 }  // namespace snug::detail

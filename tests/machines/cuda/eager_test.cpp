@@ -85,6 +85,26 @@ TEST(EagerSizes, LargeTensorsCompileAFewTimes) {
   expect_no_more_compiling(work, {2502, 2503, 2504, 3503, 3504}, {2049, 2222, 3000, 4096, 5001, 8192});
 }
 
+// Their tiles, and the bits of their keys, change with each doubling of a size.
+TEST(EagerSizes, SortsScansAndScattersCompileAFewTimes) {
+  const auto work = [](int64_t n) {
+    const Tensor x = empty({3, n}), indices = empty({n}, i64);
+    sort(x);
+    argsort(empty({n * 40}));
+    top_k(x, 5);
+    top_k(empty({n * 40}), 1000);
+    cumsum(x);
+    cumsum(empty({n * 40, 5}), 0);
+    for (const DType dtype : {f32, bf16}) {
+      index_put(empty({n, 8}, dtype), indices, empty({n, 8}, dtype));
+      scatter_add(empty({n, 8}, dtype), indices, empty({n, 8}, dtype));
+    }
+    scatter_add(empty({2}), indices, empty({n}));
+    scatter_add(empty({n * 101}, bf16), empty({n * 101}, i64), empty({n * 101}, bf16));
+  };
+  expect_no_more_compiling(work, {3001}, {2803, 2917, 3055});
+}
+
 TEST(EagerMemory, ReusesSmallBlocksUntilTheyAreReleased) {
   on_imitation([] {
     const void* const freed = empty({64}).data();

@@ -26,7 +26,7 @@ void EmulatedGpu::record(Node node) {
     return;
   }
 
-  launch_guarded(node, target_, limits_);
+  launch_guarded(node, target_, limits_, is_generic_);
   ops_.push_back(name);
 }
 

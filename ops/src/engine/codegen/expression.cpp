@@ -4,7 +4,11 @@ namespace snug::codegen {
 
 using Code = loop::Instruction::Code;
 
-std::string offset_expression(const Shape& shape, const Strides& strides, std::string_view index, bool wide) {
+std::string offset_expression(const Shape& shape, const Strides& strides, std::string_view index, bool wide,
+                              const std::function<std::string(int64_t)>& number) {
+  const auto divisor = [&](int64_t value) {
+    return number ? fmt::format("decltype(+({}))({})", index, number(value)) : fmt::format("{}u", value);
+  };
   std::string sum;
   int64_t inner = 1;
   for (size_t end = shape.size(); end > 0;) {
@@ -17,10 +21,10 @@ std::string offset_expression(const Shape& shape, const Strides& strides, std::s
     }
     if (stride != 0 && size != 1) {
       std::string position = fmt::format("({})", index);
-      if (inner != 1) position += fmt::format(" / {}u", inner);
-      if (end > 0) position += fmt::format(" % {}u", size);
+      if (inner != 1) position += " / " + divisor(inner);
+      if (end > 0) position += " % " + divisor(size);
       sum += fmt::format("{}{}({})", sum.empty() ? "" : " + ", wide ? "i64" : "i32", position);
-      if (stride != 1) sum += fmt::format(" * {}", stride);
+      if (stride != 1) sum += " * " + (number ? number(stride) : std::to_string(stride));
     }
     inner *= size;
   }

@@ -12,9 +12,9 @@ namespace snug::codegen {
 
 /// The offset, in elements, of the row-major position `index` of `shape`. `index` is an expression of an
 /// unsigned type. The result is an i64 if `wide`, and otherwise an i32, in which case the caller has proved
-/// that it fits.
+/// that it fits. If there is `number`, it gives an i64 expression in place of each size and stride.
 std::string offset_expression(const Shape& shape, const Strides& strides, std::string_view index,
-                              bool wide = true);
+                              bool wide = true, const std::function<std::string(int64_t)>& number = {});
 
 /// The map's boundary rule, on a `position` that is shifted and divided already. `size` is an expression for
 /// its size, so that a kernel may serve other sizes too.

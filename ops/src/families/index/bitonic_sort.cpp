@@ -46,17 +46,18 @@ class Network final : public SortMethod {
   }
 
   SortLaunch prepare(const SortProblem& problem, const Target& target) const override {
-    const std::string source =
-        "#include \"index/kernels/bitonic.cuh\"\n" + problem_source(problem) +
-        kernel_source(
-            "sort_bitonic", std::to_string(threads_), "SortOperands<Problem>",
-            fmt::format("sort_short_lines<Problem, {}, {}, {}, {}>(a)", threads_, group_, items_, pitch_));
+    codegen::SizeTable table(problem.sizes);
+    const auto at_most = [&](int64_t size) { return table.is_generic() ? bit_ceil(size) : size; };
+    std::string source = problem_source("bitonic", problem, table);
+    source += table.kernel("sort_bitonic", std::to_string(threads_), "SortOperands<Problem> a",
+                           fmt::format("sort_short_lines<Problem, {}, {}, {}, {}, {}, {}>(a)", threads_,
+                                       group_, items_, pitch_, at_most(s_.length), at_most(s_.kept)));
     const int64_t lines = threads_ / group_;
     const jit::Grid grid{ceil_div(s_.lines, lines), static_cast<int>(threads_),
                          lines * pitch_ * s_.entry_bytes};
-    return [grid, sort = jit::load(source, target)->kernel("sort_bitonic")](
+    return [grid, table, sort = jit::load(source, target)->kernel("sort_bitonic")](
                const SortAddresses& at, void* /*workspace*/, NativeStream stream) {
-      sort->launch(grid, stream, at);
+      sort->launch(grid, stream, at, table.values());
     };
   }
 

@@ -17,6 +17,7 @@ class Radix final : public SortMethod {
     // A tile has at most 32 KiB, and few elements are still spread over many blocks.
     const int64_t most_items = std::min<int64_t>(128 / moved_bytes_, 16);
     items_ = std::clamp<int64_t>(s.lines * s.length / threads / 32 + 1, 4, most_items);
+    if (p.sizes == codegen::Sizes::generic && items_ < most_items) items_ = detail::bit_floor(items_);
     tiles_ = ceil_div(s.length, threads * items_);
     span_ = ceil_div(tiles_, ceil_div(1024, s.lines));
     // A span's counts are 32-bit.
@@ -61,20 +62,24 @@ class Radix final : public SortMethod {
   }
 
   SortLaunch prepare(const SortProblem& problem, const Target& target) const override {
-    std::string source =
-        "#include \"index/kernels/radix_sort.cuh\"\n" + problem_source(problem) +
-        fmt::format(R"(struct Radix {{
-  static constexpr u32 passes = {}, digit_bits = {}, span = {}, spans = {};
+    codegen::SizeTable table(problem.sizes);
+    const int64_t scanned = scans() ? spans_ / (threads / 8) + 1 : 1;
+    std::string source = problem_source("radix_sort", problem, table);
+    source += fmt::format(R"(struct Radix {{
+  {}
+  static constexpr u32 passes = {}, digit_bits = {}, scanned = {};
   static constexpr int threads = {}, items = {};
   static constexpr bool scans = {}, selects = {};
 }};
 using Pass = RadixPass<Problem, Radix>;
 )",
-                    passes_, digit_bits(), span_, spans_, threads, items_, scans(), selects_);
-    source += kernel_source("radix_count", "Radix::threads, 4", "Pass", "a.count()");
-    source += kernel_source("radix_move", "Radix::threads, 3", "Pass", "a.move()");
-    if (scans()) source += kernel_source("radix_scan", "Radix::threads", "Pass", "a.scan()");
-    if (selects_) source += kernel_source("radix_narrow", "Radix::threads", "Pass", "a.narrow()");
+                          table.members("u32", {{"span", span_}, {"spans", spans_}}), passes_, digit_bits(),
+                          table.is_generic() ? detail::bit_ceil(scanned) : scanned, threads, items_, scans(),
+                          selects_);
+    source += table.kernel("radix_count", "Radix::threads, 4", "Pass a", "a.count()");
+    source += table.kernel("radix_move", "Radix::threads, 3", "Pass a", "a.move()");
+    if (scans()) source += table.kernel("radix_scan", "Radix::threads", "Pass a", "a.scan()");
+    if (selects_) source += table.kernel("radix_narrow", "Radix::threads", "Pass a", "a.narrow()");
     const auto module = jit::load(source, target);
     const jit::Grid of_lines{s_.lines, threads};
     const jit::Grid of_spans{s_.lines * spans_, threads};
@@ -94,12 +99,12 @@ using Pass = RadixPass<Problem, Radix>;
       for (; arguments.pass < passes + (narrow ? 1 : 0); ++arguments.pass) {
         const auto& [values, positions] = arrays.at((passes - arguments.pass) % 2);
         arguments.from = std::exchange(arguments.to, {address(values), address(positions)});
-        count->launch(of_spans, stream, arguments);
-        if (scan) scan->launch(of_digits, stream, arguments);
+        count->launch(of_spans, stream, arguments, table.values());
+        if (scan) scan->launch(of_digits, stream, arguments, table.values());
         if (narrow && arguments.pass < passes) {
-          narrow->launch(of_lines, stream, arguments);
+          narrow->launch(of_lines, stream, arguments, table.values());
         } else {
-          move->launch(of_tiles, stream, arguments);
+          move->launch(of_tiles, stream, arguments, table.values());
         }
       }
     };

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "backend/index_fault.h"
-#include "codegen/expression.h"
+#include "codegen/size_table.h"
+#include "core/size_generic.h"
 #include "index/reference.h"
 #include "index/sorter.h"
 #include "jit/module.h"
@@ -19,6 +20,7 @@ constexpr int threads = 256;
 
 std::string name_of(Scatter kind) { return kind == Scatter::put ? "index_put" : "scatter_add"; }
 
+using codegen::Sizes;
 using detail::bit_ceil;
 
 /// See scatter.cuh, and for the last scatter_buckets.cuh.
@@ -27,8 +29,9 @@ enum class Method : uint8_t { put, add_atomically, add_privately, add_in_order, 
 /// How a scatter runs. The workspace of one that sorts has the positions, the slices, and the sort's own,
 /// which the chunks' sums then take over.
 struct Schedule {
-  Schedule(Scatter kind, const Operands& operands)
-      : count(operands.inputs[0].size()),
+  Schedule(Scatter kind, const Operands& operands, Sizes given = Sizes::fixed)
+      : sizes(given),
+        count(operands.inputs[0].size()),
         bound(operands.outputs[0].shape(0)),
         width(operands.outputs[0].size() / bound),
         integer(std::max(count, bound) < INT32_MAX ? i32 : i64) {
@@ -56,6 +59,7 @@ struct Schedule {
     packs = std::clamp<int64_t>(
         std::min(width / vector / (slices_are_nearer ? 1 : 32), written * (width / vector) >> 17), 1,
         most_packs);
+    if (sizes == Sizes::generic) packs = detail::bit_floor(packs);
     packs_adjoin = slices_are_nearer && std::abs(value_strides.back()) == 1;
 
     if (method == Method::put) entries = count == 1 ? 1 : std::min(bound, 2 * bit_ceil(count));
@@ -76,12 +80,16 @@ struct Schedule {
     // a slice.
     if (kind == Scatter::add_in_order || (slices_are_nearer && width >= 64 && count * width >= 1 << 20))
       return Method::add_in_order;
-    return bound * width <= 4096 && count >= 1024 * bound ? Method::add_privately : Method::add_atomically;
+    return bound * width <= most_private_sums && count >= 1024 * bound ? Method::add_privately
+                                                                       : Method::add_atomically;
   }
 
   /// For a kernel with a `Share` of each of `items`.
   jit::Grid grid_for(int64_t items) const {
     return {ceil_div(checked_mul(items, ceil_div(width / vector, packs)), threads), threads};
+  }
+  bool has_narrow_shares() const {
+    return width < 1 << 30 && std::max(count, entries) < (int64_t{1} << 31) / ceil_div(width / vector, packs);
   }
   /// A table that L2 does not hold is filled in two halves.
   int64_t ranges() const { return entries == bound && entries > 1 << 23 ? 2 : 1; }
@@ -96,8 +104,9 @@ struct Schedule {
   int64_t sums_bytes() const { return levels == 0 ? 0 : checked_mul(count / 31 * width, sum_bytes); }
 
   static constexpr int64_t claims = 4;  ///< Of a thread.
-  static constexpr int64_t buckets = 1024;
+  static constexpr int64_t buckets = 1024, most_private_sums = 4096;
 
+  Sizes sizes;
   int64_t count;  ///< Of indices.
   int64_t bound;
   int64_t width;  ///< The elements of a slice.
@@ -119,39 +128,54 @@ SortProblem sort_of(const Schedule& s, const Tensor& indices) {
   return {.in = line,
           .values = line,
           .positions = line,
-          .indices = {{indices, s.bound, detail::index_fault_id(name_of(Scatter::add_in_order))}}};
+          .indices = {{indices, s.bound, detail::index_fault_id(name_of(Scatter::add_in_order))}},
+          .sizes = s.sizes};
+}
+
+int64_t workspace_of(const Schedule& s, const Tensor& indices) {
+  if (s.method != Method::add_in_order) return s.integers_bytes();
+  return checked_add(checked_mul(2, s.integers_bytes()),
+                     std::max(sort_workspace(sort_of(s, indices)), s.sums_bytes()));
 }
 
 /// The parameter `P` of the template in scatter.cuh.
-std::string describe(Scatter kind, const Schedule& s, const Operands& operands) {
+std::string describe(Scatter kind, const Schedule& s, const Operands& operands, codegen::SizeTable& table) {
   const Tensor& indices = operands.inputs[0];
   const Tensor& values = operands.inputs[1];
   const Tensor& target = operands.outputs[0];
-  const auto function = [](std::string_view name, const Shape& shape, const Strides& strides) {
+  const auto function = [&](std::string_view name, const Shape& shape, const Strides& strides) {
     return fmt::format(
         "  template <class Unsigned> static DEVICE i64 {}([[maybe_unused]] Unsigned i) {{ return {}; }}\n",
-        name, codegen::offset_expression(shape, strides, "i"));
+        name, table.offset(shape, strides, "i"));
   };
-  return fmt::format(R"(struct Problem {{
+  std::string sizes = table.members("i64", {{"count", s.count},
+                                            {"bound", s.bound},
+                                            {"width", s.width},
+                                            {"slice_stride", target.strides()[0]},
+                                            {"entries", s.entries},
+                                            {"owners", s.owners()}});
+  sizes += "\n" + function("index_offset", indices.shape(), indices.strides());
+  sizes += function("value_start", indices.shape(), values.strides());
+  sizes += function("value_offset", s.slice_shape, s.value_strides);
+  sizes += function("target_offset", s.slice_shape, s.target_strides);
+  const int64_t private_sums = table.is_generic() ? Schedule::most_private_sums
+                                                  : std::min(s.bound * s.width, Schedule::most_private_sums);
+  return fmt::format(R"({}struct Problem {{
   using Index = {};
   using Value = {};
   using Element = {};
   using Sum = {};
   using Integer = {};
-  static constexpr i64 count = {}, bound = {}, width = {}, slice_stride = {}, entries = {}, owners = {};
-  static constexpr int op = {}, vector = {}, packs = {}, claims = {}, levels = {}, ranges = {};
-  static constexpr bool slices_are_nearer = {}, packs_adjoin = {}, claims_in_one_block = {};
-{}{}{}{}}};
+  using Unsigned = {};
+  static constexpr int op = {}, vector = {}, packs = {}, claims = {}, levels = {}, ranges = {}, private_sums = {};
+  static constexpr bool slices_are_nearer = {}, packs_adjoin = {}, claims_in_one_block = {}, is_single = {};
+  {}}};
 )",
-                     indices.dtype(), values.dtype(), target.dtype(),
+                     table.preamble(), indices.dtype(), values.dtype(), target.dtype(),
                      is_inexact(target.dtype()) ? to_string(compute_dtype(target.dtype())) : "u64", s.integer,
-                     s.count, s.bound, s.width, target.strides()[0], s.entries, s.owners(),
-                     detail::index_fault_id(name_of(kind)), s.vector, s.packs, Schedule::claims, s.levels,
-                     s.ranges(), s.slices_are_nearer, s.packs_adjoin, s.claims_in_one_block(),
-                     function("index_offset", indices.shape(), indices.strides()),
-                     function("value_start", indices.shape(), values.strides()),
-                     function("value_offset", s.slice_shape, s.value_strides),
-                     function("target_offset", s.slice_shape, s.target_strides));
+                     s.has_narrow_shares() ? "u32" : "u64", detail::index_fault_id(name_of(kind)), s.vector,
+                     s.packs, Schedule::claims, s.levels, s.ranges(), private_sums, s.slices_are_nearer,
+                     s.packs_adjoin, s.claims_in_one_block(), s.width == 1, sizes);
 }
 
 /// The parameter `B` of the template in scatter_buckets.cuh.
@@ -159,7 +183,8 @@ struct BucketSizes {
   BucketSizes(const Schedule& s, const GpuInfo& gpu)
       : items(gpu.shared_memory_per_block >= 96_KiB ? 16 : 8), element_bytes(s.entry_bytes == 8 ? 8 : 12) {
     const int64_t sectors = ceil_div(s.bound * s.width, 16 * Schedule::buckets);
-    parts = ceil_div(sectors, gpu.shared_memory_per_block / (16 * element_bytes));
+    const int64_t room = gpu.shared_memory_per_block - int64_t{sizeof(codegen::SizeTable::Values)};
+    parts = ceil_div(sectors, room / (16 * element_bytes));
     capacity = 16 * ceil_div(sectors, parts);
   }
 
@@ -221,32 +246,31 @@ struct Arguments {
   void *indices, *values, *target, *fault, *slices, *positions, *chunk_sums;
 };
 
-std::unique_ptr<Launch> prepare_scatter(Scatter kind, const Operands& operands, const Target& target) {
-  const Schedule schedule(kind, operands);
+std::unique_ptr<Launch> prepare_scatter(Scatter kind, const Schedule& schedule, const Operands& operands,
+                                        const Target& target) {
+  codegen::SizeTable table(schedule.sizes);
   const std::vector<Step> steps = steps_of(schedule, target.gpu);
-  std::string source = describe(kind, schedule, operands);
+  std::string source = describe(kind, schedule, operands, table);
   if (schedule.method == Method::buckets) {
     const BucketSizes b(schedule, target.gpu);
-    source +=
-        fmt::format(R"(#include "index/kernels/scatter_buckets.cuh"
+    source += fmt::format(R"(#include "index/kernels/scatter_buckets.cuh"
 struct Buckets {{
   static constexpr bool puts = {};
-  static constexpr int items = {}, parts = {}, capacity = {}, count_bits = {};
+  static constexpr int items = {}, count_bits = {};
+  {}
 }};
 using Kernels = BucketScatter<Problem, Buckets>;
 )",
-                    kind == Scatter::put, b.items, b.parts, b.capacity, detail::bit_width(schedule.count));
+                          kind == Scatter::put, b.items, detail::bit_width(schedule.count),
+                          table.members("int", {{"parts", b.parts}, {"capacity", b.capacity}}));
   } else {
     source += "#include \"index/kernels/scatter.cuh\"\nusing Kernels = Scatter<Problem>;\n";
   }
   for (const Step& step : steps) {
     // Left alone, the compiler may take more registers than a large block can have.
     const std::string bounds =
-        step.grid.threads > threads
-            ? fmt::format("__launch_bounds__({}, {}) ", step.grid.threads, 1024 / step.grid.threads)
-            : "";
-    source += fmt::format("extern \"C\" __global__ void {}{}(Kernels s) {{ await_inputs(); s.{}(); }}\n",
-                          bounds, step.name, step.method);
+        step.grid.threads > threads ? fmt::format("{}, {}", step.grid.threads, 1024 / step.grid.threads) : "";
+    source += table.kernel(step.name, bounds, "Kernels s", fmt::format("s.{}()", step.method));
   }
   const auto module = jit::load(source, target);
   std::vector<std::pair<std::shared_ptr<const jit::Kernel>, jit::Grid>> launches;
@@ -256,7 +280,7 @@ using Kernels = BucketScatter<Problem, Buckets>;
                               ? prepare_sort(sort_of(schedule, operands.inputs[0]), target)
                               : nullptr;
 
-  return jit::make_launch([launches, sort, array_bytes = schedule.integers_bytes(),
+  return jit::make_launch([launches, table, sort, array_bytes = schedule.integers_bytes(),
                            fault = jit::index_fault_address(target)](const Addresses& at) {
     Arguments arguments{at.inputs[0], at.inputs[1], at.outputs[0], fault, nullptr, at.workspace, nullptr};
     if (sort) {
@@ -265,7 +289,7 @@ using Kernels = BucketScatter<Problem, Buckets>;
       sort({arguments.indices, arguments.slices, arguments.positions, fault}, arguments.chunk_sums,
            at.stream);
     }
-    for (const auto& [kernel, grid] : launches) kernel->launch(grid, at.stream, arguments);
+    for (const auto& [kernel, grid] : launches) kernel->launch(grid, at.stream, arguments, table.values());
   });
 }
 
@@ -305,7 +329,7 @@ KernelEstimate estimate(const Schedule& s, const Operands& operands) {
   return result;
 }
 
-class ScatterOp final : public Op {
+class ScatterOp final : public Op, public detail::SizeGeneric {
  public:
   explicit ScatterOp(Scatter kind) : kind_(kind) {}
 
@@ -317,14 +341,15 @@ class ScatterOp final : public Op {
   }
 
   int64_t workspace(const Operands& operands, const WorkspaceLimits& /*limits*/) const override {
-    const Schedule s(kind_, operands);
-    if (s.method != Method::add_in_order) return s.integers_bytes();
-    return checked_add(checked_mul(2, s.integers_bytes()),
-                       std::max(sort_workspace(sort_of(s, operands.inputs[0])), s.sums_bytes()));
+    return workspace_of({kind_, operands}, operands.inputs[0]);
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return prepare_scatter(kind_, operands, target);
+    return prepare_scatter(kind_, {kind_, operands}, operands, target);
+  }
+  detail::PreparedLaunch prepare_generic(const Operands& operands, const Target& target) const override {
+    const Schedule schedule(kind_, operands, Sizes::generic);
+    return {prepare_scatter(kind_, schedule, operands, target), workspace_of(schedule, operands.inputs[0])};
   }
 
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {

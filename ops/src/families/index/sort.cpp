@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "core/size_generic.h"
 #include "core/tracer.h"
 #include "index/along_axis.h"
 #include "index/reference.h"
@@ -15,7 +16,7 @@ namespace {
 enum class Wanted : uint8_t { values, positions, both };
 
 /// Along the last axis. Its outputs may be shorter there than its input, and then get the first in order.
-class SortOp final : public Op {
+class SortOp final : public Op, public detail::SizeGeneric {
  public:
   SortOp(Wanted wanted, bool descending) : wanted_(wanted), descending_(descending) {}
 
@@ -34,9 +35,12 @@ class SortOp final : public Op {
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    return jit::make_launch([sort = indexing::prepare_sort(problem(operands), target)](const Addresses& at) {
-      sort({at.inputs[0], at.outputs.front(), at.outputs.back(), nullptr}, at.workspace, at.stream);
-    });
+    return launch_of(problem(operands), target);
+  }
+  detail::PreparedLaunch prepare_generic(const Operands& operands, const Target& target) const override {
+    indexing::SortProblem generic = problem(operands);
+    generic.sizes = codegen::Sizes::generic;
+    return {launch_of(generic, target), indexing::sort_workspace(generic)};
   }
 
   std::vector<ParallelAxis> parallel_axes(const Operands& operands) const override {
@@ -59,6 +63,12 @@ class SortOp final : public Op {
   }
 
  private:
+  static std::unique_ptr<Launch> launch_of(const indexing::SortProblem& problem, const Target& target) {
+    return jit::make_launch([sort = indexing::prepare_sort(problem, target)](const Addresses& at) {
+      sort({at.inputs[0], at.outputs.front(), at.outputs.back(), nullptr}, at.workspace, at.stream);
+    });
+  }
+
   indexing::SortProblem problem(const Operands& operands) const {
     return {.in = operands.inputs[0],
             .values = wanted_ == Wanted::positions ? Tensor() : operands.outputs.front(),

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codegen/size_table.h"
 #include "index/sorter.h"
 #include "powers_of_two.h"
 
@@ -46,11 +47,8 @@ std::unique_ptr<SortMethod> radix_sort(const SortProblem& problem);
 /// The outputs get the right elements, but not in order.
 std::unique_ptr<SortMethod> radix_selection(const SortProblem& problem);
 
-/// Defines `Problem`, the parameter `P` of the kernels' templates.
-std::string problem_source(const SortProblem& problem);
-/// A kernel with one parameter, `a`, of the type `argument`.
-std::string kernel_source(std::string_view name, std::string_view bounds, std::string_view argument,
-                          std::string_view call);
+/// Includes that file of kernels/, and defines `Problem`, the parameter `P` of its templates.
+std::string problem_source(std::string_view file, const SortProblem& problem, codegen::SizeTable& table);
 
 inline double bitonic_stages(int64_t entries) { return std::log2(entries) * (std::log2(entries) + 1) / 2; }
 

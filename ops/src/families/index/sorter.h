@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "codegen/plane.h"
+
 // A stable sort of each line along the last axis, as a part of an op's launch.
 
 namespace snug::indexing {
@@ -26,6 +28,7 @@ struct SortProblem {
   std::optional<Indices> indices;
   /// Whether a contiguous array of i64 says what to write for each position of `in`.
   bool has_origins = false;
+  codegen::Sizes sizes = codegen::Sizes::fixed;
 };
 
 /// Mirrors SortOperands.

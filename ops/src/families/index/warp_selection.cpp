@@ -44,16 +44,17 @@ class Selection final : public SortMethod {
 
   SortLaunch prepare(const SortProblem& problem, const Target& target) const override {
     const bool has_second = first_.blocks > 1;
-    std::string source =
-        "#include \"index/kernels/select.cuh\"\n" + problem_source(problem) + source_of(first_, "first");
-    if (has_second) source += source_of(second_, "second");
+    codegen::SizeTable table(problem.sizes);
+    std::string source = problem_source("select", problem, table);
+    source += source_of(first_, "first", table);
+    if (has_second) source += source_of(second_, "second", table);
     const auto module = jit::load(source, target);
-    return [first = module->kernel("select_first"), first_grid = grid_of(first_),
+    return [table, first = module->kernel("select_first"), first_grid = grid_of(first_),
             second = has_second ? module->kernel("select_second") : nullptr,
             second_grid = grid_of(second_)](const SortAddresses& at, void* workspace, NativeStream stream) {
       const Arguments arguments{at, workspace};
-      first->launch(first_grid, stream, arguments);
-      if (second) second->launch(second_grid, stream, arguments);
+      first->launch(first_grid, stream, arguments, table.values());
+      if (second) second->launch(second_grid, stream, arguments, table.values());
     };
   }
 
@@ -83,17 +84,19 @@ class Selection final : public SortMethod {
     return {ceil_div(s_.lines * d.blocks, warps_ / d.sharers), static_cast<int>(32 * warps_)};
   }
 
-  std::string source_of(const Deal& d, std::string_view name) const {
-    return fmt::format(R"(struct {} {{
-  static constexpr u64 length = {}, blocks = {}, segment = {};
-  static constexpr int warps = {}, sharers = {}, items = {}, vector = {};
+  std::string source_of(const Deal& d, std::string_view name, codegen::SizeTable& table) const {
+    return fmt::format(
+               R"(struct {} {{
+  {}
+  static constexpr int kept = {}, warps = {}, sharers = {}, items = {}, vector = {};
   static constexpr bool is_second = {};
 }};
 )",
-                       name, d.length, d.blocks, d.segment, warps_, d.sharers, items_, d.vector,
-                       &d == &second_) +
-           kernel_source(fmt::format("select_{}", name), std::to_string(32 * warps_),
-                         fmt::format("Selection<Problem, {}>", name), "a.select()");
+               name,
+               table.members("u64", {{"length", d.length}, {"blocks", d.blocks}, {"segment", d.segment}}),
+               s_.kept, warps_, d.sharers, items_, d.vector, &d == &second_) +
+           table.kernel(fmt::format("select_{}", name), std::to_string(32 * warps_),
+                        fmt::format("Selection<Problem, {}> a", name), "a.select()");
   }
 
   SortSizes s_;

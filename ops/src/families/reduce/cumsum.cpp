@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "codegen/size_table.h"
+#include "core/size_generic.h"
 #include "core/tracer.h"
 #include "jit/module.h"
 #include "lines.h"
@@ -48,46 +50,67 @@ struct Tiling {
 };
 
 /// The parameter `P` of the template in scan.cuh.
-std::string describe(const Tiling& tiling, const Tensor& in, const Tensor& out) {
+std::string describe(const Tiling& tiling, const Tensor& in, const Tensor& out, codegen::SizeTable& table) {
   const auto vector = [&](const Tensor& t) {
     const int64_t axis = detail::is_interleaved(t) ? detail::last_line_axis(t) : t.ndim() - 1;
     return std::min(detail::vector_width(t, axis),
                     detail::is_interleaved(t) ? tiling.tile_lines : tiling.tile_length);
   };
+  const std::string sizes =
+      table.members("u64", {{"lines", tiling.lines}, {"length", tiling.length}, {"tiles", tiling.tiles}});
+  const std::string in_offset = table.offset_in_lines(in.layout());
+  const std::string out_offset = table.offset_in_lines(out.layout());
+  const int64_t filled_length =
+      table.is_generic() ? tiling.tile_length : std::min(tiling.length, tiling.tile_length);
   return fmt::format(R"(struct Problem {{
   using In = {};
   using Out = {};
   using Sum = {};
-  static constexpr u64 lines = {}, length = {}, tiles = {};
-  static constexpr u32 tile_lines = {}, tile_length = {}, threads = {}, fan_in = {}, in_vector = {}, out_vector = {};
+  {}
+  static constexpr u32 tile_lines = {}, tile_length = {}, filled_length = {};
+  static constexpr u32 threads = {}, fan_in = {}, in_vector = {}, out_vector = {};
   static constexpr int levels = {};
   static constexpr bool reads_across = {}, writes_across = {};
-  static DEVICE i64 in_offset([[maybe_unused]] u64 line, i64 at) {{ return {} + at * {}; }}
-  static DEVICE i64 out_offset([[maybe_unused]] u64 line, i64 at) {{ return {} + at * {}; }}
+  static DEVICE i64 in_offset([[maybe_unused]] u64 line, i64 at) {{ return {}; }}
+  static DEVICE i64 out_offset([[maybe_unused]] u64 line, i64 at) {{ return {}; }}
 }};
 )",
                      in.dtype(), out.dtype(),
                      // Unsigned for integers, because that is the arithmetic that wraps.
-                     is_integer(out.dtype()) ? "u64" : to_string(compute_dtype(out.dtype())), tiling.lines,
-                     tiling.length, tiling.tiles, tiling.tile_lines, tiling.tile_length, tiling.threads,
-                     tiling.fan_in, vector(in), vector(out), tiling.levels, detail::is_interleaved(in),
-                     detail::is_interleaved(out), detail::line_start_expression(in.layout()),
-                     in.strides().back(), detail::line_start_expression(out.layout()), out.strides().back());
+                     is_integer(out.dtype()) ? "u64" : to_string(compute_dtype(out.dtype())), sizes,
+                     tiling.tile_lines, tiling.tile_length, filled_length, tiling.threads, tiling.fan_in,
+                     vector(in), vector(out), tiling.levels, detail::is_interleaved(in),
+                     detail::is_interleaved(out), in_offset, out_offset);
 }
 
-constexpr std::string_view kernels = R"(#include "reduce/kernels/scan.cuh"
-extern "C" __global__ void __launch_bounds__(Problem::threads, 1024 / Problem::threads / (Problem::threads < 64 ? 2 : 1))
-    cumsum(const Problem::In* in, Problem::Out* out, Mailbox<Problem::Sum>* tree) {
-  await_inputs();
-  Scan<Problem>().run(in, out, tree);
-}
-extern "C" __global__ void cumsum_clear(u64* words, i64 count) {
+constexpr std::string_view clearing = R"(extern "C" __global__ void cumsum_clear(u64* words, i64 count) {
   await_inputs();
   for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += i64(gridDim.x) * blockDim.x) words[i] = 0;
 }
 )";
 
-class CumsumOp final : public detail::LinewiseOp {
+std::unique_ptr<Launch> prepare_scan(const Operands& operands, const Target& target, codegen::Sizes sizes) {
+  const Tiling tiling(operands);
+  codegen::SizeTable table(sizes);
+  std::string source = fmt::format("#include \"reduce/kernels/scan.cuh\"\n{}{}", table.preamble(), clearing);
+  source += describe(tiling, operands.inputs[0], operands.outputs[0], table);
+  source += table.kernel("cumsum",
+                         fmt::format("{}, {}", tiling.threads, 1024 / std::max<int64_t>(tiling.threads, 64)),
+                         "const Problem::In* in, Problem::Out* out, Mailbox<Problem::Sum>* tree",
+                         "Scan<Problem>().run(in, out, tree)");
+  const auto module = jit::load(source, target);
+  const jit::Grid grid{checked_mul(ceil_div(tiling.lines, tiling.tile_lines), tiling.tiles),
+                       static_cast<int>(tiling.threads)};
+  const int64_t words = tiling.tree_bytes() / 8;
+  return jit::make_launch(
+      [=, scan = module->kernel("cumsum"),
+       clear = words > 0 ? module->kernel("cumsum_clear") : nullptr](const Addresses& at) {
+        if (clear) clear->launch({ceil_div(words, 1024)}, at.stream, at.workspace, words);
+        scan->launch(grid, at.stream, at.inputs[0], at.outputs[0], at.workspace, table.values());
+      });
+}
+
+class CumsumOp final : public detail::LinewiseOp, public detail::SizeGeneric {
  public:
   std::string name() const override { return "cumsum"; }
   std::string cache_key() const override { return name(); }
@@ -99,18 +122,10 @@ class CumsumOp final : public detail::LinewiseOp {
   }
 
   std::unique_ptr<Launch> prepare(const Operands& operands, const Target& target) const override {
-    const Tiling tiling(operands);
-    const auto module =
-        jit::load(describe(tiling, operands.inputs[0], operands.outputs[0]).append(kernels), target);
-    const jit::Grid grid{checked_mul(ceil_div(tiling.lines, tiling.tile_lines), tiling.tiles),
-                         static_cast<int>(tiling.threads)};
-    const int64_t words = tiling.tree_bytes() / 8;
-    return jit::make_launch(
-        [=, scan = module->kernel("cumsum"),
-         clear = words > 0 ? module->kernel("cumsum_clear") : nullptr](const Addresses& at) {
-          if (clear) clear->launch({ceil_div(words, 1024)}, at.stream, at.workspace, words);
-          scan->launch(grid, at.stream, at.inputs[0], at.outputs[0], at.workspace);
-        });
+    return prepare_scan(operands, target, codegen::Sizes::fixed);
+  }
+  detail::PreparedLaunch prepare_generic(const Operands& operands, const Target& target) const override {
+    return {prepare_scan(operands, target, codegen::Sizes::generic), workspace(operands, {})};
   }
 
   KernelEstimate kernel_estimate(const Operands& operands) const override {

@@ -84,8 +84,8 @@ DEVICE void sort_in_group(Entry (&own)[Items], Entry* scratch = nullptr) {
 }
 
 // Sorts lines that fit in a block's registers. They come and go through shared memory, so that global memory
-// is walked in its own order whichever axis is sorted.
-template <class P, int Threads, int Group, int Items, int Pitch>
+// is walked in its own order whichever axis is sorted. The last two parameters bound `P`'s sizes.
+template <class P, int Threads, int Group, int Items, int Pitch, u32 MostLength, u32 MostKept>
 DEVICE void sort_short_lines(const SortOperands<P>& operands) {
   using Entry = typename P::Entry;
   constexpr u32 lines = Threads / Group, padded = Group * Items;
@@ -94,21 +94,22 @@ DEVICE void sort_short_lines(const SortOperands<P>& operands) {
   const u32 own_lines = P::lines % lines == 0 ? lines : min(P::lines - first_line, u64(lines));
 
   const auto slot = [&](u32 line, u32 at) -> Entry& { return tile[line * Pitch + at + at / Items]; };
-  // Calls `work(i, line, at)` for this thread's share of the first `Length` places of each line.
-  const auto for_own_places = [&]<u32 Length, bool Interleaved>(auto work) {
+  // Calls `work(i, line, at)` for this thread's share of the first `length` places of each line.
+  const auto for_own_places = [&]<u32 Most, bool Interleaved>(u32 length, auto work) {
     // Idle lanes cost less than divisions.
-    constexpr u32 width = !Interleaved && 2 * Length > padded ? padded : Length;
+    constexpr u32 width = !Interleaved && 2 * Most > padded ? padded : Most;
     UNROLL for (u32 i = 0; i < (lines * width + Threads - 1) / Threads; ++i) {
       const auto [line, at] = place_in_tile<Threads, lines, width, Interleaved>(i, threadIdx.x);
-      if (line < own_lines && at < Length) work(i, line, at);
+      if (line < own_lines && at < length) work(i, line, at);
     }
   };
 
   typename P::In loaded[Items];
-  for_own_places.template operator()<P::length, P::reads_across>(
-      [&](u32 i, u32 line, u32 at) { loaded[i] = operands.read(first_line + line, at); });
-  for_own_places.template operator()<P::length, P::reads_across>(
-      [&](u32 i, u32 line, u32 at) { slot(line, at) = Entry::of(operands.key_of(loaded[i]), at); });
+  for_own_places.template operator()<MostLength, P::reads_across>(
+      P::length, [&](u32 i, u32 line, u32 at) { loaded[i] = operands.read(first_line + line, at); });
+  for_own_places.template operator()<MostLength, P::reads_across>(P::length, [&](u32 i, u32 line, u32 at) {
+    slot(line, at) = Entry::of(operands.key_of(loaded[i]), at);
+  });
   __syncthreads();
 
   const u32 first = threadIdx.x % Group * Items;
@@ -123,6 +124,6 @@ DEVICE void sort_short_lines(const SortOperands<P>& operands) {
   UNROLL for (int i = 0; i < Items; ++i) home[i] = own[i];
   __syncthreads();
 
-  for_own_places.template operator()<P::kept, P::writes_across>(
-      [&](u32, u32 line, u32 at) { operands.write(first_line + line, at, slot(line, at)); });
+  for_own_places.template operator()<MostKept, P::writes_across>(
+      P::kept, [&](u32, u32 line, u32 at) { operands.write(first_line + line, at, slot(line, at)); });
 }

@@ -27,7 +27,7 @@ struct RadixPass {
   using Position = typename P::Position;
   static constexpr u32 digits = 1 << R::digit_bits, warps = R::threads / 32,
                        tile_size = R::threads * R::items;
-  static constexpr u32 tiles = (P::length + tile_size - 1) / tile_size;
+  static DEVICE u32 tiles() { return (P::length + tile_size - 1) / tile_size; }
 
   // Contiguous lines between two passes.
   struct Arrays {
@@ -50,15 +50,15 @@ struct RadixPass {
 
   DEVICE void count() const {
     __shared__ u32 histogram[digits];
-    const auto [line, span] = own_part<R::spans>();
+    const auto [line, span] = own_part(R::spans);
     const Key found = pivot(line);
     const bool narrows = R::selects && pass < R::passes;
     if (threadIdx.x < digits) histogram[threadIdx.x] = 0;
     __syncthreads();
-    for (u32 tile = span * R::span; tile < min((span + 1) * R::span, tiles); ++tile) {
-      with_size_of(tile, [&]<u32 Size>() {
+    for (u32 tile = span * R::span; tile < min((span + 1) * R::span, tiles()); ++tile) {
+      with_size_of(tile, [&]<bool IsWhole>() {
         In values[R::items];
-        load_values<Size>(values, line, tile);
+        load_values<IsWhole>(values, line, tile);
         if (R::span > 1 && !narrows) {
           __syncthreads();
           if (threadIdx.x < digits) count_before_tile(line, tile) = histogram[threadIdx.x];
@@ -67,7 +67,7 @@ struct RadixPass {
         UNROLL for (int i = 0; i < R::items; ++i) {
           const Key digit =
               narrows ? (operands.key_of(values[i]) ^ found) >> shift() : digit_of(values[i], found);
-          if (exists<Size>(i) && digit < digits) atomicAdd(&histogram[digit], 1u);
+          if (exists<IsWhole>(i) && digit < digits) atomicAdd(&histogram[digit], 1u);
         }
       });
     }
@@ -75,9 +75,10 @@ struct RadixPass {
     if (threadIdx.x < digits) counts_of(line, span)[threadIdx.x] = histogram[threadIdx.x];
   }
 
-  // If a line has many spans, each count is replaced by the sum of those before it. A block takes 8 digits.
+  // If a line has many spans, each count is replaced by the sum of those before it. A block takes 8 digits,
+  // and a thread `R::scanned` spans.
   DEVICE void scan() const {
-    constexpr u32 groups = R::threads / 8, each = R::spans / groups + 1;
+    constexpr u32 groups = R::threads / 8, each = R::scanned;
     __shared__ Position sums[groups][8];
     const u32 group = threadIdx.x / 8, first = group * each;
     Position* const own =
@@ -104,8 +105,8 @@ struct RadixPass {
 
   DEVICE void move() const {
     __shared__ Staging staging;
-    const Part own = own_part<tiles>();
-    with_size_of(own.number, [&]<u32 Size>() { move_tile<Size>(staging, own.line, own.number); });
+    const Part own = own_part(tiles());
+    with_size_of(own.number, [&]<bool IsWhole>() { move_tile<IsWhole>(staging, own.line, own.number); });
   }
 
  private:
@@ -136,41 +137,43 @@ struct RadixPass {
   }
 
   // Neighbouring blocks take neighbouring lines if those share sectors.
-  template <u32 Parts>
-  DEVICE Part own_part() const {
+  DEVICE Part own_part(u32 parts) const {
     if ((P::reads_across && is_first()) || (P::writes_across && is_last()))
       return {blockIdx.x % u32(P::lines), blockIdx.x / u32(P::lines)};
-    return {blockIdx.x / Parts, blockIdx.x % Parts};
+    return {blockIdx.x / parts, blockIdx.x % parts};
   }
 
+  // Calls `work<IsWhole>()`.
   template <class Work>
   static DEVICE void with_size_of(u32 tile, Work work) {
-    if constexpr (P::length % tile_size != 0) {
-      if (tile + 1 == tiles) return work.template operator()<P::length % tile_size>();
-    }
-    work.template operator()<tile_size>();
+    if (P::length % tile_size != 0 && tile + 1 == tiles()) return work.template operator()<false>();
+    work.template operator()<true>();
+  }
+  template <bool IsWhole>
+  static DEVICE u32 size() {
+    return IsWhole ? tile_size : P::length % tile_size;
   }
 
   // Of item `i` in a tile. A warp's items are consecutive, and it ranks them in their order.
   static DEVICE u32 place(u32 i) { return threadIdx.x / 32 * 32 * R::items + threadIdx.x % 32 + i * 32; }
-  template <u32 Size>
+  template <bool IsWhole>
   static DEVICE bool exists(u32 i) {
-    return Size == tile_size || place(i) < Size;
+    return IsWhole || place(i) < size<IsWhole>();
   }
 
-  template <u32 Size, class T>
+  template <bool IsWhole, class T>
   static DEVICE void load_tile(T (&items)[R::items], const T* array, u64 line, u32 tile) {
     array += line * P::length + u64(tile) * tile_size + place(0);
-    UNROLL for (int i = 0; i < R::items; ++i) items[i] = array[exists<Size>(i) ? i * 32 : -int(place(0))];
+    UNROLL for (int i = 0; i < R::items; ++i) items[i] = array[exists<IsWhole>(i) ? i * 32 : -int(place(0))];
   }
 
-  template <u32 Size>
+  template <bool IsWhole>
   DEVICE void load_values(In (&values)[R::items], u64 line, u32 tile) const {
-    if (!is_first()) return load_tile<Size>(values, from.values, line, tile);
+    if (!is_first()) return load_tile<IsWhole>(values, from.values, line, tile);
     const u64 first = u64(tile) * tile_size;
     typename P::Stored stored[R::items];
     UNROLL for (int i = 0; i < R::items; ++i) stored[i] =
-        operands.in[P::in_offset(line, exists<Size>(i) ? first + place(0) + i * 32 : first)];
+        operands.in[P::in_offset(line, exists<IsWhole>(i) ? first + place(0) + i * 32 : first)];
     UNROLL for (int i = 0; i < R::items; ++i) values[i] = P::convert(stored[i], operands.fault);
   }
 
@@ -178,7 +181,7 @@ struct RadixPass {
     return span_counts + (line * (R::spans + 1) + span) * digits;
   }
   DEVICE u32& count_before_tile(u64 line, u32 tile) const {
-    return tile_counts[(line * tiles + tile) * digits + threadIdx.x];
+    return tile_counts[(line * tiles() + tile) * digits + threadIdx.x];
   }
 
   DEVICE Tally tally(u64 line, u32 span) const {
@@ -193,15 +196,15 @@ struct RadixPass {
     return sums;
   }
 
-  template <u32 Size>
+  template <bool IsWhole>
   DEVICE void move_tile(Staging& staging, u64 line, u32 tile) const {
     const u32 lane = threadIdx.x % 32;
     const Key found = pivot(line);
     u32* const starts = staging.starts[threadIdx.x / 32];
     In values[R::items];
-    load_values<Size>(values, line, tile);
+    load_values<IsWhole>(values, line, tile);
     constexpr u32 in_cache_line = 128 / sizeof(Position);
-    if (P::has_positions && !is_first() && threadIdx.x * in_cache_line < Size)
+    if (P::has_positions && !is_first() && threadIdx.x * in_cache_line < size<IsWhole>())
       prefetch_to_l2(from.positions + line * P::length + u64(tile) * tile_size + threadIdx.x * in_cache_line);
 
     // Thread `d` finds the place in the line for the tile's first element of digit `d`.
@@ -213,7 +216,7 @@ struct RadixPass {
     // A digit, below the number of the warp's earlier items that have it. What pads a tile comes last.
     u32 ranked[R::items];
     UNROLL for (int i = 0; i < R::items; ++i) {
-      const u32 digit = exists<Size>(i) ? digit_of(values[i], found) : digits - 1;
+      const u32 digit = exists<IsWhole>(i) ? digit_of(values[i], found) : digits - 1;
       const u32 peers = lanes_with_digit < R::selects ? 2 : R::digit_bits > (digit);
       const u32 rank = starts[digit] + __popc(peers & ((1u << lane) - 1));
       __syncwarp();
@@ -243,7 +246,7 @@ struct RadixPass {
     if constexpr (P::has_positions) {
       Position positions[R::items];
       UNROLL for (int i = 0; i < R::items; ++i) positions[i] = Position(tile) * tile_size + place(i);
-      if (!is_first()) load_tile<Size>(positions, from.positions, line, tile);
+      if (!is_first()) load_tile<IsWhole>(positions, from.positions, line, tile);
       UNROLL for (int i = 0; i < R::items; ++i) staging.positions[ranked[i]] = positions[i];
     }
     __syncthreads();
@@ -251,7 +254,7 @@ struct RadixPass {
     const auto write_each = [&](auto write) {
       UNROLL for (int i = 0; i < R::items; ++i) {
         const u32 at = i * R::threads + threadIdx.x;
-        if (Size < tile_size && at >= Size) break;
+        if (!IsWhole && at >= size<IsWhole>()) break;
         const In value = staging.values[at];
         write(Position(staging.shifts[digit_of(value, found)] + at), value,
               P::has_positions ? staging.positions[at] : 0);

@@ -3,18 +3,19 @@
 
 #include "jit/kernels/prelude.cuh"
 
-// A thread's part of one of `Items` slices: `P::packs` vectors of `P::vector` elements. Neighbouring threads
+// A thread's part of one of `items` slices: `P::packs` vectors of `P::vector` elements. Neighbouring threads
 // are near each other in the target's memory.
-template <class P, u64 Items>
+template <class P>
 struct Share {
-  static constexpr u64 vectors = P::width / P::vector, sharers = (vectors + P::packs - 1) / P::packs;
-  using Unsigned = Conditional<(Items * sharers < 1u << 31 && P::width < 1u << 30), u32, u64>;
+  using Unsigned = typename P::Unsigned;
 
+  const u64 items;
+  const u64 vectors = P::width / P::vector, sharers = (vectors + P::packs - 1) / P::packs;
   const Unsigned thread = Unsigned(blockIdx.x) * blockDim.x + threadIdx.x;
-  const Unsigned item = P::slices_are_nearer ? thread % Unsigned(Items) : thread / Unsigned(sharers);
-  const Unsigned sharer = P::slices_are_nearer ? thread / Unsigned(Items) : thread % Unsigned(sharers);
+  const Unsigned item = P::slices_are_nearer ? thread % Unsigned(items) : thread / Unsigned(sharers);
+  const Unsigned sharer = P::slices_are_nearer ? thread / Unsigned(items) : thread % Unsigned(sharers);
 
-  DEVICE bool exists() const { return thread < Items * sharers; }
+  DEVICE bool exists() const { return thread < items * sharers; }
 
   // Calls `work(pack, its first element)`.
   template <class Work>
@@ -64,7 +65,7 @@ struct Scatter {
   // A put first finds the last position that names each slice. The table has an entry for each slice, or if
   // there are far more of those than of indices it is a hash table, whose keys are read from the indices.
 
-  static constexpr bool hashes = P::entries < P::bound;
+  static DEVICE bool hashes() { return P::entries < P::bound; }
 
   DEVICE void clear() const {
     for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < P::entries; i += u64(gridDim.x) * blockDim.x)
@@ -88,29 +89,30 @@ struct Scatter {
       if (position < 0 || slice < 0 ||
           (P::ranges > 1 && u64(slice) / ((P::bound - 1) / P::ranges + 1) != range))
         continue;
-      Integer* const entry = hashes ? find_entry(slice, position) : positions + slice;
-      if ((!hashes && P::count < 4 * P::bound) || *entry < position) atomicMax(entry, Integer(position));
+      Integer* const entry = hashes() ? find_entry(slice, position) : positions + slice;
+      if ((!hashes() && P::count < 4 * P::bound) || *entry < position) atomicMax(entry, Integer(position));
     }
   }
 
   DEVICE Integer* find_entry(i64 slice, Integer position) const {
     using Bits = Conditional<sizeof(Integer) == 8, u64, u32>;
-    // Neighbouring slices get neighbouring entries, and the odd step reaches them all.
+    // Neighbouring slices get neighbouring entries. Their number is a power of two, so the odd step reaches
+    // them all.
     const u64 scrambled = u64(slice / 32) * 0x9e3779b97f4a7c15ull;
     for (u64 at = (scrambled >> 32 | scrambled << 32) + slice;; at += 33) {
-      Integer* const entry = positions + at % P::entries;
+      Integer* const entry = positions + (at & (P::entries - 1));
       const Integer held = atomicCAS(reinterpret_cast<Bits*>(entry), ~Bits(0), Bits(position));
       if (held < 0 || slice_at(held) == slice) return entry;
     }
   }
 
   DEVICE void put() const {
-    const Share<P, P::entries> own;
+    const Share<P> own{u64(P::entries)};
     if (!own.exists()) return;
     // One index needs no table, and that is how a cache is written at each step of decoding.
     const i64 position = P::count == 1 ? 0 : positions[own.item];
     if (position < 0) return;
-    const i64 slice = hashes || P::count == 1 ? slice_at(position) : i64(own.item);
+    const i64 slice = hashes() || P::count == 1 ? slice_at(position) : i64(own.item);
     if (slice < 0) return;
     const auto given = load_values(own, position);
     own.for_each_pack([&](int pack, auto element) {
@@ -123,7 +125,7 @@ struct Scatter {
   using Atom = Conditional<same_type<Element, i64>, u64, Element>;
 
   DEVICE void add_atomically() const {
-    const Share<P, P::count> own;
+    const Share<P> own{u64(P::count)};
     if (!own.exists()) return;
     const auto given = load_values(own, own.item);
     const i64 slice = slice_at(own.item);
@@ -135,8 +137,9 @@ struct Scatter {
 
   // For a small target, at which atomics would queue: each block sums its part of the values by itself.
   DEVICE void add_privately() const {
-    constexpr u32 size = P::bound * P::width, batch = 4;
-    __shared__ Atom sums[size];
+    constexpr u32 batch = 4;
+    const u32 size = P::bound * P::width;
+    __shared__ Atom sums[P::private_sums];
     for (u32 i = threadIdx.x; i < size; i += blockDim.x) sums[i] = 0;
     __syncthreads();
     for (u64 first = u64(blockIdx.x) * batch * blockDim.x + threadIdx.x; first < P::count * P::width;
@@ -165,10 +168,10 @@ struct Scatter {
   // millions of times, so there is a tree: a chunk of level `l` is the sum of `32^l` sorted values, and is
   // computed if they all go to one slice.
 
-  static constexpr u64 chunks_of(int level) { return P::count >> 5 * level; }
+  static DEVICE u64 chunks_of(int level) { return P::count >> 5 * level; }
 
   DEVICE Sum& chunk_sum(int level, u64 chunk, u64 element) const {
-    constexpr u64 all = P::count / 31;
+    const u64 all = P::count / 31;
     for (int below = 1; below < level; ++below) chunk += chunks_of(below);
     return chunk_sums[P::slices_are_nearer ? element * all + chunk : chunk * P::width + element];
   }
@@ -198,8 +201,8 @@ struct Scatter {
   // If neighbouring threads take neighbouring slices, each lane loads one of a chunk's 32 terms.
   template <int Level>
   DEVICE void sum_chunks() const {
-    constexpr u32 lanes = P::slices_are_nearer || P::width == 1 ? 32 : 1;
-    const Share<P, chunks_of(Level) * lanes> own;
+    constexpr u32 lanes = P::slices_are_nearer || P::is_single ? 32 : 1;
+    const Share<P> own{u64(chunks_of(Level) * lanes)};
     const u64 chunk = own.item / lanes;
     if (!own.exists() || slices[chunk << 5 * Level] != slices[((chunk + 1) << 5 * Level) - 1]) return;
     Packs<Sum> sums{};
@@ -227,8 +230,8 @@ struct Scatter {
   // There are threads for each slice if those are few. Otherwise there are for each index, and the first of a
   // slice's take it.
   DEVICE void add_in_order() const {
-    constexpr bool by_slice = P::owners < P::count;
-    const Share<P, P::owners> own;
+    const bool by_slice = P::owners < P::count;
+    const Share<P> own{u64(P::owners)};
     if (!own.exists()) return;
     const Integer slice = by_slice ? Integer(own.item) : slices[own.item];
     if (!by_slice && (slice == P::bound || (own.item > 0 && slices[own.item - 1] == slice))) return;

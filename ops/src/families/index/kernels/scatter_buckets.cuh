@@ -15,7 +15,7 @@ struct BucketScatter : Scatter<P> {
   using Element = typename P::Element;
   using Half = Conditional<B::puts, Element, typename P::Value>;
   static constexpr u32 buckets = 1024, threads = 512, tile_size = threads * B::items, sector = 16;
-  static constexpr u32 entries = P::count * P::width, elements = P::bound * P::width;
+  static DEVICE u32 entries() { return P::count * P::width; }
 
   // The number of an element in its bucket above the value's bits, and for a put the position plus 1.
   using Entry = Vec<u32, B::puts ? 2 : 1>;
@@ -32,10 +32,10 @@ struct BucketScatter : Scatter<P> {
   DEVICE void find_elements(i32 (&found)[B::items]) const {
     typename P::Index named[B::items];
     UNROLL for (int i = 0; i < B::items; ++i) named[i] =
-        this->indices[P::index_offset(min(number(i), entries - 1) / u32(P::width))];
+        this->indices[P::index_offset(min(number(i), entries() - 1) / u32(P::width))];
     UNROLL for (int i = 0; i < B::items; ++i) {
       const i32 slice = checked_index(named[i], P::bound, P::op, this->fault);
-      found[i] = slice < 0 || number(i) >= entries ? -1 : slice * u32(P::width) + number(i) % u32(P::width);
+      found[i] = slice < 0 || number(i) >= entries() ? -1 : slice * u32(P::width) + number(i) % u32(P::width);
     }
   }
 
@@ -66,7 +66,7 @@ struct BucketScatter : Scatter<P> {
     // The value's bits, below the number of the tile's earlier entries in its bucket.
     u32 ranked[B::items];
     UNROLL for (int i = 0; i < B::items; ++i) {
-      const u32 n = min(number(i), entries - 1);
+      const u32 n = min(number(i), entries() - 1);
       ranked[i] =
           cast<Half>(this->values[P::value_start(n / u32(P::width)) + P::value_offset(n % u32(P::width))])
               .bits;

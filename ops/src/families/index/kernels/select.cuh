@@ -93,7 +93,7 @@ struct Selection {
         waiting = max(waiting - capacity, 0);
         sort_in_group<32>(fresh);
         merge(best, [&](int i) { return shuffle_xor(fresh[items - 1 - i], 31); });
-        threshold = shuffle_xor(best[(P::kept - 1) % items], lane() ^ (P::kept - 1) / items);
+        threshold = shuffle_xor(best[(S::kept - 1) % items], lane() ^ (S::kept - 1) / items);
         keep_pending([&](Key key) { return key <= Key(threshold.key()); });
       }
     }
@@ -119,9 +119,9 @@ struct Selection {
 
     UNROLL for (int i = 0; i < items; ++i) {
       const u32 rank = lane() * items + i;
-      if (sharer != 0 || line >= P::lines || rank >= P::kept) return;
-      if constexpr (S::blocks > 1) {
-        candidates[list * P::kept + rank] = best[i];
+      if (sharer != 0 || line >= P::lines || rank >= S::kept) return;
+      if (S::blocks > 1) {
+        candidates[list * S::kept + rank] = best[i];
       } else {
         operands.write(line, rank, best[i]);
       }

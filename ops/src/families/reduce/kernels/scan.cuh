@@ -55,17 +55,16 @@ struct Scan {
   // The threads that share a line, and how many of them are in one warp.
   static constexpr u32 sharers = P::tile_length > items ? P::tile_length / items : 1;
   static constexpr u32 lanes = sharers < 32 ? sharers : 32;
-  static constexpr u32 bands = (P::lines + P::tile_lines - 1) / P::tile_lines;
 
+  const u32 bands = (P::lines + P::tile_lines - 1) / P::tile_lines;
   const u32 tile = blockIdx.x / bands;
   const u64 first_line = u64(blockIdx.x % bands) * P::tile_lines, first = u64(tile) * P::tile_length;
 
-  template <u64 Whole, u32 Part>
-  static DEVICE u32 part_of(u64 start) {
-    return Whole % Part == 0 ? Part : Whole < Part ? Whole : min(Whole - start, u64(Part));
+  static DEVICE u32 part_of(u64 whole, u32 part, u64 start) {
+    return whole % part == 0 ? part : whole < part ? whole : min(whole - start, u64(part));
   }
-  const u32 own_lines = part_of<P::lines, P::tile_lines>(first_line);
-  const u32 own_length = part_of<P::length, P::tile_length>(first);
+  const u32 own_lines = part_of(P::lines, P::tile_lines, first_line);
+  const u32 own_length = part_of(P::length, P::tile_length, first);
 
   // The gaps keep a warp's accesses in different banks, along a line or across lines.
   static __device__ constexpr u32 slot(u32 i) { return i + i / items + i / (32 * items) * 2; }
@@ -74,7 +73,7 @@ struct Scan {
   // `Checks`, also for some past the end.
   template <u32 Vector, bool Across, bool Checks = true, class T, class Offset, class Work>
   DEVICE void for_own_vectors(T* tensor, Offset offset, Work work) const {
-    constexpr u32 width = Across && P::length < P::tile_length ? P::length : P::tile_length;
+    constexpr u32 width = Across ? P::filled_length : P::tile_length;
     constexpr u32 count = P::tile_lines * width / Vector;
     const auto place = [](u32 i, u32 thread) {
       return place_in_tile<P::threads, P::tile_lines, width, Across, Vector>(i, thread);
