@@ -24,6 +24,7 @@ WITHOUT_PEER = {
 }
 # The most GiB that either side takes, if that is more than a few.
 LARGE = {
+    "bert_train": 5,
     "ceilings": 10,
     "fft_conv": 44,
     "fft_conv_backward": 12,
@@ -31,8 +32,10 @@ LARGE = {
     "gpt2_train": 20,
     "linear_cross_entropy": 50,
     "llama8b_decode": 30,
-    "llama8b_train": 92,
+    "llama8b_train": 96,
     "resnet50_train": 8,
+    "sd_unet": 5,
+    "sd_vae_decode": 8,
     "shared_pool": 8,
     "vit_b_train": 8,
     "wide_matmul": 26,

@@ -113,7 +113,7 @@ std::string_view family_of(const Case& row) {
       {"optimiser", {"sgd", "adam", "clip_grad", "decay"}},
       {"window", {"pool", "sample", "interpolate", "resize", "windows", "fold"}},
       {"normalisation", {"norm", "softmax"}},
-      {"product", {"matmul", "linear"}},
+      {"product", {"matmul", "linear", "einsum"}},
       {"scan", {"cum"}},
       {"sort", {"sort", "top_k"}},
       {"scatter", {"scatter", "index_put"}},
@@ -132,8 +132,8 @@ std::string_view family_of(const Case& row) {
 
 bool is_flat(const Case& row) {
   const std::string_view family = family_of(row);
-  return !stated_forms(row.name, {}) &&
-         (row.is_elementwise || family == "random" || family == "creation" || family == "optimiser");
+  return !stated_forms(row.name, {}) && (row.is_elementwise || family == "random" || family == "creation" ||
+                                         family == "optimiser" || (family == "loss" && row.takes_any_shape));
 }
 
 const test::CaseOp& op_of(const Case& row) {

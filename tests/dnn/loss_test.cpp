@@ -34,6 +34,59 @@ auto head(const LinearCrossEntropyOptions& options) {
   };
 }
 
+SNUG_SUITE(LossOptions, eager_and_captured);
+
+TEST_P(LossOptions, AgreeWithThePlainCrossEntropy) {
+  const auto step = [](const Tensor& logits, const Tensor& labels) {
+    const auto [loss, grads] = value_and_grad(
+        [&] { return nn::weighted_cross_entropy(logits, labels, full({70}, 3.0, f64)); }, {logits});
+    const auto [plain, grad] = loss_and_gradient()(logits, labels);
+    const Tensor total = cross_entropy(logits, labels, {.reduction = nn::Reduction::sum});
+    return stack({abs(loss - plain), max(abs(grads[0] - grad)), abs(total / 8 - plain)});
+  };
+  EXPECT_TRUE(
+      has_values(call(step, sample({2, 5, 70}, f64).to(device()), sample_labels({2, 5}, 70).to(device())),
+                 {0, 0, 0}, {.scale = 8}));
+}
+
+TEST_P(LossOptions, KeepIgnoredRowsAndRuledOutClassesFromTheGradient) {
+  const Tensor logits = tensor_of({0, -infinity, 0, NAN, NAN, NAN}, {2, 3}).to(device());
+  const auto with = [&](const std::vector<double>& labels) {
+    return call(loss_and_gradient({.reduction = nn::Reduction::sum}), logits,
+                tensor_of(labels, {2}, i64).to(device()));
+  };
+  const auto [loss, grad] = with({0, -100});
+  EXPECT_TRUE(has_values(loss, {std::log(2)}));
+  EXPECT_TRUE(has_values(grad, {-0.5, 0, 0.5, 0, 0, 0}));
+  for (const double bad : {-1, 3})
+    EXPECT_TRUE(throws<IndexError>([&] { std::get<0>(with({bad, -100})).item<float>(); }, {"cross_entropy"}));
+}
+
+// The values are PyTorch's.
+TEST_P(LossOptions, WeighAndReduce) {
+  const auto step = [](const Tensor& x, const Tensor& y) {
+    const Tensor weight = arange(2, f32) + 2, labels = arange(2);
+    return stack({nn::weighted_cross_entropy(x, labels, weight, {.label_smoothing = 0.2}), nn::mse_loss(x, y),
+                  nn::l1_loss(x, y, nn::Reduction::sum),
+                  nn::binary_cross_entropy(sigmoid(x), y, {.weight = weight}),
+                  nn::binary_cross_entropy_with_logits(x, y, {.weight = weight, .pos_weight = flip(weight)}),
+                  nn::kl_div(x, log(y), {.log_target = true})});
+  };
+  EXPECT_TRUE(has_values(call(step, tensor_of({1, -2, 0.5, 3}, {2, 2}).to(device()),
+                              tensor_of({0.25, 0.75, 1, 0.5}, {2, 2}).to(device())),
+                         {0.34616273, 3.65625000, 6.50000000, 3.15030586, 4.91731553, -0.41472718}));
+}
+
+TEST(LossErrors, NameTheBadOption) {
+  const Tensor x = zeros({4, 1}), labels = zeros({4}, i64);
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::mse_loss(x, zeros({4})); }, {"mse_loss", "(4, 1)", "(4,)"}));
+  EXPECT_TRUE(throws<TypeError>([&] { nn::l1_loss(labels, labels); }, {"l1_loss", "i64"}));
+  EXPECT_TRUE(throws<Error>([&] { nn::huber_loss(x, x, {.delta = 0}); }, {"delta"}));
+  EXPECT_TRUE(throws<Error>([&] { cross_entropy(x, labels, {.label_smoothing = 2}); }, {"label_smoothing"}));
+  EXPECT_TRUE(throws<ShapeError>([&] { nn::weighted_cross_entropy(x, labels, zeros({4})); },
+                                 {"weight", "1 classes"}));
+}
+
 int64_t count_kernels(const Plan& planned, std::string_view word) {
   return std::ranges::count_if(
       planned.kernels, [&](const PlannedKernel& k) { return k.name.find(word) != std::string::npos; });

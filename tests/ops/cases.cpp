@@ -163,6 +163,17 @@ Tensor distance(X x) {
   return op(x[0], x[1]);
 }
 
+constexpr nn::Reduction each = nn::Reduction::none;
+constexpr Range chance{0.1, 0.9};
+
+/// Of an input in that range and a target of probabilities. Its terms may cancel.
+Case loss(std::string name, CaseOp op, Range range, Example example) {
+  return Case{
+      std::move(name), std::move(op), floats, {{{5, 70}, range}, {{5, 70}, chance}}, std::move(example), {},
+      false,           true}
+      .large(repeating({{n, 64}, {n, 64}}), repeating({{n}, {n}}));
+}
+
 constexpr FftNorm forward = FftNorm::forward;
 
 Example on_2x3(Values out) { return {{{1, 5, 3, 4, 2, 6}}, std::move(out), {{2, 3}}}; }
@@ -417,6 +428,9 @@ std::vector<Case> structural_cases() { return {
   Case{"matmul_vector", [](X x) { return matmul(x[0], x[1]); }, every, {{{40}}, {{2, 40, 6}}},
        {{{1, 2}, {5, 6, 7, 8}}, {19, 22}, {{2}, {2, 2}}}, of_a_sum(40)}
     .large(repeating({{40}, {n, 40, 8}}), among(0, {{n}, {n, 1}})),
+  Case{"einsum", [](X x) { return einsum("...ij,...kj->...ki", x); }, floats, {{{2, 6, 16}}, {{2, 8, 16}}},
+       {{{1, 2, 3, 4}, {5, 6, 7, 8}}, {17, 39, 23, 53}, {{2, 2}, {2, 2}}}, of_a_sum(16)}
+    .large(repeating({{n, 32, 32}, {n, 32, 32}}), repeating({{64, 64}, {n, 64}})),
   Case{"linear", [](X x) { return nn::linear(x[0], x[1], x[2]); }, {f32, f64}, {{{6, 16}}, {{8, 16}}, {{8}}},
        {{{1, 2}, {5, 6, 7, 8}, {10, 20}}, {27, 43}, {{2}, {2, 2}}}, of_a_sum(16)}
     .large(repeating({{n, 32}, {32, 32}, {32}}), repeating({{32, 32}, {n, 32}, {n}})),
@@ -458,6 +472,17 @@ std::vector<Case> training_cases() { return {
                    {{{1}, {0, 1}, {0}}, {1.31326169}, {{1, 1}, {2, 1}}}}, 2))
     .large(among(-100, {{n, 512}, {64, 512}, {n}}), among(-1000, {{8, 64}, {n, 64}, {8}})
              .as([](X x) { return linear_cross_entropy(abs(x[0]), x[1], x[2]); })),
+  Case{"cross_entropy_smoothed", [](X x) { return nn::weighted_cross_entropy(x[0], x[1], x[2], {.label_smoothing = 0.25, .reduction = each}); },
+       {f32, f64, f16}, {{{5, 70}, wide}, {{5}, {0, 64}, i64}, {{70}, positive}}, {{{0, 1, 5, 5}, {0, -100}, {2, 4}}, {2.45483879, 0}, {{2, 2}}}, {}, false}
+    .large(repeating({{n, 64}, {n}, {64}}), repeating({{n, 1024}, {n}, {1024}})),
+  loss("mse_loss", [](X x) { return nn::mse_loss(x[0], x[1], each); }, wide, {{{1, 5}, {4, 3}}, {9, 4}}),
+  loss("l1_loss", [](X x) { return nn::l1_loss(x[0], x[1], each); }, wide, {{{1, 5}, {4, 3}}, {3, 2}}),
+  loss("huber_loss", [](X x) { return nn::huber_loss(x[0], x[1], {2.5, each}); }, wide, {{{1, 5}, {4, 3}}, {4.375, 2}}),
+  loss("binary_cross_entropy", [](X x) { return nn::binary_cross_entropy(x[0], x[1], {.reduction = each}); }, chance,
+       {{{0.25, 0, 1}, {0.5, 1, 1}}, {0.83698822, 100, 0}}),
+  loss("binary_cross_entropy_with_logits", [](X x) { return nn::binary_cross_entropy_with_logits(x[0], x[1], {.reduction = each}); }, wide,
+       {{{1, -1000, 1000}, {0.25, 1, 1}}, {1.06326169, 1000, 0}}),
+  loss("kl_div_loss", [](X x) { return nn::kl_div(x[0], x[1], {.reduction = each}); }, wide, {{{-1, -inf}, {0.5, 0}}, {0.15342641, 0}}),
   Case{"sgd", [](X x) { return stepped<optim::SGD>(x, optim::SGDOptions{.rate = 0.5, .weight_decay = 0.25}); }, {f32, bf16},
        {{{5, 70}}, {{5, 70}}}, {{{4}, {2}}, {2.5}}, {}, false, true}
     .large(repeating({{n, 64}, {n, 64}}), repeating({{n}, {n}}), bf16),

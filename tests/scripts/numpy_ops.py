@@ -76,6 +76,12 @@ def cross_entropy(logits: Array, labels: Array) -> Any:
     return -np.take_along_axis(log_softmax(logits), labels[:, None], -1).mean()
 
 
+def smoothed_cross_entropy(logits: Array, labels: Array, weight: Array) -> Any:
+    classes = np.arange(logits.shape[-1])
+    targets = 0.75 * (labels[:, None] == classes) + 0.25 / len(classes)
+    return -(targets * weight * log_softmax(logits)).sum(-1)
+
+
 def causal_attention(q: Array, k: Array, v: Array) -> Any:
     k, v = (np.repeat(t, q.shape[1] // t.shape[1], 1) for t in (k, v))
     queries, keys = q.shape[2], k.shape[2]
@@ -177,6 +183,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "scatter_add_rows": lambda t, indices, values: scatter_add(t.T, indices, values.T).T,
     "matmul_broadcast": np.matmul,
     "matmul_vector": np.matmul,
+    "einsum": lambda a, b: np.einsum("...ij,...kj->...ki", a, b),
     "linear": lambda x, weight, bias: x @ weight.T + bias,
     "rotary_embedding": rotary_embedding,
     "full": lambda x: np.full(x.shape, 3),
@@ -187,6 +194,15 @@ OPS: dict[str, Callable[..., Any]] = {
     "rotary_frequencies": lambda x: np.geomspace(1, 0.01, x.size + 1, endpoint=False),
     "cross_entropy": cross_entropy,
     "linear_cross_entropy": lambda x, weight, labels: cross_entropy(x @ weight.T, labels),
+    "cross_entropy_smoothed": smoothed_cross_entropy,
+    "mse_loss": lambda x, y: (x - y) ** 2,
+    "l1_loss": lambda x, y: abs(x - y),
+    "huber_loss": lambda x, y: special.huber(2.5, x - y),
+    "binary_cross_entropy": lambda p, y: (
+        -y * np.maximum(np.log(p), -100) - (1 - y) * np.maximum(np.log1p(-p), -100)
+    ),
+    "binary_cross_entropy_with_logits": lambda x, y: y * np.logaddexp(0, -x) + (1 - y) * np.logaddexp(0, x),
+    "kl_div_loss": lambda x, y: np.where(y == 0, 0, y * (np.log(y) - x)),
     "sgd": lambda p, grad: p - (grad + p / 4) / 2,
     "adamw": lambda p, grad: p * 0.875 - grad / (abs(grad) + 1e-8) / 2,
     "clip_grad_norm": lambda x: x * np.minimum(1 / (np.linalg.norm(x) + 1e-6), 1),

@@ -23,6 +23,12 @@ def stepped(optimizer: Any, parameter: Any, grad: Any, **options: bool) -> Any:
     return parameter
 
 
+def terms_of(loss: Any, *operands: Any, **options: float) -> Any:
+    """In f32 at least, as snug gives them."""
+    terms = loss(*operands, reduction="none", **options)
+    return terms.to(torch.promote_types(terms.dtype, torch.float32))
+
+
 def clipped(grad: Any) -> Any:
     parameter = torch.empty_like(grad)
     parameter.grad = grad
@@ -61,6 +67,11 @@ OPS: dict[str, Callable[..., Any]] = {
     "argsort_columns": lambda x: x.argsort(dim=0, descending=True, stable=True),
     "top_k": lambda x: x.topk(2).values,
     "linear_cross_entropy": lambda x, weight, labels: functional.cross_entropy(x @ weight.T, labels),
+    "einsum": partial(torch.einsum, "...ij,...kj->...ki"),
+    "mse_loss": partial(terms_of, functional.mse_loss),
+    "l1_loss": partial(terms_of, functional.l1_loss),
+    "huber_loss": partial(terms_of, functional.huber_loss, delta=2.5),
+    "kl_div_loss": partial(terms_of, functional.kl_div),
     "sgd": lambda parameter, grad: stepped(torch.optim.SGD, parameter, grad),
     "adamw": lambda parameter, grad: stepped(torch.optim.AdamW, parameter, grad),
     "clip_grad_norm": clipped,
@@ -122,6 +133,8 @@ FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
     "top_k": lambda x: x.sort(descending=True, stable=True).values[:, :2],
     "scatter_add": lambda t, indices, values: t.index_add(-1, indices % t.shape[-1], values),
     "scatter_add_rows": lambda t, indices, values: t.index_add(0, indices % len(t), values),
+    # PyTorch gives NaN for a logit of minus infinity.
+    "binary_cross_entropy_with_logits": partial(terms_of, functional.binary_cross_entropy_with_logits),
     "matmul_broadcast": torch.matmul,
     "matmul_vector": torch.matmul,
     "rotary_embedding": rotary_embedding,
@@ -246,6 +259,9 @@ FOR_TIMING: dict[str, Callable[..., Any]] = {
     "scatter_add": lambda t, indices, values: t.index_add(-1, indices, values),
     "scatter_add_rows": lambda t, indices, values: t.index_add(0, indices, values),
     "matmul_vector": vector_product,
+    # PyTorch refuses values outside 0 to 1, and has no gradient for the classes' weights.
+    "binary_cross_entropy": partial(terms_of, functional.binary_cross_entropy),
+    "cross_entropy_smoothed": partial(terms_of, functional.cross_entropy, label_smoothing=0.25),
     **dict.fromkeys(["full", "full_like"], lambda x: torch.full_like(x, 3)),
     **dict.fromkeys(["zeros", "zeros_like"], torch.zeros_like),
     **dict.fromkeys(["ones", "ones_like"], torch.ones_like),

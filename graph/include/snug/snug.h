@@ -10,6 +10,7 @@
 #include <snug/create.h>
 #include <snug/custom.h>
 #include <snug/debug.h>
+#include <snug/einsum.h>
 #include <snug/embed.h>
 #include <snug/fft.h>
 #include <snug/fit.h>

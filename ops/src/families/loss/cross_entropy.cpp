@@ -1,4 +1,5 @@
 #include <snug/create.h>
+#include <snug/index.h>
 #include <snug/loss.h>
 #include <snug/normalize.h>
 #include <snug/pointwise.h>
@@ -96,9 +97,44 @@ Tensor gradient(const Backward& b, const Labels& labels) {
       [ignored = labels.ignored](const Backward& second) { return second_gradients(second, ignored); });
 }
 
+/// With any options, in ordinary ops, which a capture fuses along the rows.
+Tensor weighted_loss(const Tensor& logits, const Labels& labels, const Tensor& weight,
+                     const CrossEntropyOptions& options) {
+  const int64_t classes = logits.shape(-1);
+  const double smoothing = options.label_smoothing;
+  if (weight.defined() && weight.shape() != Shape{classes})
+    throw ShapeError(fmt::format("{}: the weight is {}, but there are {} classes", op,
+                                 format_shape(weight.shape()), classes));
+  if (!(smoothing >= 0 && smoothing <= 1))
+    throw Error(fmt::format("{}: label_smoothing is {}, and must be from 0 to 1", op, smoothing));
+
+  loop::Builder loop(op, labels.column.shape(), logits.device());
+  const Tensor label = pointwise::write(empty_like(labels.column, i64), labels.checked(loop, classes));
+  const Tensor counts = label != labels.ignored;
+  const Tensor logs = log_softmax(where(counts, detail::widened(logits), 0));
+  const Tensor of_classes = weight.defined() ? weight.to(logs.dtype()) : Tensor();
+  const Tensor of_label = weight.defined() ? where(counts, take(of_classes, where(counts, label, 0)), 0)
+                                           : counts.to(logs.dtype());
+
+  Tensor losses =
+      sum(where(label == arange(classes, logits.device()), logs, 0), -1, true) * (of_label * (smoothing - 1));
+  if (smoothing > 0)
+    losses =
+        losses - where(counts, mean(weight.defined() ? logs * of_classes : logs, -1, true) * smoothing, 0);
+  if (options.reduction == nn::Reduction::none) return squeeze(losses, -1);
+  if (options.reduction == nn::Reduction::sum) return sum(losses);
+  const Tensor total = sum(of_label);
+  return sum(losses) / where(total == 0, 1, total);
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Arg& logits, const Tensor& labels, const CrossEntropyOptions& options) {
+  return nn::weighted_cross_entropy(logits, labels, {}, options);
+}
+
+Tensor nn::weighted_cross_entropy(const Arg& logits, const Tensor& labels, const Tensor& weight,
+                                  const CrossEntropyOptions& options) {
   detail::require_floats(logits.dtype(), op, "logits");
   Labels::check(labels, logits, op);
   if (logits.shape(-1) == 0) {
@@ -106,6 +142,8 @@ Tensor cross_entropy(const Arg& logits, const Tensor& labels, const CrossEntropy
   }
   const std::vector<Tensor> inputs = {logits, expand_dims(labels, -1)};
   const Device device = common_device(inputs, op);
+  if (weight.defined() || options.label_smoothing != 0 || options.reduction != nn::Reduction::mean)
+    return weighted_loss(logits, {inputs[1], options.ignore_index}, weight, options);
   if (labels.size() == 0) return zeros({}, compute_dtype(logits.dtype()), device);
 
   const int64_t ignored = options.ignore_index;

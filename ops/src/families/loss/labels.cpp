@@ -24,21 +24,23 @@ Value Labels::counts(loop::Builder& loop) const {
   return apply("not_equal", {label, label.constant(ignored)});
 }
 
+Value Labels::checked(loop::Builder& loop, int64_t classes) const {
+  // Looking a label up in a table that repeats it for each class gives the label, and checks it.
+  Shape table = column.shape();
+  table.push_back(classes);
+  const Value label = loop.load(column).to(i64);
+  const Value index = choose(counts(loop), label, label.constant(0));
+  return loop.gather(broadcast_to(expand_dims(column, -1), table), index, /*wraps=*/false).to(i64);
+}
+
 Tensor share_of_mean(const Labels& labels, int64_t classes, DType dtype, const std::string& op) {
   const Tensor& column = labels.column;
   const Tensor share = empty(Shape(column.ndim(), 1), dtype, column.device());
   loop::Builder loop(op, column.shape(), column.device(), Axes().resolve(column.ndim(), op));
 
-  // Looking a label up in a table that repeats it for each class gives the label, and checks it.
-  Shape table = column.shape();
-  table.push_back(classes);
-  const Value label = loop.load(column).to(i64);
-  const Value index = choose(labels.counts(loop), label, label.constant(0));
-  const Value checked =
-      loop.gather(broadcast_to(expand_dims(column, -1), table), index, /*wraps=*/false).to(i64);
-
+  const Value label = labels.checked(loop, classes);
   const Value count =
-      reduce(Reduction::sum, apply("not_equal", {checked, label.constant(labels.ignored)}).to(i64));
+      reduce(Reduction::sum, apply("not_equal", {label, label.constant(labels.ignored)}).to(i64));
   loop.store(share, apply("reciprocal", {apply("maximum", {count, count.constant(1)}).to(dtype)}));
   loop.run();
   return reshape(share, {});

@@ -15,6 +15,8 @@ struct Labels {
 
   /// In a loop over those rows: whether the row's label is not ignored.
   loop::Value counts(loop::Builder& loop) const;
+  /// There too: the label, as an i64. One that is neither a class nor ignored is reported.
+  loop::Value checked(loop::Builder& loop, int64_t classes) const;
 
   /// With a last axis of size 1.
   Tensor column;
