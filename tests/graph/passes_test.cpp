@@ -57,6 +57,45 @@ TEST(Passes, WriteInPlace) {
   EXPECT_EQ(planned.arena, 0);
 }
 
+TEST(Passes, StoreTheGradientOfEachStepOfASequenceOnce) {
+  const Tensor w = state({128, 64});
+  const auto step = [&](const Tensor& x) {
+    const auto loss = [&] {
+      Tensor hidden = zeros({32, 64}, f32, x.device());
+      for (int64_t t = 0; t < x.shape(0); ++t) {
+        const std::vector<Tensor> gates = chunk(select(x, 0, t) + nn::linear(hidden, w), 2, 1);
+        hidden = sigmoid(gates[0]) * tanh(gates[1]);
+      }
+      return sum(hidden);
+    };
+    return value_and_grad(loss, {x}).grads[0];
+  };
+  const auto kernels = [&](int64_t steps) { return plan(step, Spec{{steps, 32, 128}}).kernels.size(); };
+  // A product and a loop, forward and backward.
+  EXPECT_EQ(kernels(150) - kernels(100), 50 * 4);
+}
+
+SNUG_SUITE(Destinations, eager_and_captured);
+
+TEST_P(Destinations, KeepTheirValuesUntilTheCopyAndLeaveItsSourceAlone) {
+  enum class Hazard : uint8_t { none, read_before, written_before, written_after, source_written };
+  for (const Hazard hazard : {Hazard::none, Hazard::read_before, Hazard::written_before,
+                              Hazard::written_after, Hazard::source_written}) {
+    const auto step = [&](const Tensor& x, const Tensor& w) {
+      const Tensor all = stack({x, x + 1, x + 2}), part = select(all, 0, 1);
+      const Tensor source = cumsum(x, 0);
+      const Tensor before = matmul(hazard == Hazard::read_before ? part : source, w);
+      if (hazard == Hazard::written_before) select(part, 0, 0).assign(sum(before, 0));
+      part.assign(source);
+      if (hazard == Hazard::written_after) select(part, 0, 0) *= 3;
+      if (hazard == Hazard::source_written) select(source, 0, 0) += 1;
+      return std::tuple(all, before, matmul(source, w));
+    };
+    EXPECT_TRUE(matches_reference(step, {sample({16, 16}, f32, {1, 2}), sample({16, 16}, f32, {1, 2})}))
+        << static_cast<int>(hazard);
+  }
+}
+
 TEST(Passes, PackIndependentLoops) {
   std::vector<Tensor> tensors;
   for (int64_t i = 1; i <= 100; ++i) tensors.push_back(state({i, 7}));

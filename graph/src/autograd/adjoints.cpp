@@ -70,10 +70,7 @@ void Adjoints::add(const Tensor& view, const Tensor& grad) {
   int64_t bytes = distinct.nbytes();
   for (Piece& piece : pieces) {
     bytes = checked_add(bytes, piece.view.nbytes());
-    if (piece.is_own) {
-      piece.grad.with_layout(distinct.layout()) += summed;
-      return;
-    }
+    if (piece.written) return accumulate(piece, distinct, summed);
     if (same_elements(piece.view, distinct)) {
       piece = {distinct, rearranged(piece.grad, piece.view, distinct) + summed};
       return;
@@ -83,8 +80,20 @@ void Adjoints::add(const Tensor& view, const Tensor& grad) {
   if (pieces.size() > most_pieces || bytes / most_copies > view.storage()->bytes()) join(pieces);
 }
 
+void Adjoints::accumulate(Piece& whole, const Tensor& view, const Tensor& grad) {
+  ViewIndex<>& written = whole.written.value();
+  const Tensor target = whole.grad.with_layout(view.layout());
+  // A capture removes a copy, by having the gradient computed in place. It cannot remove an addition.
+  if (written.overlaps(view)) {
+    target += grad;
+  } else {
+    target.assign(grad);
+  }
+  written[view];
+}
+
 void Adjoints::join(Pieces& pieces) {
-  if (pieces[0].is_own) return;
+  if (pieces[0].written) return;
   std::stable_sort(pieces.begin(), pieces.end(),
                    [](const Piece& a, const Piece& b) { return a.view.size() > b.view.size(); });
   const Tensor& first = pieces[0].view;
@@ -100,19 +109,13 @@ void Adjoints::join(Pieces& pieces) {
         pieces.begin(), piece, [&](const Piece& other) { return may_overlap(other.view, piece->view); }));
     if (is_first_there.back()) covered += piece->view.size();
   }
-  const Tensor flat = covered == whole.size() ? empty_like(whole) : zeros_like(whole);
+  Piece joined{whole, covered == whole.size() ? empty_like(whole) : zeros_like(whole), ViewIndex<>()};
   for (const bool writes : {true, false}) {
     for (size_t i = 0; i < pieces.size(); ++i) {
-      if (is_first_there[i] != writes) continue;
-      const Tensor target = flat.with_layout(pieces[i].view.layout());
-      if (writes) {
-        target.assign(pieces[i].grad);
-      } else {
-        target += pieces[i].grad;
-      }
+      if (is_first_there[i] == writes) accumulate(joined, pieces[i].view, pieces[i].grad);
     }
   }
-  pieces = {{whole, flat, true}};
+  pieces = {std::move(joined)};
 }
 
 Tensor Adjoints::get(const Tensor& view, bool to_write) {
@@ -123,6 +126,7 @@ Tensor Adjoints::get(const Tensor& view, bool to_write) {
   if (!to_write && same_elements(piece->view, view) && std::none_of(piece + 1, pieces.end(), touches))
     return rearranged(piece->grad, piece->view, view);
   join(pieces);
+  if (to_write) pieces[0].written.value()[view];
   return pieces[0].grad.with_layout(view.layout());
 }
 

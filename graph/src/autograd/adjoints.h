@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/view_index.h"
 
 namespace snug::detail {
 
@@ -25,12 +26,14 @@ class Adjoints {
   struct Piece {
     Tensor view;
     Tensor grad;
-    /// Whether `grad` is a flat tensor of the whole storage that nothing else sees, so that it may be
-    /// written.
-    bool is_own = false;
+    /// Set if `grad` is a flat tensor of the whole storage that nothing else sees, so that it may be written.
+    /// It is zero outside these views.
+    std::optional<ViewIndex<>> written;
   };
   using Pieces = std::vector<Piece>;
 
+  /// To a piece that may be written.
+  static void accumulate(Piece& whole, const Tensor& view, const Tensor& grad);
   static void join(Pieces& pieces);
 
   StorageMap<Pieces> pieces_;

@@ -71,6 +71,7 @@ class Editor {
 
   /// Whether a node strictly between the two positions writes to part of `t`.
   bool is_written_between(const Tensor& t, size_t a, size_t b) const;
+  bool is_read_between(const Tensor& t, size_t a, size_t b) const { return overlaps_between(t, false, a, b); }
   /// Whether the node at `from` does not depend on those between it and `to`, nor they on it.
   bool can_move(size_t from, size_t to) const;
   /// Whether there was, when the sweep began, an op other than a loop between the two. Such ops do a step's

@@ -18,9 +18,10 @@ constexpr std::array<Pass, 6> simplifying = {{{"limit_arena", limit_arena},
                                               {"fold_neighbours", fold_neighbours},
                                               {"inline_elementwise", inline_elementwise},
                                               {"repeat_producers", repeat_producers}}};
-constexpr std::array<Pass, 5> joining = {{{"merge_loops", merge_loops},
+constexpr std::array<Pass, 6> joining = {{{"merge_loops", merge_loops},
                                           {"fold_merged_loops", fold_merged_loops},
                                           {"remove_dead_code", remove_dead_code},
+                                          {"write_to_destinations", write_to_destinations},
                                           {"write_in_place", write_in_place},
                                           {"pack_loops", pack_loops}}};
 

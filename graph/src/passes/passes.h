@@ -34,6 +34,8 @@ void merge_loops(Editor& editor);
 /// Lets a brief op, such as a matrix-vector product, absorb the whole loops next to it, such as a norm and a
 /// gated activation, and tells it if nothing writes its weights.
 void fold_merged_loops(Editor& editor);
+/// Computes a temporary in the place to which it is then copied, such as one step of a sequence.
+void write_to_destinations(Editor& editor);
 /// Lets a loop write over an input that nothing needs afterwards.
 void write_in_place(Editor& editor);
 /// Puts independent loops in one launch.
