@@ -66,6 +66,16 @@ TEST_P(GenericKernel, ManyShortRows) {
       matches_reference([](const Tensor& x) { return argmax(x, 1); }, {sample({(1 << 21) + 37, 3}, f16)}));
 }
 
+TEST_P(GenericKernel, MoreStridesThanItsTableOfSizesHolds) {
+  const auto step = [](const Tensor& x, const Tensor& indices, const Tensor& values) {
+    std::vector<int64_t> reversed;
+    for (int64_t axis = indices.ndim(); axis-- > 0;) reversed.push_back(axis);
+    return scatter_add(x, permute(indices, reversed), permute(values, reversed));
+  };
+  const Shape shape(14, 2);
+  EXPECT_TRUE(matches_reference(step, {sample({50}, i32), sample(shape, i32, {0, 49}), sample(shape, i32)}));
+}
+
 TEST_P(GenericKernel, PartsOfOneTensorAsOperands) {
   const auto step = [](const Tensor& x) { return std::tuple(x * x, x * flip(x), x * clone(x)); };
   EXPECT_TRUE(matches_reference(step, {sample({64})}));

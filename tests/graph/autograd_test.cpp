@@ -58,6 +58,12 @@ TEST(JacobianProducts, CheckTheirVectorsAndLeaveThemAlone) {
   EXPECT_FALSE(may_overlap(jvp(same, {x}, {v}).products[0], v));
   EXPECT_TRUE(throws<ShapeError>([&] { vjp(same, {x}, {ones({2, 3})}); }, {"vjp", "cotangent 0", "(2, 3)"}));
   EXPECT_TRUE(throws<ShapeError>([&] { jvp(same, {x}, {v, v}); }, {"jvp", "2 tangents"}));
+  EXPECT_TRUE(throws<Error>([&] { jvp(same, {x, x}, {v, v}); }, {"jvp", "tensor 1 shares elements"}));
+  EXPECT_TRUE(throws<Error>(
+      [&] {
+        jvp(same, {broadcast_to(x, {2, 3})}, {ones({2, 3})});
+      },
+      {"tensor 0 shares"}));
   EXPECT_TRUE(throws<TypeError>([&] { vjp([&] { return std::vector{x > 0}; }, {x}, {v}); }, {"boolean"}));
 }
 

@@ -34,7 +34,8 @@ JacobianProducts vjp(const std::function<std::vector<Tensor>()>& function, const
                      const std::vector<Tensor>& cotangents, CallSite = {});
 
 /// The derivative of each result of `function` as `tensors` move along `tangents`, which have their shapes.
-/// It differentiates the backward pass, so each op must have a second derivative.
+/// It differentiates the backward pass, so each op must have a second derivative. Throws Error if the
+/// tensors may share elements, as those of a broadcast do.
 JacobianProducts jvp(const std::function<std::vector<Tensor>()>& function, const std::vector<Tensor>& tensors,
                      const std::vector<Tensor>& tangents, CallSite = {});
 

@@ -197,6 +197,12 @@ JacobianProducts jvp(const std::function<std::vector<Tensor>()>& function, const
   detail::Differentiation pass("jvp", tensors);
   pass.require<Error>(detail::sharing_among_ranks() == nullptr, "a sharded step has only value_and_grad");
   pass.require_alike(tangents, "tangent", tensors);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto shares = [&](const Tensor& other) { return may_overlap(other, tensors[i]); };
+    pass.require<Error>(
+        !tensors[i].layout().overlaps_itself() && std::ranges::none_of(std::span(tensors).first(i), shares),
+        "tensor {} shares elements with itself or another, which would have two tangents; clone it", i);
+  }
   const std::vector<Tensor> values = pass.forward(function);
   std::vector<Tensor> cotangents;
   for (const Tensor& value : values) cotangents.push_back(zeros_like(value));

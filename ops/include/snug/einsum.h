@@ -12,8 +12,9 @@ namespace snug {
 /// letters that appear once, in ASCII order. An axis of size 1 broadcasts.
 ///
 /// Operands are contracted in pairs, by `matmul`, in the order that takes the least arithmetic. The result
-/// has their promoted dtype and any strides, and is a view if there is nothing to compute. Throws Error for a
-/// malformed equation, and ShapeError if the operands do not fit it.
+/// has their promoted dtype and any strides, and is a view if there is nothing to compute. Partial results
+/// have that dtype too, so give f16 operands an `options.dtype` of f32 if those may overflow. Throws Error
+/// for a malformed equation, and ShapeError if the operands do not fit it.
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands,
               const MatmulOptions& options = {}, CallSite = {});
 

@@ -83,7 +83,6 @@ struct BatchNormLayerOptions {
   bool track_running_stats = true;
   /// Of the weight and the bias. The running statistics are f32 at least, or small updates would be lost.
   DType dtype = f32;
-  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, from 1 to 3. BatchNorm1d also takes (batch, channels).
@@ -131,7 +130,6 @@ struct InstanceNormLayerOptions {
   bool affine = false;
   bool track_running_stats = false;
   DType dtype = f32;
-  bool winograd = false;
 };
 
 /// Over `Rank` spatial axes, from 1 to 3.

@@ -10,15 +10,15 @@ size_t SizeTable::add(int64_t value) {
 }
 
 std::string SizeTable::number(int64_t value) {
-  return is_generic() && value != 1 ? fmt::format("given_sizes[{}]", add(value)) : std::to_string(value);
+  return has_room() && value != 1 ? fmt::format("given_sizes[{}]", add(value)) : std::to_string(value);
 }
 
 std::string SizeTable::members(std::string_view type,
                                std::initializer_list<std::pair<std::string_view, int64_t>> named) {
   std::string text;
   for (const auto& [name, value] : named) {
-    text += is_generic() ? fmt::format("static constexpr Size<{}, {}> {}{{}}; ", type, add(value), name)
-                         : fmt::format("static constexpr {} {} = {}; ", type, name, value);
+    text += has_room() ? fmt::format("static constexpr Size<{}, {}> {}{{}}; ", type, add(value), name)
+                       : fmt::format("static constexpr {} {} = {}; ", type, name, value);
   }
   return text;
 }

@@ -11,7 +11,7 @@ namespace snug::codegen {
 /// The kernel's code is the same for both, but may not use them in constant expressions.
 class SizeTable {
  public:
-  /// Mirrors the kernel's SizeTable. It has room for four offsets of the highest rank, and some more.
+  /// Mirrors the kernel's SizeTable. What does not fit, at a rank past 8 or so, is written as a constant.
   using Values = std::array<int64_t, 80>;
 
   explicit SizeTable(Sizes sizes) : sizes_(sizes) {}
@@ -34,6 +34,7 @@ class SizeTable {
   const Values& values() const { return values_; }
 
  private:
+  bool has_room() const { return is_generic() && count_ < values_.size(); }
   size_t add(int64_t value);
   std::string number(int64_t value);
 

@@ -1,6 +1,7 @@
 #include "index/scatter_op.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backend/index_fault.h"
@@ -210,7 +211,8 @@ std::vector<Step> steps_of(const Schedule& s, const GpuInfo& gpu) {
         add("clear", {ceil_div(s.entries, 16 * int64_t{threads}), threads});
         add("claim", {s.ranges() * ceil_div(s.count, Schedule::claims * threads), threads});
       } else if (s.count > 1) {
-        add("claim", {1, static_cast<int>(std::min<int64_t>(round_up(s.count, 32), 1024))});
+        // A power of two, as the block's size is in the kernel's source.
+        add("claim", {1, static_cast<int>(std::bit_ceil(std::clamp<uint64_t>(s.count, 32, 1024)))});
       }
       add("put", s.grid_for(s.entries));
       break;
