@@ -164,11 +164,46 @@ TEST_P(SmallMatmul, MatchesTheReference) {
   EXPECT_TRUE(matches_reference(step, {transpose(sample({1, 256, 32})), sample({1, 256, 48}), sample({48})}));
 }
 
+TEST_P(SmallMatmul, SlicesLongSumsInEveryLayout) {
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& addend) {
+    Tensor out = clone(addend);
+    run(std::make_shared<RivalProduct>(prepare_sliced_k), {a, b, out}, {out});
+    return out;
+  };
+  const auto matrices = [](int64_t batch, int64_t rows, int64_t columns, bool is_transposed) {
+    return is_transposed ? transpose(sample({batch, columns, rows})) : sample({batch, rows, columns});
+  };
+  // The larger batch takes the larger tile.
+  for (const auto& [batch, k] : {std::pair{1, 900}, {1, 256}, {20, 324}}) {
+    for (int layout = 0; layout < 4; ++layout) {
+      EXPECT_TRUE(matches_reference(step, {matrices(batch, 36, k, layout % 2 == 1),
+                                           matrices(batch, k, 44, layout >= 2), sample({batch, 36, 44})}))
+          << batch << " " << k << " " << layout;
+    }
+  }
+}
+
+TEST(RivalKernels, SliceOnlyWholeWords) {
+  const auto suits = [](int64_t m, int64_t k, int64_t pitch, bool is_transposed) {
+    const Tensor rows =
+        slice(empty({is_transposed ? k : m, pitch}, Device::meta()), 1, 0, is_transposed ? m : k);
+    const Problem problem({{is_transposed ? transpose(rows) : rows, empty({k, 8}, Device::meta())},
+                           {empty({m, 8}, Device::meta())}},
+                          {});
+    return suits_sliced_k(problem, compile_only_target(90).gpu);
+  };
+  EXPECT_TRUE(suits(5, 256, 260, false));
+  EXPECT_FALSE(suits(5, 256, 258, false));
+  EXPECT_FALSE(suits(5, 258, 260, false));
+  EXPECT_TRUE(suits(12, 257, 12, true));
+  EXPECT_FALSE(suits(10, 256, 12, true));
+}
+
 TEST(RivalKernels, Compile) {
   SNUG_NEEDS_NVRTC();
   const Tensor heads = transpose(empty({5, 4, 3, 8}, Device::meta()), 1, 2);
   const Problem problem({{heads, transpose(heads)}, {empty({5, 3, 4, 4}, Device::meta())}}, {});
-  for (const auto prepare : {prepare_small, prepare_tiny, prepare_address_lists})
+  for (const auto prepare : {prepare_small, prepare_sliced_k, prepare_tiny, prepare_address_lists})
     EXPECT_NE(prepare(problem, compile_only_target(75)), nullptr);
 }
 

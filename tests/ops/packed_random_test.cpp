@@ -164,6 +164,14 @@ TEST_P(PackedRandomKernels, BoxAndMullerIsAccurateAtEveryRadiusAndAngle) {
   };
   EXPECT_TRUE(
       matches_reference(step, {tensor_of(uniforms), tensor_of(turns)}, {.roundings = 10, .scale = 1}));
+  // Beside each quarter turn, one of the pair is nearly 0.
+  turns.clear();
+  for (int quarters = 0; quarters < 4; ++quarters) {
+    for (const double past : {0x1p-24, 0x1p-17, 0.25 - 0x1p-24, 0.25 - 0x1p-17})
+      turns.push_back(quarters / 4.0 + past);
+  }
+  EXPECT_TRUE(
+      matches_reference(step, {tensor_of(uniforms), tensor_of(turns)}, {.roundings = 10, .scale = 0}));
 }
 
 /// Of the generated code that gives one thread its vector, for a step that is one kernel.

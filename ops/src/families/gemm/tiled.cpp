@@ -14,6 +14,7 @@ namespace {
 
 /// A block is a square of threads with this side.
 constexpr int64_t side = 16;
+constexpr int64_t sliced_k_stages = 4, sliced_k_shared_bytes = sliced_k_stages * 20_KiB;
 
 struct Tile {
   int64_t m, n;
@@ -88,10 +89,11 @@ matmul(const __grid_constant__ ByRole<void*> operands, const __grid_constant__ A
 
 class OwnLaunch final : public jit::NamedLaunch {
  public:
-  OwnLaunch(Problem problem, const std::string& source, int64_t blocks, const Target& target)
+  OwnLaunch(Problem problem, const std::string& source, int64_t blocks, const Target& target,
+            int64_t shared_bytes = 0)
       : problem_(std::move(problem)),
         kernel_(jit::load(source, target)->kernel("matmul")),
-        grid_{.blocks = blocks, .threads = side * side} {}
+        grid_{.blocks = blocks, .threads = side * side, .shared_bytes = shared_bytes} {}
 
   void enqueue(const Addresses& at) const override {
     ByRole<void*> operands = problem_.addresses(at);
@@ -143,6 +145,28 @@ bool is_small(const Problem& problem) {
 std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target) {
   return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "small", true, ""),
                                      tile_count(problem, {side, side}), target);
+}
+
+bool suits_sliced_k(const Problem& problem, const GpuInfo& gpu) {
+  constexpr int64_t least_terms = 256;
+  const std::vector<Axis> axes = problem.axes();
+  const auto has_whole_words = [&](Role role, size_t lines) {
+    const size_t nearer = std::abs(axes[lines].stride[role]) < std::abs(problem.k.stride[role]) ? lines : 2;
+    return problem[role].dtype == f32 && axes[nearer].stride[role] == 1 && axes[nearer].size % 4 == 0 &&
+           run_alignment(problem, role, nearer) == 16;
+  };
+  return is_small(problem) && problem.k.size >= least_terms && has_whole_words(left, 0) &&
+         has_whole_words(right, 1) && gpu.shared_memory_per_block >= sliced_k_shared_bytes;
+}
+
+std::unique_ptr<Launch> prepare_sliced_k(const Problem& problem, const Target& target) {
+  // The larger tile reads half as much, which pays while it keeps half of the GPU busy.
+  const int64_t tile = 2 * tile_count(problem, {32, 32}) > target.gpu.multiprocessors ? 32 : 16;
+  const std::string members =
+      fmt::format("static constexpr int tile = {}, tile_k = {}, stages = {}, shared_bytes = {};", tile,
+                  2048 / tile, sliced_k_stages, sliced_k_shared_bytes);
+  return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "sliced_k", true, members),
+                                     tile_count(problem, {tile, tile}), target, sliced_k_shared_bytes);
 }
 
 bool is_tiny(const Problem& problem) {

@@ -13,6 +13,11 @@ bool is_small(const Problem& problem);
 /// Our own kernel for such a product.
 std::unique_ptr<Launch> prepare_small(const Problem& problem, const Target& target);
 
+/// Whether it is small, with long sums, and operands whose contiguous runs are whole 16-byte words.
+bool suits_sliced_k(const Problem& problem, const GpuInfo& gpu);
+/// Our own kernel for such a product.
+std::unique_ptr<Launch> prepare_sliced_k(const Problem& problem, const Target& target);
+
 /// Whether it is a large number of sums with a few terms each, into a dense result.
 bool is_tiny(const Problem& problem);
 /// Our own kernel for such a product. Like the last, it is compiled for its sizes.

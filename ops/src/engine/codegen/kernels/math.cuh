@@ -154,18 +154,25 @@ DEVICE f32 box_muller(f32 u, f32 turn, f32 is_second) {
   // u = m * 2^(e / 2^23), with m between the roots of 1/2 and 2, and log(m) = 2 atanh(s).
   const i32 e = (bit_cast<i32>(u) - 0x3f3504f3) & -0x800000;
   const f32 m = bit_cast<f32>(bit_cast<i32>(u) - e), s = __fdividef(m - 1, m + 1);
-  const f32 half_turns = rint(2 * turn), x = (2 * turn - half_turns) * 3.14159265f;
-  f32 series = 0, sine = 0, cosine = 0;
-  UNROLL for (int k = 9; k > 0; k -= 2) series = fma(series, s * s, -4.0f / k);
-  f64 term = 1 / 479001600.0;  // Of x^12 in the cosine.
-  UNROLL for (int k = 12; k >= 0; k -= 2) {
+  // The angle is x past a number of quarter turns, so that results near 0 keep their digits. Adding `shift`
+  // rounds that number, and leaves it in the lowest bits.
+  constexpr f32 shift = 0x1.8p23f;
+  const f32 shifted = fma(turn, 4.0f, shift), x = fma(turn, 4.0f, shift - shifted) * 1.57079633f;
+  const u32 quarters = bit_cast<u32>(shifted);
+  f32 series = -4.0f / 9, cosine = 1 / 40320.0f, sine = 1 / 362880.0f;
+  UNROLL for (int k = 7; k > 0; k -= 2) series = fma(series, s * s, -4.0f / k);
+  f64 term = -1 / 720.0;  // Of x^6 in the cosine.
+  UNROLL for (int k = 6; k >= 0; k -= 2) {
     cosine = fma(cosine, x * x, f32(term));
-    if (k > 0) sine = fma(sine, x * x, f32(-k * term));
+    sine = fma(sine, x * x, f32(term / (k + 1)));
     term *= -k * (k - 1);
   }
+  sine *= x;
   const f32 squared = fma(f32(e), -1.38629436f * 0x1p-23f, s * series);
   const f32 radius = squared * rsqrtf(fmax(squared, 1e-30f));
-  return (half_turns == 1 ? -radius : radius) * (is_second != 0 ? sine * x : cosine);
+  const f32 turned = bit_cast<f32>(bit_cast<u32>(radius) ^ (quarters << 30 & 0x80000000));
+  const bool is_odd = (quarters & 1) != 0;
+  return turned * (is_second != 0 ? (is_odd ? cosine : sine) : (is_odd ? -sine : cosine));
 }
 
 // `index` is from checked_index, and a bad one gives zero. It selects among bits, since NVRTC 13 never
