@@ -63,7 +63,8 @@ Loop splice(const Loop& first, const Loop& second) {
   return joined;
 }
 
-bool is_small_enough(const Loop& loop) {
+/// With `allowance` times the limits.
+bool is_small_enough(const Loop& loop, int allowance = 1) {
   const bool is_stencil = loop.is_stencil();
   ptrdiff_t tensors = 0;
   size_t rank = loop.shape.size() + 1;
@@ -73,9 +74,9 @@ bool is_small_enough(const Loop& loop) {
     if (input.storage->is_addressed() && (is_first || !is_stencil)) ++tensors;
     if (input.indexed) rank = std::max(rank, loop.shape.size() + input.indexed->sizes.size());
   }
-  return loop.program.code.size() <= most_instructions &&
-         loop.inputs.size() + loop.outputs.size() <= most_operands &&
-         tensors + std::ssize(loop.outputs) <= most_tensors && rank <= max_rank;
+  return loop.program.code.size() <= allowance * most_instructions &&
+         loop.inputs.size() + loop.outputs.size() <= allowance * most_operands &&
+         tensors + std::ssize(loop.outputs) <= allowance * most_tensors && rank <= max_rank;
 }
 
 /// What the instruction reads away from the boundaries of its index maps, as strides over the loop's axes.
@@ -117,10 +118,10 @@ bool streams_well(const Loop& loop) {
   });
 }
 
-std::optional<Loop> if_runnable(Loop loop) {
+std::optional<Loop> if_runnable(Loop loop, int allowance = 1) {
   loop.prune();
   loop = coalesced(std::move(loop));
-  if (is_small_enough(loop) && is_safe(loop) && streams_well(loop)) return loop;
+  if (is_small_enough(loop, allowance) && is_safe(loop) && streams_well(loop)) return loop;
   return {};
 }
 
@@ -269,7 +270,9 @@ std::optional<Loop> inline_input(const Loop& consumer, size_t input, const Loop&
   if (joined.outputs.size() == target.outputs.size()) return {};  // The consumer overwrites the value.
   joined.outputs.erase(joined.outputs.begin());
   joined.program.results.erase(joined.program.results.begin());
-  return if_faster(if_runnable(std::move(joined)), source, target);
+  // A loop that was written past the limits, such as a resampling's, has paid for its size already.
+  const int allowance = is_small_enough(target) ? 1 : 2;
+  return if_faster(if_runnable(std::move(joined), allowance), source, target);
 }
 
 std::optional<Loop> merge(const Loop& first, const Loop& second) {
