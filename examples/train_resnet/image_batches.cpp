@@ -80,7 +80,8 @@ std::optional<ImageBatch> ImageBatches::next() {
     const int64_t label = file_at(images_->position()).label;
     const std::optional<Image> image = next_image();
     if (!image) continue;
-    row = std::ranges::copy(image->bytes, row).out;
+    // GCC 12's ranges::copy goes a byte at a time, which would set the pace of training.
+    row = std::copy(image->bytes.begin(), image->bytes.end(), row);
     labels.push_back(label);
   }
   labels.resize(options_.size, CrossEntropyOptions().ignore_index);

@@ -78,6 +78,33 @@ TEST_P(Budgets, UpdateEachWeightWhenItsGradientIsReady) {
   EXPECT_TRUE(verify(graph, x).ok());
 }
 
+TEST(Budget, KeepsTheOrderWhereActivationsMakeThePeak) {
+  nn::Parameters parameters;
+  std::vector<Tensor> weights, biases;
+  for (int i = 0; i < 8; ++i) {
+    weights.push_back(parameters.add(fmt::format("w{}", i), empty({1024, 1024}, f32, Device::meta())));
+    biases.push_back(parameters.add(fmt::format("b{}", i), empty({1024}, f32, Device::meta())));
+  }
+  const optim::AdamW optimizer(parameters);
+  const auto step = [&](const Tensor& x) {
+    const auto loss = [&] {
+      Tensor h = x;
+      for (size_t i = 0; i < weights.size(); ++i)
+        h = gelu(nn::linear(h, weights[i].to(bf16), biases[i].to(bf16)));
+      return sum(h.to(f32));
+    };
+    optimizer.step(value_and_grad(loss, parameters.tensors()).grads);
+  };
+  const Spec x{{32768, 1024}, bf16};
+  const Plan lean = plan({.budget = plan(step, x).peak - 100_MiB}, step, x);
+  EXPECT_TRUE(lean.fits());
+  EXPECT_FALSE(has_measure(lean, Kind::reorder));
+  const auto has_epilogue = [](const PlannedKernel& kernel) {
+    return kernel.name.starts_with("matmul") && kernel.name.find("gelu_slope") != std::string::npos;
+  };
+  EXPECT_EQ(std::ranges::count_if(lean.kernels, has_epilogue), 8);
+}
+
 TEST_P(Budgets, RecomputeRandomValuesToTheSameBits) {
   const Network network(8, 16);
   Network twin = network;

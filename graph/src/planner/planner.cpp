@@ -38,6 +38,8 @@ constexpr int64_t estimate_error_bytes = 1_MiB;
 // A step that is squeezed gives each workspace this share of its room: enough for the libraries' usual
 // algorithms, and little to win back by recomputing.
 constexpr double workspace_share = 1.0 / 16;
+// If reordering lowers the peak by less than this share of the room, the step may be faster without it.
+constexpr double idle_reordering = 0.1;
 // The libraries have no use for a smaller workspace, so the next to try is none.
 constexpr int64_t least_workspace = 64_KiB;
 // Loops that share a launch need their memory at the same time, which matters only in an arena under this.
@@ -184,6 +186,11 @@ class Search {
       for (const double price : tile_prices) {
         if (!best_ || price < HUGE_VAL) squeeze_into(lean, room, price);
       }
+      // Reordering moves each update next to its gradient, which parts loops that would have been joined.
+      if (best_ && is_reordered &&
+          estimate_of(original) - estimate_of(draft) < share_of(room, idle_reordering))
+        for (const double price : std::span(tile_prices).first(2))
+          squeeze_into(with_workspaces_under(original, share_of(room, workspace_share)), room, price);
     }
     return best_ ? std::move(*best_) : smallest(original, draft, std::move(plain));
   }
