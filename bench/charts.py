@@ -11,6 +11,18 @@ from tables import Row, is_ours, memory, name_of, rivals_of
 OURS, THEIRS = "#1f6fb2", "#d9662b"
 HEADLINES = {
     "fft_conv 140000x4x4096 circular": "long convolution",
+    "log_mel": "log-mel spectrogram",
+    "resnet50_infer": "ResNet-50",
+    "resnet50_train": "ResNet-50, training step",
+    "convnext_t_infer": "ConvNeXt-T",
+    "vit_b_train": "ViT-B, training step",
+    "sd_unet": "Stable Diffusion's UNet",
+    "sd_vae_decode": "Stable Diffusion's VAE decoder",
+    "bert_infer": "BERT",
+    "bert_train": "BERT, training step",
+    "moe_layer_train": "mixture of experts, training step",
+    "lstm_train": "unrolled LSTM, training step",
+    "cg_poisson": "conjugate gradients",
     "gpt2_decode": "GPT-2, one token",
     "mlp_train": "small network, training step",
     "wide_matmul_i8": "a row times a 6 GiB i8 matrix",
@@ -28,7 +40,7 @@ def draw_headlines(rows: list[Row], path: Path) -> None:
         if is_ours(row) and name_of(row) in HEADLINES
     }
     labels = sorted(ratios, key=ratios.__getitem__)
-    figure, axes = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7.5, 0.8 + 0.27 * len(labels)), layout="constrained")
     axes.bar_label(axes.barh(labels, [ratios[label] for label in labels], color=OURS), fmt="%.2f×", padding=3)
     axes.axvline(1, color=THEIRS)
     axes.set(xlabel="speed, as a multiple of PyTorch's fastest variant", xmargin=0.1)

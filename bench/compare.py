@@ -24,6 +24,8 @@ WITHOUT_PEER = {
 }
 # The most GiB that either side takes, if that is more than a few.
 LARGE = {
+    "attention_alibi": 20,
+    "attention_alibi_grad": 20,
     "bert_train": 5,
     "ceilings": 10,
     "fft_conv": 44,
@@ -58,21 +60,27 @@ def run(bench: str, names: list[str], jobs: int, save: Path | None) -> list[Row]
 
     def run_side(name: str, is_peer: bool) -> None:
         peer = [sys.executable, str(HERE / "torch_peers.py"), name]
-        with memory.reserved(LARGE.get(name, 3)):
-            found = processes.rows_from(peer) if is_peer else run_ours(processes, bench, name)
+        found = processes.rows_from(peer) if is_peer else run_ours(processes, bench, name)
         with saving:
             rows.extend(found)
             rows.sort(key=lambda row: str(row["workload"]))
             if save:
                 save.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    alone = {name for name in names if name in WITHOUT_PEER or SHARED_PEERS.get(name) in names}
-    sides = [
-        (name, is_peer) for name in names for is_peer in (True, False) if not (is_peer and name in alone)
-    ]
+    def run_task(name: str, sides: list[bool]) -> None:
+        with memory.reserved(LARGE.get(name, 3)):
+            for is_peer in sides:
+                run_side(name, is_peer)
+
+    tasks = []
+    for name in names:
+        sides = [False] if name in WITHOUT_PEER or SHARED_PEERS.get(name) in names else [False, True]
+        # A side that needs most of the card would otherwise wait until all the small ones were done.
+        is_huge = 3 * LARGE.get(name, 0) > memory.gib
+        tasks += [(name, sides)] if is_huge else [(name, [side]) for side in reversed(sides)]
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            list(pool.map(lambda side: run_side(*side), sides))
+            list(pool.map(lambda task: run_task(*task), tasks))
         finally:
             processes.kill()  # They are in sessions of their own, which an interrupt does not reach.
     return rows

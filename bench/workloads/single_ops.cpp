@@ -6,10 +6,12 @@ using namespace snug;
 
 namespace {
 
-using Function = std::function<Tensor(const std::vector<Tensor>&)>;
+using Tensors = std::vector<Tensor>;
+using Step = std::function<Tensors()>;
+using Function = std::function<Tensor(const Tensors&)>;
 enum class Passes : uint8_t { forward, both };
 
-auto both_passes(const Function& function, const std::vector<Tensor>& inputs) {
+auto both_passes(const Function& function, const Tensors& inputs) {
   return [=, upstream = function(inputs)] {
     auto [values, grads] = vjp([&] { return std::vector{function(inputs)}; }, inputs, {upstream});
     // Or the forward pass might be dead code.
@@ -19,7 +21,7 @@ auto both_passes(const Function& function, const std::vector<Tensor>& inputs) {
 }
 
 void measure_passes(const std::string& workload, Passes passes, const Function& function,
-                    const std::vector<Tensor>& inputs) {
+                    const Tensors& inputs) {
   if (passes == Passes::forward) return bench::measure(workload, [&] { return function(inputs); });
   bench::measure(workload, both_passes(function, inputs));
 }
@@ -27,8 +29,7 @@ void measure_passes(const std::string& workload, Passes passes, const Function& 
 void measure_attention(const std::string& workload, Passes passes, const Spec& spec,
                        const AttentionOptions& options = {}) {
   const auto normal = [&] { return randn(spec.shape, spec.dtype); };
-  measure_passes(workload, passes,
-                 [&](const std::vector<Tensor>& in) { return attention(in[0], in[1], in[2], options); },
+  measure_passes(workload, passes, [&](const Tensors& in) { return attention(in[0], in[1], in[2], options); },
                  {normal(), normal(), normal()});
 }
 
@@ -38,31 +39,69 @@ void measure_padded_attention(const std::string& workload, Passes passes) {
   measure_attention(workload, passes, {{32, 12, 512, 64}, bf16}, {.mask = mask});
 }
 
-/// Causal attention over 8,192 tokens, with a mask that the step computes from each token's document.
-void measure_computed_mask(const std::string& workload, Passes passes,
-                           const std::function<Tensor(const Tensor&)>& mask) {
-  const auto normal = [] { return randn({1, 32, 8192, 128}, bf16); };
-  // Eight documents, of 128 to 1,920 tokens.
-  const Tensor documents = sqrt(arange(8192, f32) / 128).to(i32);
-  measure_passes(workload, passes,
-                 [&](const std::vector<Tensor>& in) {
-                   return attention(in[0], in[1], in[2], {.causal = true, .mask = mask(documents)});
-                 },
-                 {normal(), normal(), normal()});
+/// For a step over so many tokens that the reference would take minutes for one head. It is checked against
+/// `expected`, and verified over fewer.
+void measure_long(const std::string& workload, const Step& step, const Step& expected,
+                  const std::function<Step()>& make_short) {
+  bench::Measurement measurement(workload);
+  const auto graph = measurement.capture({}, step);
+  const auto check = [&] {
+    const Tensors got = graph(), wanted = expected();
+    // Each side rounds its weights and its result.
+    for (size_t i = 0; i < got.size(); ++i) bench::require_as_eager(got[i], wanted[i], 4);
+    bench::require_verified(Pool().capture(make_short()), {}, 0x1p24);
+  };
+  measurement.of_step([&] { graph(); }, check, {.runs = 7, .inner = 10});
 }
 
-Tensor ages() { return expand_dims(arange(8192), 1) - arange(8192); }
-Tensor in_window(const Tensor& /*documents*/) { return ages() < 1024; }
-Tensor in_document(const Tensor& documents) { return expand_dims(documents, 1) == documents; }
-Tensor alibi(const Tensor& /*documents*/) {
-  return reshape(-pow(2, (arange(32, f32) + 1) / -4), {32, 1, 1}) * ages();
+/// Causal attention, with a mask that the step computes from each token's document.
+Step masked_attention(int64_t heads, int64_t tokens, Passes passes, Tensor (*mask)(const Tensor&, int64_t)) {
+  const auto normal = [&] { return randn({1, heads, tokens, 128}, bf16); };
+  // Of 8,192 tokens, eight documents of 128 to 1,920.
+  const Tensor documents = sqrt(arange(tokens, f32) / 128).to(i32);
+  const Function function = [=](const Tensors& in) {
+    return attention(in[0], in[1], in[2], {.causal = true, .mask = mask(documents, heads)});
+  };
+  const Tensors inputs = {normal(), normal(), normal()};
+  if (passes == Passes::both) return both_passes(function, inputs);
+  return [=] { return Tensors{function(inputs)}; };
 }
+
+void measure_computed_mask(const std::string& workload, Passes passes,
+                           Tensor (*mask)(const Tensor&, int64_t)) {
+  const Step step = masked_attention(32, 8192, passes, mask);
+  measure_long(workload, step, step, [&] { return masked_attention(2, 1536, passes, mask); });
+}
+
+Tensor ages(int64_t tokens) { return expand_dims(arange(tokens), 1) - arange(tokens); }
+Tensor in_window(const Tensor& documents, int64_t /*heads*/) { return ages(documents.size()) < 1024; }
+Tensor in_document(const Tensor& documents, int64_t /*heads*/) {
+  return expand_dims(documents, 1) == documents;
+}
+Tensor alibi(const Tensor& documents, int64_t heads) {
+  return reshape(-pow(2, (arange(heads, f32) + 1) / -4), {heads, 1, 1}) * ages(documents.size());
+}
+
+/// A chunk of a prompt, deep in a cache. Four heads of queries share each of keys.
+struct CachedChunk {
+  CachedChunk(int64_t key_heads, int64_t depth, int64_t tokens)
+      : q(heads(4 * key_heads, tokens)),
+        k(heads(key_heads, tokens)),
+        v(heads(key_heads, tokens)),
+        keys(heads(key_heads, depth + tokens)),
+        values(heads(key_heads, depth + tokens)),
+        position(full({}, depth, i64)) {}
+
+  static Tensor heads(int64_t count, int64_t rows) { return randn({1, count, rows, 128}, bf16); }
+  Tensors operator()() const { return {cached_attention(q, k, v, keys, values, position)}; }
+
+  Tensor q, k, v, keys, values, position;
+};
 
 auto conv_passes(const Tensor& images, const Tensor& weight, bool winograd = false) {
   const Conv2dOptions options{
       .padding = weight.shape(2) / 2, .groups = images.shape(1) / weight.shape(1), .winograd = winograd};
-  return both_passes([=](const std::vector<Tensor>& in) { return conv2d(in[0], in[1], {}, options); },
-                     {images, weight});
+  return both_passes([=](const Tensors& in) { return conv2d(in[0], in[1], {}, options); }, {images, weight});
 }
 
 auto channels_first_conv(DType dtype, bool winograd = false) {
@@ -78,7 +117,7 @@ SNUG_WORKLOAD(attention_padding_grad) { measure_padded_attention("attention_padd
 // Each query sees the last 1,024 keys.
 SNUG_WORKLOAD(attention_window) {
   const Tensor mask = [] {
-    const Tensor age = ages();
+    const Tensor age = ages(8192);
     return (age >= 0) & (age < 1024);
   }();
   measure_attention("attention_window", Passes::forward, {{1, 32, 8192, 128}, bf16}, {.mask = mask});
@@ -106,17 +145,12 @@ SNUG_WORKLOAD(attention_f32_grad) {
   measure_attention("attention_f32_grad", Passes::both, {{8, 12, 1024, 64}, f32}, {.causal = true});
 }
 
-// A chunk of a prompt, deep in a cache.
 SNUG_WORKLOAD(attention_cached_chunk) {
-  constexpr int64_t depth = 16384, tokens = 512;
-  const auto heads = [](int64_t count, int64_t rows) { return randn({1, count, rows, 128}, bf16); };
-  const Tensor keys = heads(8, depth + tokens);
-  const Tensor values = heads(8, depth + tokens);
-  const Tensor position = full({}, depth, i64);
-  const auto step = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
-    return cached_attention(q, k, v, keys, values, position);
+  const CachedChunk chunk(8, 16384, 512);
+  const auto over_the_cache = [&] {
+    return Tensors{attention(chunk.q, chunk.keys, chunk.values, {.causal = true})};
   };
-  bench::measure("attention_cached_chunk", step, heads(32, tokens), heads(8, tokens), heads(8, tokens));
+  measure_long("attention_cached_chunk", chunk, over_the_cache, [] { return CachedChunk(1, 1024, 512); });
 }
 
 SNUG_WORKLOAD(conv_nchw_bf16_grad) { bench::measure("conv_nchw_bf16_grad", channels_first_conv(bf16)); }

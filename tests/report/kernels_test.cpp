@@ -120,6 +120,19 @@ TEST(PlannedKernels, NameASlowPathAndExpectItToBeSlow) {
   EXPECT_EQ(only_kernel(attend, Spec{{1, 2, 128, 64}, f64}).implementation, "general kernel");
 }
 
+TEST(PlannedKernels, LeaveOutTheScoresThatAWindowHides) {
+  const auto seconds = [](int64_t window) {
+    const auto step = [&](const Tensor& q) {
+      const Tensor positions = arange(8192, q.device());
+      return attention(q, q, q, {.causal = true, .mask = expand_dims(positions, 1) - positions < window});
+    };
+    return only_kernel(step, Spec{{1, 32, 8192, 128}, bf16}).expected_seconds;
+  };
+  // Of the causal triangle, a window of half the length keeps 3/4, and one of an eighth 15/64.
+  EXPECT_NEAR(seconds(4096) / seconds(8192), 0.75, 0.03);
+  EXPECT_NEAR(seconds(1024) / seconds(8192), 0.23, 0.03);
+}
+
 /// An op of a user's that is only planned.
 class Estimated final : public Op {
  public:

@@ -153,7 +153,11 @@ KernelEstimate LoopOp::kernel_estimate(const Operands& operands) const {
   // Fewer points than fill the card take as long as that many do.
   const double points = std::max(static_cast<double>(operands.outputs.front().size()), 4e5);
   if (!unbound_.reduces()) {
-    const auto is_wide = [](const Instruction& instruction) { return itemsize(instruction.dtype) == 8; };
+    // Most 64-bit integers are positions, which the compiler narrows or shares among a vector's lanes.
+    const auto is_wide = [](const Instruction& instruction) {
+      return itemsize(instruction.dtype) == 8 &&
+             (instruction.dtype != i64 || instruction.code == Instruction::Code::apply);
+    };
     const auto cost = static_cast<double>(program.cost() + 3 * std::ranges::count_if(program.code, is_wide));
     return {.implementation = "generated loop", .instructions = points * cost};
   }

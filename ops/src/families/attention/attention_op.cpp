@@ -97,6 +97,16 @@ KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
   return tiled_estimate(p, flops(operands));
 }
 
+KernelEstimate AttentionOp::fused_estimate(const loop::Fused& fused) const {
+  const Problem p(settings_, fused.core);
+  KernelEstimate estimate = kernel_estimate(fused.core);
+  if (!fused.prologue) return estimate;
+  const double share = Mask(fused.prologue->loop).visible_share(p.causal);
+  estimate.instructions *= share;
+  estimate.flop_efficiency /= share;
+  return estimate;
+}
+
 std::optional<size_t> AttentionOp::repeated_input(const Operands& operands) const {
   if (!Problem(settings_, operands).mask.defined()) return {};
   return operands.inputs.size() - 1;

@@ -20,6 +20,7 @@ class AttentionOp final : public loop::HeavyOp {
   double reference_cost(const Operands& operands) const override;
   double flops(const Operands& operands) const override;
   KernelEstimate kernel_estimate(const Operands& operands) const override;
+  KernelEstimate fused_estimate(const loop::Fused& fused) const override;
   std::unique_ptr<Launch> prepare_fused(const loop::Fused& fused, const Target& target) const override;
   std::optional<size_t> repeated_input(const Operands& operands) const override;
   /// Computes its mask, and takes over a copy of a result, such as the one that joins d_q, d_k and d_v in one

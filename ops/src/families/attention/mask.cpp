@@ -92,6 +92,36 @@ Shape Mask::map_shape() const {
   return shape;
 }
 
+double Mask::visible_share(bool causal) const {
+  const auto is_data = [](const Access& input) { return input.storage->is_addressed(); };
+  if (loop_.outputs[0].dtype != boolean || std::ranges::any_of(loop_.inputs, is_data) ||
+      element_count(loop_.shape) == 0)
+    return 1;
+  // An even grid of scores of the first head.
+  constexpr int64_t most_samples = 32;
+  loop::Loop sample = loop_;
+  const Shape steps = {1, 1, ceil_div(loop_.shape[2], most_samples), ceil_div(loop_.shape[3], most_samples)};
+  sample.shape = {1, 1, ceil_div(loop_.shape[2], steps[2]), ceil_div(loop_.shape[3], steps[3])};
+  for (Access& input : sample.inputs) {
+    for (const size_t axis : {2, 3}) input.strides[axis] *= steps[axis];
+  }
+  std::vector<uint8_t> is_visible(element_count(sample.shape));
+  sample.outputs = {{Storage::borrow(Device::cpu(), is_visible.data(), std::ssize(is_visible)), boolean,
+                     Layout::contiguous(sample.shape).strides}};
+  const Node node = sample.to_node({});
+  node.op->reference(node);
+
+  // Blocks are skipped whole, so some part always counts.
+  double visible = 1, all = 1;
+  for (int64_t i = 0; i < std::ssize(is_visible); ++i) {
+    const int64_t query = i / sample.shape[3] * steps[2], key = i % sample.shape[3] * steps[3];
+    if (causal && key > query + loop_.shape[3] - loop_.shape[2]) continue;
+    visible += is_visible[i];
+    ++all;
+  }
+  return visible / all;
+}
+
 std::string Mask::source() const {
   std::vector<std::string> inputs;
   size_t addressed = 0;

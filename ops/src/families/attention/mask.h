@@ -21,6 +21,9 @@ class Mask {
   bool varies_along(size_t axis) const;
   /// That of the block map, with 1 where the mask does not vary.
   Shape map_shape() const;
+  /// About what share of the scores, or of those that are `causal`, lies in blocks that are not skipped. It
+  /// is 1 unless the mask is boolean and follows from positions alone.
+  double visible_share(bool causal) const;
   /// The body of `mask_at`, which kernels/mask.cuh describes.
   std::string source() const;
 

@@ -125,7 +125,9 @@ KernelEstimate ConvOp::kernel_estimate(const Operands& operands) const {
   // A tile of tensor cores takes 64 channels, however few there are.
   const double filled =
       std::min(static_cast<double>(p.w.shape(1)) / (itemsize(p.dtype()) == 2 ? 64 : 8), 1.0);
-  return {.implementation = "cuDNN", .flop_efficiency = filled, .launches = 5, .tf32 = p.tf32};
+  // Winograd's method saves three multiplications in four, and spends most of that on its transforms.
+  const double gain = p.winograd ? 1.3 : 1;
+  return {.implementation = "cuDNN", .flop_efficiency = filled * gain, .launches = 5, .tf32 = p.tf32};
 }
 
 }  // namespace snug::conv

@@ -167,7 +167,7 @@ KernelEstimate GemmOp::kernel_estimate(const Operands& operands) const {
             .instructions = work * (is_inexact(problem[left].dtype) ? 0.7 : 1.1)};
   // A product of this many FLOP reaches half of the full rate, and the smallest ones a quarter.
   constexpr double half_full = 1e9;
-  const double rate = problem[left].dtype == i8 ? 1.7 : is_slowed_by_alignment(problem) ? 0.2 : 1;
+  const double rate = problem[left].dtype == i8 ? 2.2 : is_slowed_by_alignment(problem) ? 0.2 : 1;
   return {.implementation = "cuBLASLt",
           .flop_efficiency = rate * (work + half_full / 2) / (work + 2 * half_full),
           .launches = 2 * calls,
