@@ -15,6 +15,8 @@ constexpr int64_t most_free_bytes = 16_MiB;
 
 void* SmallBlocks::take(int64_t bytes) {
   const std::lock_guard lock(mutex_);
+  // Left where they are, they would split the driver's chunks, and keep them from being released.
+  if (bytes > largest_block) release_free();
   const auto found = free_.find(bytes);
   if (found == free_.end() || found->second.empty()) return nullptr;
   void* const block = found->second.back();

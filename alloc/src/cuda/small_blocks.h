@@ -15,7 +15,7 @@ class SmallBlocks {
   /// `release` gives a block back to the driver.
   explicit SmallBlocks(std::function<void(void*)> release) : release_(std::move(release)) {}
 
-  /// A free block of exactly that size, or null.
+  /// A free block of exactly that size, or null. Asking for a large one releases all that are free.
   void* take(int64_t bytes);
   /// Notes a block that the driver has just given.
   void add(void* block, int64_t bytes);

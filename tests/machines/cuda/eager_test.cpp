@@ -119,9 +119,17 @@ TEST(EagerMemory, ReusesSmallBlocksUntilTheyAreReleased) {
 
 TEST(EagerMemory, GivesSmallBlocksUpWhenTheCardIsFull) {
   on_imitation([] {
-    machine.free_bytes = 4_MiB;
+    machine.free_bytes = 2_MiB;
     empty({1_MiB}, u8);
-    EXPECT_NO_THROW(empty({4_MiB}, u8));
+    EXPECT_NO_THROW(empty({2_MiB}, u8));
+  });
+}
+
+TEST(EagerMemory, GivesSmallBlocksUpBeforeALargeOneIsPlaced) {
+  on_imitation([] {
+    empty({1_MiB}, u8);
+    const Tensor large = empty({4_MiB}, u8);
+    EXPECT_EQ(memory_stats().reserved, 4_MiB);
   });
 }
 
