@@ -47,6 +47,8 @@ Table table_at(Scale s) {
     {"batches", {{n, 5, 64}, {5}, {32}}},
     {"line", {{n, 64}, {n}, {32}}}}}},
 
+  {"cross", {{}, {{"rows", {{n, 3}, {n, 3}}}}}},
+  {"searchsorted", {[](W w) { return Form{{}, {{n}, {w}}}; }, {}}},
   {"take_rows", {[](W w) { return Form{{}, {{n, w}, {n}}, n}; },
     {{"line", {{n}, {n}}, n}, {"collisions", {{s(64), s(1024)}, {n}}, s(64)}}}},
   {"take_columns", {[](W w) { return Form{{}, {{n, w}, {w}}, w}; },

@@ -7,6 +7,7 @@
 namespace snug::test {
 namespace {
 
+namespace xp = array_api;
 using T = const Tensor&;
 using X = const Tensors&;
 using DTypes = std::vector<DType>;
@@ -439,6 +440,46 @@ std::vector<Case> structural_cases() { return {
     .large(repeating({{n, 5, 64}, {5}, {32}}), repeating({{n, 64}, {n}, {32}})),
 }; }
 
+std::vector<Case> array_api_cases() { return {
+  unary("acosh", xp::acosh, floats, {1.25, 4}, {1, 2, 0}, {0, 1.31695790, NAN}),
+  unary("asinh", xp::asinh, floats, wide, {1, -1e30}, {0.88137359, -69.77069997}),
+  unary("atanh", xp::atanh, floats, unit, {0.5, -1}, {0.54930614, -inf}),
+  // The sign of a NaN is not kept from one op to the next.
+  elementwise("copysign", [](X x) { return xp::copysign(x[0], where(isnan(x[1]), 1, x[1])); }, floats, {wide, wide},
+              {{{2, -3, 1}, {-0.0, 5, -inf}}, {-2, 3, -1}}).in_numpy("np.copysign(a, np.where(np.isnan(b), 1, b))"),
+  elementwise("signbit", [](X x) { return xp::signbit(x[0]) & ~isnan(x[0]); }, reals, {wide}, {{{-0.0, 0, -2}}, {1, 0, 1}})
+    .in_numpy("np.signbit(a) & ~np.isnan(a)"),
+  binary("hypot", xp::hypot, floats, {wide, wide}, {{{3, 3e30, NAN}, {-4, 4e30, inf}}, {5, 5e30, inf}}),
+  elementwise("logaddexp", [](X x) { return xp::logaddexp(x[0], x[1]); }, floats, {wide, wide},
+              {{{1000, -inf, 0}, {1000, -inf, 1}}, {1000.69314718, -inf, 1.31326169}}, of_an_activation),
+  // array_api_test.cpp has its exact values.
+  binary("nextafter", xp::nextafter, {f64}, {wide, wide}, {{{0, 2}, {1, 2}}, {0x1p-1074, 2}}),
+
+  creation("eye", [](X x) { return xp::eye(x[0].size() / x[0].shape(-1), x[0].shape(-1), 1, x[0].dtype(), x[0].device()); }, {f32, i8},
+           on_2x3({0, 1, 0, 0, 0, 1})),
+  creation("linspace", [](X x) { return xp::linspace(1, 2, x[0].size(), true, x[0].dtype(), x[0].device()); }, {f32, f16},
+           {{{0, 0, 0}}, {1, 1.5, 2}}),
+
+  Case{"std", [](X x) { return xp::std(x[0], -1, false, 1); }, floats, {{{5, 70}}}, on_2x3({2, 2})}
+    .large(repeating({{n, 64}}), repeating({{n}}).as([](X x) { return xp::std(x[0]); })),
+  Case{"vector_norm", [](X x) { return linalg::vector_norm(x[0], -1); }, floats, {{{5, 70}}}, {{{3e30, -4e30}}, {5e30}}}
+    .large(repeating({{n, 64}}), among(0, {{n}})),
+  Case{"count_nonzero", [](X x) { return xp::count_nonzero(x[0], -1); }, {f32, bf16, i8}, {{{5, 70}}}, {{{0, NAN, -2}}, {2}}}
+    .large(repeating({{n, 64}}), among(0, {{n}})),
+  // Beside a huge factor, the terms of its second derivative overflow before they cancel.
+  with_finite_squares({"cumulative_prod", [](X x) { return xp::cumulative_prod(x[0]); }, every, {{{5, 9}, {-2, 2}}},
+                       on_2x3({1, 5, 15, 4, 8, 48})})
+    .large(repeating({{n, 9}}), among(1, {{n}}), bf16),
+  Case{"diff", [](X x) { return xp::diff(x[0]); }, floats, {{{5, 70}}}, on_2x3({4, -2, -2, 4}), of_a_function}
+    .large(repeating({{n, 64}}), among(0, {{n}})),
+  Case{"cross", [](X x) { return linalg::cross(x[0], x[1]); }, floats, {{{20, 3}}, {{20, 3}}},
+       {{{1, 2, 3}, {4, 5, 6}}, {-3, 6, -3}}, of_a_sum(2)}
+    .large(repeating({{n, 4, 3}, {n, 4, 3}}), repeating({{n, 3}, {n, 3}})),
+  Case{"searchsorted", [](X x) { return xp::searchsorted(sort(x[1]), x[0]); }, ordered, {{{5, 70}, wide}, {{37}, wide}},
+       {{{2, NAN, -inf, 2.5}, {NAN, 2, 1, 2}}, {1, 3, 0, 3}}}
+    .large(repeating({{n, 64}, {37}}), repeating({{n}, {37}})),
+}; }
+
 std::vector<Case> creation_cases() { return {
   creation("full", [](X x) { return full(x[0].shape(), 3, x[0].dtype(), x[0].device()); }, {f32, i8}, {{{0, 0}}, {3, 3}}),
   creation("zeros", [](X x) { return zeros(x[0].shape(), x[0].dtype(), x[0].device()); }, {f32, i8}, {{{5}}, {0}}),
@@ -621,8 +662,8 @@ std::vector<Case> vision_cases() { return {
 const std::vector<Case>& cases() {
   static const std::vector<Case> rows = [] {
     std::vector<Case> joined;
-    for (const auto family :
-         {elementwise_cases, structural_cases, creation_cases, training_cases, library_cases, vision_cases}) {
+    for (const auto family : {elementwise_cases, structural_cases, array_api_cases, creation_cases,
+                              training_cases, library_cases, vision_cases}) {
       for (Case& row : family()) joined.push_back(std::move(row));
     }
     return joined;

@@ -108,6 +108,17 @@ const std::map<std::string, Formulas> formulas = {
   {"sinh", {[](R a, R) { return Slopes{std::cosh(a), std::sinh(a)}; }}},
   {"cosh", {[](R a, R) { return Slopes{std::sinh(a), std::cosh(a)}; }}},
   {"tanh", {[](R a, R) { return Slopes{4 * bell(2 * a), -8 * bell(2 * a) * std::tanh(a)}; }, true}},
+  {"acosh", {[](R a, R) { return Slopes{std::pow(a * a - 1, -0.5), -a * std::pow(a * a - 1, -1.5)}; }}},
+  {"asinh", {[](R a, R) { return Slopes{std::pow(a * a + 1, -0.5), -a * std::pow(a * a + 1, -1.5)}; }}},
+  {"atanh", {[](R a, R) { return Slopes{1 / (1 - a * a), 2 * a / (1 - a * a) / (1 - a * a)}; }}},
+  {"hypot", {[](R a, R b) {
+    const R r = std::hypot(a, b);
+    return r == 0 ? linear(0, 0) : Slopes{a / r, b / r, b * b / r / r / r, -a * b / r / r / r, -a * b / r / r / r, a * a / r / r / r};
+  }}},
+  {"logaddexp", {[](R a, R b) {
+    const R bend = a == b && std::abs(a) == far ? none : bell(a - b);
+    return Slopes{logistic(a - b), logistic(b - a), bend, -bend, -bend, bend};
+  }, true}},
   {"erf", {[](R a, R) { return Slopes{2 * std::exp(-a * a) / std::sqrt(pi), -4 * a * std::exp(-a * a) / std::sqrt(pi)}; }}},
 
   {"relu", {[](R a, R) { return linear(a > 0); }}},

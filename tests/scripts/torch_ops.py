@@ -13,7 +13,7 @@ from torch.nn.attention.bias import causal_lower_right
 SAME_NAME = """add subtract multiply divide floor_divide pow atan2 not_equal less less_equal greater
 isnan isinf isfinite logical_and logical_or logical_not negative abs square floor ceil trunc round reciprocal
 sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh erf sigmoid complex tril
-matmul argmin greater_equal"""
+matmul argmin greater_equal acosh asinh atanh hypot logaddexp diff"""
 SAME_LAYER = "silu linear cross_entropy"
 
 
@@ -62,7 +62,11 @@ OPS: dict[str, Callable[..., Any]] = {
     "layer_norm": lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias, 3),
     "layer_norm_two_axes": lambda x, weight: functional.layer_norm(x, weight.shape, weight),
     "rms_norm": lambda x, weight: functional.rms_norm(x, weight.shape, weight, 11),
+    "std": lambda x: x.std(-1),
+    "vector_norm": lambda x: torch.linalg.vector_norm(x, dim=-1),
+    "cross": torch.linalg.cross,
     "cumsum_rows": lambda x: x.cumsum(-1),
+    "cumulative_prod": lambda x: x.cumprod(-1),
     "sort_rows": lambda x: x.sort(stable=True).values,
     "argsort_columns": lambda x: x.argsort(dim=0, descending=True, stable=True),
     "top_k": lambda x: x.topk(2).values,
@@ -206,6 +210,12 @@ def vector_product(vector: Any, matrices: Any) -> Any:
     return (vector[:, None] * matrices).sum(-2, dtype=vector.dtype)  # It has no product of integers on a GPU.
 
 
+def upper_eye(x: Any) -> Any:
+    result = x.new_zeros(x.numel() // x.shape[-1], x.shape[-1])
+    result.diagonal(1).fill_(1)
+    return result
+
+
 def rotary_frequencies(x: Any) -> Any:
     return torch.logspace(0, 1 / (x.numel() + 1) - 1, x.numel() + 1, 100, device=x.device)
 
@@ -266,6 +276,10 @@ FOR_TIMING: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["zeros", "zeros_like"], torch.zeros_like),
     **dict.fromkeys(["ones", "ones_like"], torch.ones_like),
     "arange": lambda x: torch.arange(x.numel(), dtype=x.dtype, device=x.device),
+    "eye": upper_eye,
+    "linspace": lambda x: torch.linspace(1, 2, x.numel(), dtype=x.dtype, device=x.device),
+    "count_nonzero": lambda x: x.count_nonzero(-1),
+    "searchsorted": lambda values, table: torch.searchsorted(table.sort().values, values),
     "rotary_frequencies": rotary_frequencies,
     "rand": torch.rand_like,
     "randn": torch.randn_like,
@@ -308,6 +322,11 @@ def power_differs(number: int, base: NDArray[Any], exponent: NDArray[Any]) -> An
 DIFFERS: dict[str, Callable[..., Any]] = {
     "abs": lambda _, x: np.isnan(x),
     "atan2": lambda _, y, x: (y * y + x * x == 0) & (np.hypot(y, x) != 0),
+    "acosh": lambda _, x: x < 1,
+    "hypot": lambda _, a, b: (
+        (np.hypot(a, b) < np.finfo(a.dtype).tiny) | (np.isinf(np.hypot(a, b)) & np.isfinite(a * 0 + b))
+    ),
+    "cumulative_prod": lambda number, x: number == 1 and (np.isinf(x) | (x * x == 0) & (x != 0)).any(),
     "square": lambda _, x: np.isfinite(x) & np.isinf(2 * x),
     "pow": power_differs,
     "logsumexp": lambda _, x: (x + 1 == x).all(),

@@ -2,6 +2,7 @@
 
 // All of snug, but for <snug/dlpack.h> and <snug/eigen.h>, which need those libraries' headers.
 
+#include <snug/array_api.h>
 #include <snug/attention.h>
 #include <snug/autograd.h>
 #include <snug/buckets.h>
@@ -18,6 +19,7 @@
 #include <snug/interop.h>
 #include <snug/io.h>
 #include <snug/json_text.h>
+#include <snug/linalg.h>
 #include <snug/loss.h>
 #include <snug/matmul.h>
 #include <snug/memory.h>
@@ -37,6 +39,7 @@
 #include <snug/sort.h>
 #include <snug/stft.h>
 #include <snug/stream.h>
+#include <snug/subscript.h>
 #include <snug/tensor.h>
 #include <snug/verify.h>
 #include <snug/views.h>

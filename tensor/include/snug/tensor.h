@@ -14,8 +14,15 @@
 
 namespace snug {
 
+class Arg;
 class Operand;
 class Storage;
+
+namespace array_api {
+class Gathered;
+struct Subscript;
+struct ViewSubscript;
+}  // namespace array_api
 
 /// A shape and a dtype: what a step needs to know of an input.
 struct Spec {
@@ -69,6 +76,20 @@ class Tensor {
   /// the two overlap, all of `value` is read first. Throws ShapeError if this view repeats elements.
   // It is defined in ops, as a strided write is a generated kernel. Every other copy in this module calls it.
   const Tensor& assign(const Operand& value) const;
+
+  /// `x[i]`, and `x[{i, Slice{1, 5}, ellipsis}]`: a view, by the subscripts of <snug/subscript.h>. It is
+  /// const so that `x[i] = y`, which would only change a handle, does not compile: use `assign`. Throws
+  /// IndexError.
+  // NOLINTBEGIN(readability-const-return-type)
+  const Tensor operator[](const array_api::ViewSubscript& subscript) const;
+  const Tensor operator[](std::initializer_list<array_api::ViewSubscript> subscripts) const;
+  // NOLINTEND(readability-const-return-type)
+  /// With tensors among them it is a copy. Indices broadcast, and are checked as those of `take` are. A mask
+  /// waits for the device, and throws CaptureError in a step.
+  array_api::Gathered operator[](const Arg& indices) const;
+  // A template, so that a list with no tensor prefers the view.
+  template <class = void>
+  array_api::Gathered operator[](std::initializer_list<array_api::Subscript> subscripts) const;
 
   /// Names the storage in memory maps and errors.
   const Tensor& set_name(std::string name) const;

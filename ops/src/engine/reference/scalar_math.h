@@ -119,6 +119,12 @@ inline uint64_t philox(int64_t seed, int64_t draw, int64_t index) {
   return std::bit_cast<std::array<uint64_t, 2>>(philox_words(seed, draw, index))[0];
 }
 
+inline double logaddexp(double a, double b) {
+  if (std::isnan(a) || std::isnan(b)) return a + b;
+  const long double peak = std::max(a, b), rest = std::min(a, b);
+  return static_cast<double>(std::isinf(peak) ? peak : peak + std::log1p(std::exp(rest - peak)));
+}
+
 inline double box_muller(double u, double turn, double is_second) {
   const std::complex<double> pair =
       std::polar(std::sqrt(std::abs(2 * std::log(u))), 2 * std::numbers::pi * turn);

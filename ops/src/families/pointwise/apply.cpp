@@ -22,32 +22,6 @@ bool fits(Scalar value, DType dtype) {
   return detail::load_scalar(&stored, dtype).integer() == value.integer();
 }
 
-DType operand_dtype(const Row& op, const std::vector<Operand>& operands) {
-  DType dtype = boolean;
-  for (const Operand& operand : operands) {
-    if (!operand.is_scalar()) dtype = promote(dtype, operand.tensor().dtype());
-  }
-  for (const Operand& operand : operands) {
-    if (operand.is_scalar() && operand.scalar().kind() > kind_of(dtype))
-      dtype = operand.scalar().default_dtype();
-  }
-  // `bytes < 1000` has an answer, although `bytes + 1000` has no u8.
-  const auto is_too_large = [&](const Operand& operand) {
-    return operand.is_scalar() && !fits(operand.scalar(), dtype);
-  };
-  if (op.result == Result::logical && std::any_of(operands.begin(), operands.end(), is_too_large))
-    dtype = i64;
-
-  const Reference& takes = op.reference;
-  if (!is_inexact(dtype) && takes.integer == nullptr) dtype = f32;
-  if (is_floating(dtype) && takes.real == nullptr && takes.complex != nullptr) dtype = c64;
-  if ((is_floating(dtype) && takes.real == nullptr) || (dtype == c64 && takes.complex == nullptr)) {
-    throw TypeError(
-        fmt::format("{} at {}: it does not take {}", op.name, SourceLine::last_call().str(), dtype));
-  }
-  return dtype;
-}
-
 std::vector<Tensor> gradients(const Row& op, const Backward& backward) {
   // A formula of several steps is worked in f32, so that a 16-bit gradient is rounded once.
   const auto working = [&](const std::vector<Tensor>& tensors, size_t i) {
@@ -126,6 +100,32 @@ bool share_storage(const std::vector<Tensor>& tensors) {
 }
 
 }  // namespace
+
+DType operand_dtype(const Row& op, const std::vector<Operand>& operands) {
+  DType dtype = boolean;
+  for (const Operand& operand : operands) {
+    if (!operand.is_scalar()) dtype = promote(dtype, operand.tensor().dtype());
+  }
+  for (const Operand& operand : operands) {
+    if (operand.is_scalar() && operand.scalar().kind() > kind_of(dtype))
+      dtype = operand.scalar().default_dtype();
+  }
+  // `bytes < 1000` has an answer, although `bytes + 1000` has no u8.
+  const auto is_too_large = [&](const Operand& operand) {
+    return operand.is_scalar() && !fits(operand.scalar(), dtype);
+  };
+  if (op.result == Result::logical && std::any_of(operands.begin(), operands.end(), is_too_large))
+    dtype = i64;
+
+  const Reference& takes = op.reference;
+  if (!is_inexact(dtype) && takes.integer == nullptr) dtype = f32;
+  if (is_floating(dtype) && takes.real == nullptr && takes.complex != nullptr) dtype = c64;
+  if ((is_floating(dtype) && takes.real == nullptr) || (dtype == c64 && takes.complex == nullptr)) {
+    throw TypeError(
+        fmt::format("{} at {}: it does not take {}", op.name, SourceLine::last_call().str(), dtype));
+  }
+  return dtype;
+}
 
 DType result_dtype(const Row& op, DType operands) {
   if (op.result == Result::logical) return boolean;

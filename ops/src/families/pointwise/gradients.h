@@ -39,16 +39,35 @@ inline Tensor slope_by_exponent(const Tensor& base, const Tensor& exponent) {
   return pow(regular, where(is_flat, 0, exponent)) * log(regular);
 }
 
+/// Dividing by it keeps their squares in range. It cancels, so no gradient need pass through it.
+inline Tensor unit_for(const Tensor& x, const Tensor& y) {
+  return detail::differentiable(
+      {}, [&] { return maximum(abs(x), abs(y)); }, [](const Backward&) { return std::vector<Tensor>{}; });
+}
+
 /// `x / (x^2 + y^2)`, the derivative of `atan2(y, x)` by `y`. It is 0 at the origin and at infinity.
 inline Tensor slope_of_angle(const Tensor& y, const Tensor& x) {
-  // Dividing by it keeps the squares in range. It cancels, so no gradient need pass through it.
-  const Tensor size = detail::differentiable(
-      {}, [&] { return maximum(abs(x), abs(y)); }, [](const Backward&) { return std::vector<Tensor>{}; });
+  const Tensor size = unit_for(x, y);
   const Tensor is_flat = (size == 0) | isinf(size);
   const Tensor unit = where(is_flat, 1, size);
   const Tensor along = where(is_flat, 0, x) / unit;
   const Tensor across = where(is_flat, 1, y) / unit;
   return along / (square(along) + square(across)) / unit;
+}
+
+/// `x / hypot(x, y)`. It is 0 at the origin, and an infinite operand counts as 1 beside a finite one's 0.
+inline Tensor slope_of_length(const Tensor& x, const Tensor& y) {
+  const Tensor size = unit_for(x, y), is_origin = size == 0, is_far = isinf(size);
+  const auto scaled = [&](const Tensor& t) {
+    return where(is_far, sign(t) * isinf(t), t) / where(is_origin | is_far, 1, size);
+  };
+  const Tensor along = where(is_origin, 0, scaled(x)), across = where(is_origin, 1, scaled(y));
+  return along * rsqrt(square(along) + square(across));
+}
+
+/// `exp(x) / (exp(x) + exp(y))`, and a half if they are the same infinity.
+inline Tensor share_of_exponential(const Tensor& x, const Tensor& y) {
+  return sigmoid(where(isinf(x) & (x == y), 0, x - y));
 }
 
 /// `x / abs(x)`, and 0 at 0.

@@ -108,6 +108,25 @@ std::vector<Row> make_rows() { return {
   {"leaky_relu", "a < 0 ? a * b : a", reals([](double a, double b) { return a >= 0 ? a : b * a; }),
    {[](P p) { return where(p.a > 0, p.g, p.g * p.b); }}},
 
+  {"acosh", "acosh(a)", reals([](double a) { return std::acosh(a); }),
+   {[](P p) { return p.g * rsqrt(p.a - 1) * rsqrt(p.a + 1); }}, very_expensive},
+  {"asinh", "asinh(a)", reals([](double a) { return std::asinh(a); }),
+   {[](P p) { return p.g / apply("hypot", {p.a, 1}); }}, very_expensive},
+  {"atanh", "atanh(a)", reals([](double a) { return std::atanh(a); }),
+   {[](P p) { return p.g / apply("one_minus_square", {p.a}); }}, very_expensive},
+  {"copysign", "copysign(a, b)", reals([](double a, double b) { return std::copysign(a, b); }),
+   {[](P p) { return p.g * sign(p.a) * sign(p.y); }}},
+  {"hypot", "hypot(a, b)", reals([](double a, double b) { return std::hypot(a, b); }),
+   {[](P p) { return p.g * slope_of_length(p.a, p.b); }, [](P p) { return p.g * slope_of_length(p.b, p.a); }}, 2 * expensive},
+  {"logaddexp", "fmax(a, b) + log1p(exp(a == b ? T(0) : -fabs(a - b)))", reals([](double a, double b) { return host::logaddexp(a, b); }),
+   {[](P p) { return p.g * share_of_exponential(p.a, p.b); }, [](P p) { return p.g * share_of_exponential(p.b, p.a); }}, very_expensive},
+  // In f64 alone, as that is what the reference computes in.
+  {"nextafter", "nextafter(a, b)", reals([](double a, double b) { return std::nextafter(a, b); }), {[](P p) { return p.g; }}, expensive},
+  {"signbit", "copysign(T(1), a) < 0", reals([](double a) { return std::signbit(a); }), {}, 1, Result::logical},
+  // The order of `sort`, in which NaN is above everything.
+  {"sorts_before", "a < b || (b != b && a == a)",
+   ordered([](auto a, auto b) { return std::isnan(b) ? !std::isnan(a) : a < b; }), {}, 2, Result::logical},
+
   // Rows of their own, so that they can be written with fused multiply-adds.
   {"one_minus_square", "fma(-a, a, T(1))", reals([](double a) { return (1 - a) * (1 + a); }),
    {[](P p) { return p.g * p.a * -2; }}, 2},

@@ -1,13 +1,11 @@
-#include <snug/create.h>
-#include <snug/pointwise.h>
-#include <snug/reduce.h>
-#include <snug/views.h>
+#include <snug/array_api.h>
 
 #include <limits>
 #include <utility>
 
 #include "loop/builder.h"
 #include "operand_dtypes.h"
+#include "reduce/euclidean_norm.h"
 #include "reduce/gradients.h"
 #include "reduce/row_math.h"
 
@@ -95,6 +93,15 @@ Tensor position_of_extreme(std::string_view name, Reduction reduction, const Ten
                        axis ? Axes(*axis) : Axes(), keepdims);
 }
 
+/// It has room for the square of any such value.
+DType squaring_dtype(const Tensor& t) { return t.dtype() == f16 ? f32 : f64; }
+
+/// `x / length`, and 0 where that is 0.
+Tensor normalised(const Tensor& x, const Tensor& length) {
+  const Tensor is_zero = length == 0;
+  return where(is_zero, 0, x / where(is_zero, 1, length));
+}
+
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 }  // namespace
@@ -134,6 +141,35 @@ Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
     return (centred - mean(centred, along, true)) * (widened(p.g) * (2 / freedom(count)));
   };
   return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient, true}, t, axes, keepdims);
+}
+
+Tensor array_api::std(const Arg& x, const Axes& axes, bool keepdims, double correction) {
+  require_real(x, "std");
+  const auto freedom = [correction](int64_t count) {
+    return std::max(static_cast<double>(count) - correction, 0.0);
+  };
+  const auto value = [&](Value wide, const AxisList& /*axes*/, int64_t count) {
+    return loop::apply("sqrt", {variance(wide, count, freedom(count))});
+  };
+  const auto gradient = [=](const pointwise::Point& p, const AxisList& along, int64_t count) {
+    const Tensor a = widened(p.a), centred = a - mean(a, along, true);
+    const Tensor deviation = a.dtype() == p.y.dtype() ? p.y : array_api::std(a, along, true, correction);
+    return normalised(centred - mean(centred, along, true), deviation) * (widened(p.g) / freedom(count));
+  };
+  return run_reduction({"std", averaged_dtype(x), value, not_a_number, gradient, false, squaring_dtype(x)}, x,
+                       axes, keepdims);
+}
+
+Tensor detail::euclidean_norm(const Tensor& t, const Axes& axes, bool keepdims) {
+  const auto value = [](Value x, const AxisList& /*axes*/, int64_t /*count*/) {
+    return loop::apply("sqrt", {reduce(Reduction::sum, x * x)});
+  };
+  const auto gradient = [](const pointwise::Point& p, const AxisList& along, int64_t /*count*/) {
+    const Tensor a = widened(p.a);
+    return normalised(a, a.dtype() == p.y.dtype() ? p.y : euclidean_norm(a, along, true)) * p.g;
+  };
+  return run_reduction({"vector_norm", averaged_dtype(t), value, 0, gradient, false, squaring_dtype(t)}, t,
+                       axes, keepdims);
 }
 
 Tensor logsumexp(const Arg& t, const Axes& axes, bool keepdims) {

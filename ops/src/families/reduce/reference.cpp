@@ -40,18 +40,22 @@ Row over_root_mean_square(const LongRow& x, double eps) {
   return (x / std::sqrt(x.square().mean() + eps)).cast<double>();
 }
 
-}  // namespace
-
-void cumsum(const Tensor& in, const Tensor& out) {
+void scan_lines(const Tensor& in, const Tensor& out, auto combine) {
   detail::with_wide_type(out.dtype(), [&]<class Wide>(Wide) {
-    std::vector<Wide> sums(in.shape(-1));
+    std::vector<Wide> values(in.shape(-1));
     for (int64_t line = 0; line < line_count(in); ++line) {
-      load_line(in, line, sums.data());
-      for (size_t i = 1; i < sums.size(); ++i) sums[i] = static_cast<Wide>(wrap(sums[i - 1]) + wrap(sums[i]));
-      store_line(out, line, sums.data());
+      load_line(in, line, values.data());
+      for (size_t i = 1; i < values.size(); ++i)
+        values[i] = static_cast<Wide>(combine(wrap(values[i - 1]), wrap(values[i])));
+      store_line(out, line, values.data());
     }
   });
 }
+
+}  // namespace
+
+void cumsum(const Tensor& in, const Tensor& out) { scan_lines(in, out, std::plus()); }
+void cumprod(const Tensor& in, const Tensor& out) { scan_lines(in, out, std::multiplies()); }
 
 void softmax(const Operands& host) {
   for_each_row(host, 1, [](const std::vector<Row>& in) { return exact_exp(log_probabilities(in[0])); });

@@ -8,6 +8,7 @@
 namespace snug::reference {
 
 void cumsum(const Tensor& in, const Tensor& out);
+void cumprod(const Tensor& in, const Tensor& out);
 void softmax(const Operands& host);
 void log_softmax(const Operands& host);
 /// The inputs are x, weight, bias and eps.

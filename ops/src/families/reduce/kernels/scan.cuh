@@ -1,6 +1,6 @@
 // Running sums in one read. A block takes a tile of `P::tile_lines` by `P::tile_length` through shared
 // memory, so that global memory is walked in its own order whichever axis is summed. `P` is the struct that
-// cumsum.cpp writes.
+// scan.cpp writes. For running products, its `add` multiplies and its `zero` is 1.
 //
 // The tiles of a line pass their totals on through a tree in the workspace. A tile waits only for tiles that
 // started before it, and adds the same nodes in the same order in every run, which a look-back that takes
@@ -15,13 +15,13 @@ struct GroupScan {
   Sum prefix, total;
 };
 
-template <int Lanes, class Sum>
+template <class P, int Lanes, class Sum>
 DEVICE GroupScan<Sum> scan_group(Sum value) {
-  GroupScan<Sum> scan{Sum{}, value};
+  GroupScan<Sum> scan{P::zero(), value};
   UNROLL for (int half = 1; half < Lanes; half *= 2) {
     const Sum other = shuffle_xor(scan.total, half);
-    if (threadIdx.x & half) scan.prefix = other + scan.prefix;
-    scan.total = scan.total + other;
+    if (threadIdx.x & half) scan.prefix = P::add(other, scan.prefix);
+    scan.total = P::add(scan.total, other);
   }
   return scan;
 }
@@ -99,13 +99,14 @@ struct Scan {
     constexpr u32 each = P::fan_in / lanes;
     const u32 lane = threadIdx.x % lanes;
     const bool exists = line < P::lines;
-    Sum before{};
+    Sum before = P::zero();
     bool ends_node = true;
     u64 node = tile, nodes = P::tiles;
     UNROLL for (int depth = 0; depth < P::levels; ++depth) {
-      if (ends_node && exists && lane == 0) level[node * P::lines + line].post(before + total);
+      if (ends_node && exists && lane == 0) level[node * P::lines + line].post(P::add(before, total));
       const u32 elders = node % P::fan_in;
-      Sum read[each] = {};
+      Sum read[each];
+      UNROLL for (Sum& unread : read) unread = P::zero();
       for (bool has_all = !exists; !has_all;) {
         has_all = true;
         UNROLL for (u32 i = 0; i < each; ++i) {
@@ -113,8 +114,8 @@ struct Scan {
             has_all &= level[(node - elders + i * lanes + lane) * P::lines + line].try_read(read[i]);
         }
       }
-      UNROLL for (u32 i = 1; i < each; ++i) read[0] = read[0] + read[i];
-      before = scan_group<lanes>(read[0]).total + before;
+      UNROLL for (u32 i = 1; i < each; ++i) read[0] = P::add(read[0], read[i]);
+      before = P::add(scan_group<P, lanes>(read[0]).total, before);
       ends_node &= elders == P::fan_in - 1;
       level += nodes * P::lines;
       node /= P::fan_in;
@@ -125,16 +126,16 @@ struct Scan {
 
   // The sum of all of its line that comes before this thread's items.
   DEVICE Sum sum_before(Sum own, Mailbox<Sum>* tree) const {
-    GroupScan<Sum> scan = scan_group<lanes>(own);
+    GroupScan<Sum> scan = scan_group<P, lanes>(own);
     const u32 warp = threadIdx.x / 32;
     if constexpr (sharers > 32) {
       __shared__ Sum of_warp[P::threads / 32];
       if (threadIdx.x % 32 == 0) of_warp[warp] = scan.total;
       __syncthreads();
-      scan.total = Sum{};
+      scan.total = P::zero();
       UNROLL for (u32 i = 0; i < sharers / 32; ++i) {
-        if (i == warp % (sharers / 32)) scan.prefix = scan.total + scan.prefix;
-        scan.total = scan.total + of_warp[warp / (sharers / 32) * (sharers / 32) + i];
+        if (i == warp % (sharers / 32)) scan.prefix = P::add(scan.total, scan.prefix);
+        scan.total = P::add(scan.total, of_warp[warp / (sharers / 32) * (sharers / 32) + i]);
       }
     }
     if constexpr (P::levels > 0) {
@@ -145,7 +146,7 @@ struct Scan {
         if (threadIdx.x % sharers == 0) of_line[line] = before;
       }
       __syncthreads();
-      scan.prefix = of_line[line] + scan.prefix;
+      scan.prefix = P::add(of_line[line], scan.prefix);
     }
     return scan.prefix;
   }
@@ -162,14 +163,14 @@ struct Scan {
 
     // What the tile's unused slots hold reaches only sums that are past the end.
     Sum* const own = staged + slot(threadIdx.x * items);
-    Sum total{};
-    UNROLL for (u32 i = 0; sharers > 1 && i < items; ++i) total = total + own[i];
+    Sum total = P::zero();
+    UNROLL for (u32 i = 0; sharers > 1 && i < items; ++i) total = P::add(total, own[i]);
     // Kept apart from the running sum, whose small terms a large start would absorb.
     const Sum start = sum_before(total, tree);
-    Sum running{};
+    Sum running = P::zero();
     UNROLL for (u32 i = 0; i < items; ++i) {
-      running = i % P::tile_length == 0 ? own[i] : running + own[i];
-      own[i] = start + running;
+      running = i % P::tile_length == 0 ? own[i] : P::add(running, own[i]);
+      own[i] = P::add(start, running);
     }
     __syncthreads();
 
