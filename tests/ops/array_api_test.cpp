@@ -70,6 +70,11 @@ TEST(ArrayApi, RefusesBadArguments) {
   EXPECT_TRUE(throws<TypeError>([&] { xp::searchsorted(v, v.to(c64)); }, {"no order"}));
   EXPECT_TRUE(throws<ShapeError>([&] { xp::nonzero(v, -1); }, {"negative"}));
   EXPECT_TRUE(throws<ShapeError>([&] { xp::repeat(v, arange(4) - 1, 0); }, {"negative"}));
+  EXPECT_TRUE(throws<ShapeError>(
+      [&] {
+        xp::repeat(v, from_vector<int64_t>({INT64_MAX, INT64_MAX, 4, 0}, {4}), 0);
+      },
+      {"overflows"}));
   EXPECT_TRUE(throws<ShapeError>([&] { xp::unique_values(ones({0}), 1); }, {"empty"}));
   EXPECT_TRUE(throws<ShapeError>([&] { xp::roll(m, {1, 2, 3}, {0, 1}); }, {"3 shifts for 2 axes"}));
   EXPECT_TRUE(throws<ShapeError>([&] { xp::meshgrid({v, m}); }, {"no vector"}));
@@ -91,6 +96,23 @@ TEST(ArrayApi, KnowsTheLimitsOfEachDType) {
   EXPECT_EQ(xp::result_type({i8, f16, bf16}), f32);
   EXPECT_TRUE(throws<TypeError>([] { xp::isdtype(f32, "float"); }, {"\"float\""}));
   EXPECT_TRUE(throws<TypeError>([] { xp::finfo(i32); }, {"i32"}));
+}
+
+TEST(ArrayApi, DifferentiatesProductsWhosePartsOverflow) {
+  const auto gradient = [](const Tensor& x, int64_t used) {
+    return value_and_grad(
+               [&] {
+                 return sum(xp::cumulative_prod(x)[Slice{0, used}]);
+               },
+               {x})
+        .grads[0][Slice{0, 3}];
+  };
+  EXPECT_TRUE(has_values(gradient(from_vector<float>({1e-30F, 1, 1e20F, 1e20F}, {4}), 1), {1, 0, 0}));
+  EXPECT_TRUE(
+      has_values(gradient(from_vector<float>({1e-30F, 1, 1e20F, 1e20F}, {4}), 4), {INFINITY, 1e10, 1e-10}));
+  const Tensor twos = full({3000}, 2.0);
+  twos[0].assign(0);
+  EXPECT_TRUE(has_values(gradient(twos, 3), {7, 0, 0}));
 }
 
 SNUG_SUITE(ArrayKernels, every_mode);
@@ -120,6 +142,7 @@ TEST_P(ArrayKernels, StepAsTheCLibraryDoesInF32) {
   }
   const auto step = [](const Tensor& a, const Tensor& b) { return xp::nextafter(a, b); };
   EXPECT_TRUE(equal(call(step, from_vector(from), from_vector(to)), from_vector(expected)));
+  EXPECT_EQ(xp::nextafter(1.0, 2.0).item<float>(), 1 + FLT_EPSILON);
 }
 
 TEST_P(ArrayKernels, MultiplyAlongLinesOfManyTiles) {

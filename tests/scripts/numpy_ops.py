@@ -186,7 +186,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "einsum": lambda a, b: np.einsum("...ij,...kj->...ki", a, b),
     "linear": lambda x, weight, bias: x @ weight.T + bias,
     "rotary_embedding": rotary_embedding,
-    "eye": lambda x: np.eye(*x.shape, 1),
+    "eye": lambda x: np.eye(len(x), x.shape[1], 1),
     "linspace": lambda x: np.linspace(1, 2, x.size),
     "std": lambda x: x.std(-1, ddof=1),
     "vector_norm": lambda x: np.linalg.vector_norm(x, axis=-1),

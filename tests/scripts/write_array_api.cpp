@@ -143,7 +143,10 @@ void run_all() {
     COMPARE(fmt::format("xp.linalg.vector_norm(a, ord=float('{0}'), axis=(0, 2), keepdims=True), np.linalg.vector_norm(z, ord=float('{0}'))", order),
             Tensors{linalg::vector_norm(a, {0, 2}, true, order), linalg::vector_norm(z, {}, false, order)});
   }
-  COMPARE("xp.linalg.vector_norm(v * b, axis=0)", linalg::vector_norm(v * b, 0));
+  for (const double order : {2.0, 0.5, -1.0}) {
+    for (const int64_t axis : {0, 1})
+      COMPARE(fmt::format("xp.linalg.vector_norm(v * b, axis={}, ord={})", axis, order), linalg::vector_norm(v * b, axis, false, order));
+  }
 
   COMPARE("a[1], a[-1, 2], a[1:], a[::-2, None, ..., 3], a[..., None], a[()]",
           Tensors{a[1], a[{-1, 2}], a[Slice{1}], a[{Slice{.step = -2}, newaxis, ellipsis, 3}], a[{ellipsis, newaxis}], a[ellipsis]});
@@ -153,6 +156,9 @@ void run_all() {
   COMPARE("a[rows, 1:, columns]", a[{rows, Slice{1}, columns}]);
   COMPARE("a[None, rows, None, columns]", a[{newaxis, rows, newaxis, columns}]);
   COMPARE("b[rows, j], a[1][..., j]", Tensors{b[{rows, j}], a[{1, ellipsis, j}]});
+  COMPARE("a[1][:, columns], a[:, columns, 2], a[:, 2], a[2, :, 2]",
+          Tensors{a[{full({}, 1), Slice{}, columns}], a[{Slice{}, columns, full({}, 2)}], a[{Slice{}, full({}, 2)}],
+                  a[{full({}, 2), Slice{}, full({}, -3)}]});
   COMPARE_EAGERLY("b[m]", b[m]);
   COMPARE_EAGERLY("a[:, m], a[..., k], a[np.array(True)], a[np.array(False)], a[a > 9]",
                   Tensors{a[{Slice{}, m}], a[{ellipsis, k}], a[full({}, true)], a[full({}, false)], a[a > 9]});

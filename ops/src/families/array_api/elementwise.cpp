@@ -53,8 +53,10 @@ Tensor signbit(const Arg& x) { return is_inexact(x.dtype()) ? apply("signbit", {
 
 Tensor nextafter(const Operand& a, const Operand& b) {
   const DType dtype = pointwise::operand_dtype(pointwise::row("nextafter"), {a, b});
-  if (dtype == f64 || (a.is_scalar() && b.is_scalar())) return apply("nextafter", {a, b});
-  const Device device = (a.is_scalar() ? b : a).tensor().device();
+  if (dtype == f64) return apply("nextafter", {a, b});
+  const Device device = !a.is_scalar()   ? a.tensor().device()
+                        : !b.is_scalar() ? b.tensor().device()
+                                         : default_device();
   const auto as_tensor = [&](const Operand& x) {
     return x.is_scalar() ? full({}, x.scalar(), dtype, device) : x.tensor().to(dtype);
   };

@@ -112,9 +112,12 @@ Tensor vector_norm(const Arg& x, const Axes& axes, bool keepdims, double order) 
   if (order == 0) return sum(wide != 0, axes, keepdims).to(dtype);
   if (order == 1 || (order == HUGE_VAL && x.size() == 0)) return sum(abs(wide), axes, keepdims).to(dtype);
   if (std::isinf(order)) return (order > 0 ? max : min)(abs(wide), axes, keepdims).to(dtype);
-  // At 0 the root's slope is infinite, and that of the powers 0.
-  const Tensor powers = sum(pow(abs(wide), order), axes, keepdims), is_zero = powers == 0;
-  return where(is_zero, order > 0 ? 0 : HUGE_VAL, pow(where(is_zero, 1, powers), 1 / order)).to(dtype);
+  // The slope of one of the two powers is infinite at 0.
+  const auto power = [](const Tensor& base, double exponent) {
+    const Tensor is_zero = base == 0;
+    return where(is_zero, exponent > 0 ? 0 : HUGE_VAL, pow(where(is_zero, 1, base), exponent));
+  };
+  return power(sum(power(abs(wide), order), axes, keepdims), 1 / order).to(dtype);
 }
 
 }  // namespace snug::linalg

@@ -114,7 +114,9 @@ Tensor repeat(const Arg& x, const Tensor& counts, int64_t axis, std::optional<in
     throw ShapeError(fmt::format("repeat: the counts are {}, for an axis of {}", counts.spec(), length));
   const Tensor each = broadcast_to(counts, {length}), totals = cumsum(each);
   const int64_t count = size_of("repeat", totals, size);
-  if (!size && length > 0 && min(each).item<int64_t>() < 0) throw ShapeError("repeat: a count is negative");
+  if (length == 0 && count > 0) throw ShapeError("repeat: an empty axis has no slice to pad with");
+  if (!size && length > 0 && min(minimum(each, totals)).item<int64_t>() < 0)
+    throw ShapeError("repeat: a count is negative, or their sum overflows 64 bits");
   return take(x, minimum(owners(totals, count), length - 1), axis);
 }
 

@@ -3,6 +3,7 @@
 #include <snug/array_api.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/tracer.h"
 #include "operand_dtypes.h"
@@ -46,10 +47,7 @@ class Selection {
         axis += spare;
       }
     }
-    if (axes_.empty()) return;
-    // The axes of the indices stay in their place if they are neighbours, and otherwise go to the front.
-    first_ = axes_.back() - axes_.front() + 1 == std::ssize(axes_) ? axes_.front() : 0;
-    for (int64_t place = first_; const int64_t axis : axes_) view_ = moveaxis(view_, axis, place++);
+    if (!axes_.empty()) bring_axes_together();
   }
 
   Tensor read() const { return axes_.empty() ? view_ : take(flattened(view_), joined_indices(), first_); }
@@ -83,8 +81,21 @@ class Selection {
       detail::require_integers(indices.dtype(), "indexing", "indices");
     }
     const int64_t count = axes_taken_by(tensors_.emplace_back(indices));
+    // One index counts as a position does, so it has no say in the place.
+    if (indices.ndim() > 0) places_.insert(axis - std::ssize(axes_));
     for (int64_t i = 0; i < count; ++i) axes_.push_back(axis + i);
     return count;
+  }
+
+  /// The axes of the indices stay in their place if they are neighbours, and otherwise go to the front.
+  void bring_axes_together() {
+    first_ = places_.size() == 1 ? *places_.begin() : 0;
+    Shape order;
+    for (int64_t axis = 0; axis < view_.ndim(); ++axis) {
+      if (std::ranges::count(axes_, axis) == 0) order.push_back(axis);
+    }
+    order.insert(order.begin() + first_, axes_.begin(), axes_.end());
+    view_ = permute(view_, order);
   }
 
   Tensor flattened(const Tensor& t) const { return flatten(t, first_, first_ + std::ssize(axes_) - 1); }
@@ -127,6 +138,8 @@ class Selection {
   std::vector<Tensor> tensors_;
   /// Those that the tensors take, as they were before they were moved to lie from `first_` on.
   Shape axes_;
+  /// For each tensor, how many of the other axes come before it.
+  std::set<int64_t> places_;
   int64_t first_ = 0;
 };
 

@@ -171,19 +171,26 @@ Tensor with_initial(const Tensor& t, int64_t axis, int value) {
   return pad(t, widths, value);
 }
 
+/// `a * b`, but 0 for 0 times a product that has overflowed.
+Tensor times(const Tensor& a, const Tensor& b) {
+  if (a.dtype() == c64) return a * b;
+  return where(isinf(a) & (b == 0), 0, a) * where(isinf(b) & (a == 0), 0, b);
+}
+
 /// The product before each element, times `s[i] = g[i] + x[i + 1] * s[i + 1]`, which doubles its reach in
 /// each round. Dividing the results by `x` instead would fail at 0.
 Tensor gradient_of_products(const Tensor& given, const Tensor& grad, int64_t axis) {
-  const Tensor x = conj(given.to(compute_dtype(given.dtype())));
+  // A product of some factors may be out of range where those from the start are not.
+  const Tensor x = given.dtype() == c64 ? conj(given) : given.to(f64);
   const int64_t length = x.shape(axis);
   Tensor sums = grad.to(x.dtype()), factors = slice(x, axis, 1, {});
   for (int64_t reach = 1; reach < length; reach *= 2) {
-    sums = concat({slice(sums, axis, 0, -reach) + factors * slice(sums, axis, reach, {}),
+    sums = concat({slice(sums, axis, 0, -reach) + times(factors, slice(sums, axis, reach, {})),
                    slice(sums, axis, -reach, {})},
                   axis);
-    factors = slice(factors, axis, 0, -reach) * slice(factors, axis, reach, {});
+    factors = times(slice(factors, axis, 0, -reach), slice(factors, axis, reach, {}));
   }
-  return sums * slice(array_api::cumulative_prod(x, axis, true), axis, 0, length);
+  return times(sums, slice(array_api::cumulative_prod(x, axis, true), axis, 0, length));
 }
 
 }  // namespace
