@@ -45,7 +45,7 @@ FAULTS = [
     Fault("a reduction skips its first shuffle", "ops/src/engine/codegen/kernels/reduce.cuh",
           "mask >= step &&", "mask >= 2 * step &&"),
     Fault("a scan leaves out its neighbours", "ops/src/families/reduce/kernels/scan.cuh",
-          "scan.prefix = other + scan.prefix", "scan.prefix = other"),
+          "scan.prefix = P::add(other, scan.prefix)", "scan.prefix = other"),
     Fault("a product's ragged edge is not zero", "ops/src/families/gemm/kernels/panel.cuh",
           "*from : Element{}", "*from : matrix[0]"),
 ]
