@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from prefixes import under
 from skipping import skip_unless_imported
 
 with skip_unless_imported():
@@ -20,10 +21,6 @@ with skip_unless_imported():
     from safetensors import safe_open
 
 Arrays = dict[str, Any]
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
 def put(x: Any, subscripts: Any, values: Any) -> Any:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 
+from prefixes import under
 from skipping import skip_unless_imported
 
 with skip_unless_imported():
@@ -54,14 +55,10 @@ def layer(w: Weights, x: Tensor) -> Tensor:
     return x + linear(w, "down", F.gelu(linear(w, "up", norm(w, "mlp_norm", x)), approximate="tanh"))
 
 
-def under(tensors: Weights, prefix: str) -> Weights:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-
-
 def loss_of(w: Weights, tokens: Tensor, labels: Tensor) -> Tensor:
     x = w["embedding"][tokens]
     for number in range(sum(name.endswith(".skip") for name in w)):
-        x = layer(under(w, f"{number}."), x)
+        x = layer(under(f"{number}.", w), x)
     logits = norm(w, "norm", x) @ w["embedding"].T
     return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
@@ -72,7 +69,7 @@ def main() -> int:
     with tempfile.NamedTemporaryFile(suffix=".safetensors") as record:
         subprocess.run([*sys.argv[1:], "--steps", "20", "--record", record.name], check=True)
         run = load_file(record.name)
-    weights = {name: t.double().requires_grad_() for name, t in under(run, "initial.").items()}
+    weights = {name: t.double().requires_grad_() for name, t in under("initial.", run).items()}
     optimizer = torch.optim.AdamW(weights.values(), run["rate"].item(), weight_decay=run["decay"].item())
     worst = 0.0
     for step, recorded in enumerate(run["losses"].tolist()):

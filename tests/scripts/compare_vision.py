@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from prefixes import under
 from skipping import skip_unless_imported
 
 with skip_unless_imported():
@@ -16,10 +17,6 @@ with skip_unless_imported():
     from safetensors import safe_open
 
 Tensors = dict[str, Any]
-
-
-def under(prefix: str, tensors: Tensors) -> Tensors:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
 def difference(got: Any, expected: Any, computed_in: Any) -> str:

@@ -25,8 +25,7 @@ def stepped(optimizer: Any, parameter: Any, grad: Any, **options: bool) -> Any:
 
 def terms_of(loss: Any, *operands: Any, **options: float) -> Any:
     """In f32 at least, as snug gives them."""
-    terms = loss(*operands, reduction="none", **options)
-    return terms.to(torch.promote_types(terms.dtype, torch.float32))
+    return widened(loss(*operands, reduction="none", **options))
 
 
 def clipped(grad: Any) -> Any:

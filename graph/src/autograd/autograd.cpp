@@ -218,9 +218,7 @@ JacobianProducts jvp(const std::function<std::vector<Tensor>()>& function, const
 
 Tensor stop_gradient(const Arg& t) {
   // In a capture the copy is removed again.
-  return detail::differentiable(
-      {}, [&] { return empty_like(t).assign(t); },
-      [](const Backward& /*backward*/) { return std::vector<Tensor>{}; });
+  return detail::without_gradient([&] { return empty_like(t).assign(t); });
 }
 
 }  // namespace snug

@@ -175,7 +175,8 @@ class Search {
     Draft draft = original;
     const bool is_reordered = may_rewrite() && reorder(draft);
     // Finishing a draft is most of the work, and the mild measures are of no use when far too much is needed.
-    const int64_t gain = estimate_of(original) - estimate_of(with_workspaces_under(draft, 0));
+    const int64_t in_given_order = estimate_of(original);
+    const int64_t gain = in_given_order - estimate_of(with_workspaces_under(draft, 0));
     if (room >= 0 &&
         plain.plan.arena - gain - room <= share_of(room, estimate_error) + estimate_error_bytes) {
       if (is_reordered) consider(draft);
@@ -187,10 +188,10 @@ class Search {
         if (!best_ || price < HUGE_VAL) squeeze_into(lean, room, price);
       }
       // Reordering moves each update next to its gradient, which parts loops that would have been joined.
-      if (best_ && is_reordered &&
-          estimate_of(original) - estimate_of(draft) < share_of(room, idle_reordering))
-        for (const double price : std::span(tile_prices).first(2))
-          squeeze_into(with_workspaces_under(original, share_of(room, workspace_share)), room, price);
+      if (best_ && is_reordered && in_given_order - estimate_of(draft) < share_of(room, idle_reordering)) {
+        const Draft unmoved = with_workspaces_under(original, share_of(room, workspace_share));
+        for (const double price : std::span(tile_prices).first(2)) squeeze_into(unmoved, room, price);
+      }
     }
     return best_ ? std::move(*best_) : smallest(original, draft, std::move(plain));
   }

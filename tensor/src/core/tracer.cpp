@@ -36,4 +36,8 @@ Tensor differentiable(const std::vector<Tensor>& inputs, const std::function<Ten
   return Tracer::current().call(inputs, forward_as_list, rule)[0];
 }
 
+Tensor without_gradient(const std::function<Tensor()>& forward) {
+  return differentiable({}, forward, [](const Backward& /*backward*/) { return std::vector<Tensor>{}; });
+}
+
 }  // namespace snug::detail

@@ -56,4 +56,7 @@ void require_not_escaped(const Tensor& tensor, uint64_t trace, std::string_view 
 Tensor differentiable(const std::vector<Tensor>& inputs, const std::function<Tensor()>& forward,
                       const GradientRule& rule);
 
+/// The result of `forward`, as a constant: no gradient passes to what it read.
+Tensor without_gradient(const std::function<Tensor()>& forward);
+
 }  // namespace snug::detail

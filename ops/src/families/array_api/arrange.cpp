@@ -67,7 +67,7 @@ Tensor roll(const Arg& x, const Shape& shifts, const Axes& axes) {
   const Shape along = axes.is_all() ? Shape{0} : axes.resolve(x.ndim(), "roll");
   if (shifts.size() != 1 && shifts.size() != along.size())
     throw ShapeError(fmt::format("roll: there are {} shifts for {} axes", shifts.size(), along.size()));
-  if (axes.is_all()) return reshape(nn::roll(reshape(x, {x.size()}), shifts[0], 0), x.shape());
+  if (axes.is_all()) return reshape(nn::roll(flatten(x), shifts[0], 0), x.shape());
   Tensor rolled = along.empty() ? clone(x) : Tensor(x);
   for (size_t i = 0; i < along.size(); ++i) rolled = nn::roll(rolled, shifts[i % shifts.size()], along[i]);
   return rolled;

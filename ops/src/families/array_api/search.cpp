@@ -31,14 +31,12 @@ Tensor owners(const Tensor& totals, int64_t size) {
   return searchsorted(totals, arange(size, totals.device()), Side::right);
 }
 
-Tensor as_vector(const Tensor& x) { return reshape(x, {x.size()}); }
-
 struct Wanted {
   bool indices = false, inverse_indices = false, counts = false;
 };
 
 Unique unique(std::string_view op, const Tensor& x, std::optional<int64_t> size, Wanted wanted) {
-  const Tensor flat = as_vector(x);
+  const Tensor flat = flatten(x);
   const int64_t length = flat.size();
   const Tensor order = wanted.indices || wanted.inverse_indices ? argsort(flat) : Tensor();
   const Tensor sorted = order.defined() ? take(flat, order) : sort(flat);
@@ -90,14 +88,14 @@ Tensor searchsorted(const Arg& sorted, const Tensor& values, Side side, const Te
     advance(first, first + one);
     return pointwise::write(empty(values.shape(), i64, device), first);
   };
-  return detail::differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
+  return detail::without_gradient(forward);
 }
 
 std::vector<Tensor> nonzero(const Arg& x, std::optional<int64_t> size, int64_t fill) {
   if (x.ndim() == 0) throw ShapeError("nonzero: the tensor has no axis");
-  const Tensor totals = cumsum(as_vector(x.to(boolean)));
+  const Tensor totals = cumsum(flatten(x.to(boolean)));
   Tensor rest = owners(totals, size_of("nonzero", totals, size));
-  const Tensor is_found = rest < x.size();
+  const Tensor is_found = size ? rest < x.size() : Tensor();
   std::vector<Tensor> positions(x.ndim());
   for (int64_t axis = x.ndim(); axis-- > 0;) {
     const Tensor position = axis == 0 ? rest : rest % x.shape(axis);

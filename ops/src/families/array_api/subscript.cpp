@@ -15,10 +15,9 @@ using array_api::Marker;
 using array_api::Subscript;
 
 template <class Failure, class... Arguments>
-void require(bool holds, fmt::format_string<const Arguments&...> fault, const Arguments&... arguments) {
-  if (!holds)
-    throw Failure(
-        fmt::format("indexing at {}: {}", SourceLine::last_call().str(), fmt::format(fault, arguments...)));
+[[noreturn]] void refuse(fmt::format_string<const Arguments&...> fault, const Arguments&... arguments) {
+  throw Failure(
+      fmt::format("indexing at {}: {}", SourceLine::last_call().str(), fmt::format(fault, arguments...)));
 }
 
 int64_t axes_taken_by(const Subscript& subscript) {
@@ -31,8 +30,8 @@ class Selection {
   Selection(const Tensor& t, const std::vector<Subscript>& subscripts) : view_(t) {
     int64_t spare = t.ndim(), ellipses = 0;
     for (const Subscript& subscript : subscripts) spare -= axes_taken_by(subscript);
-    require<IndexError>(spare >= 0, "the subscripts take {} axes of {}", t.ndim() - spare,
-                        format_shape(t.shape()));
+    if (spare < 0)
+      refuse<IndexError>("the subscripts take {} axes of {}", t.ndim() - spare, format_shape(t.shape()));
     for (int64_t axis = 0; const Subscript& subscript : subscripts) {
       if (const auto* position = std::get_if<int64_t>(&subscript.value)) {
         view_ = select(view_, axis, *position);
@@ -43,14 +42,14 @@ class Selection {
       } else if (std::get<Marker>(subscript.value) == Marker::newaxis) {
         view_ = expand_dims(view_, axis++);
       } else {
-        require<IndexError>(++ellipses == 1, "there is more than one ellipsis");
+        if (++ellipses > 1) refuse<IndexError>("there is more than one ellipsis");
         axis += spare;
       }
     }
     if (!axes_.empty()) bring_axes_together();
   }
 
-  Tensor read() const { return axes_.empty() ? view_ : take(flattened(view_), joined_indices(), first_); }
+  Tensor read() const { return axes_.empty() ? view_ : take(flattened(), joined_indices(), first_); }
 
   void write(const Operand& values) const {
     if (axes_.empty()) {
@@ -60,7 +59,7 @@ class Selection {
       shape.resize(view_.ndim() - first_, 1);
       view_.assign(where(reshape(tensors_[0], shape), filler->to(view_.dtype()), view_));
     } else {
-      const Tensor flat = flattened(view_);
+      const Tensor flat = flattened();
       index_put(flat, joined_indices(), values, first_);
       if (flat.storage() != view_.storage()) view_.assign(reshape(flat, view_.shape()));
     }
@@ -75,8 +74,9 @@ class Selection {
         indices = expand_dims(indices, 0);
       }
       const Shape covered(view_.shape().begin() + axis, view_.shape().begin() + axis + indices.ndim());
-      require<ShapeError>(indices.shape() == covered, "a mask of {} stands for axes of {}",
-                          format_shape(indices.shape()), format_shape(covered));
+      if (indices.shape() != covered)
+        refuse<ShapeError>("a mask of {} stands for axes of {}", format_shape(indices.shape()),
+                           format_shape(covered));
     } else {
       detail::require_integers(indices.dtype(), "indexing", "indices");
     }
@@ -98,16 +98,16 @@ class Selection {
     view_ = permute(view_, order);
   }
 
-  Tensor flattened(const Tensor& t) const { return flatten(t, first_, first_ + std::ssize(axes_) - 1); }
+  Tensor flattened() const { return flatten(view_, first_, first_ + std::ssize(axes_) - 1); }
 
   Tensor joined_indices() const {
     Tensor joined, is_inside;
     int64_t total = 1;
     for (int64_t axis = first_; const Tensor& given : tensors_) {
       const bool is_mask = given.dtype() == boolean;
-      require<CaptureError>(
-          !is_mask || !detail::Tracer::current().defers(),
-          "what a mask selects depends on the data; in a step, use where, or nonzero with a size");
+      if (is_mask && detail::Tracer::current().defers())
+        refuse<CaptureError>(
+            "what a mask selects depends on the data; in a step, use where, or nonzero with a size");
       Tensor indices = is_mask ? array_api::nonzero(flatten(given))[0] : given;
       if (tensors_.size() == 1) return indices;
       const int64_t size = is_mask ? given.size() : view_.shape(axis);

@@ -98,10 +98,9 @@ KernelEstimate AttentionOp::kernel_estimate(const Operands& operands) const {
 }
 
 KernelEstimate AttentionOp::fused_estimate(const loop::Fused& fused) const {
-  const Problem p(settings_, fused.core);
   KernelEstimate estimate = kernel_estimate(fused.core);
   if (!fused.prologue) return estimate;
-  const double share = Mask(fused.prologue->loop).visible_share(p.causal);
+  const double share = Mask(fused.prologue->loop).visible_share(Problem(settings_, fused.core).causal);
   estimate.instructions *= share;
   estimate.flop_efficiency /= share;
   return estimate;

@@ -5,6 +5,7 @@
 
 #include "attention/arguments.cuh"
 #include "codegen/expression.h"
+#include "reference/interpret.h"
 #include "vector_width.h"
 
 namespace snug::attend {
@@ -13,6 +14,8 @@ namespace {
 using loop::Access;
 using loop::Instruction;
 using Code = Instruction::Code;
+
+bool is_addressed(const Access& input) { return input.storage->is_addressed(); }
 
 int64_t bits_of(const Access& immediate) {
   int64_t bits = 0;
@@ -75,7 +78,6 @@ bool Mask::takes(const loop::Loop& loop) {
     return instruction.code == Code::load || instruction.code == Code::cast ||
            instruction.code == Code::apply;
   };
-  const auto is_addressed = [](const Access& input) { return input.storage->is_addressed(); };
   return std::ranges::all_of(loop.program.code, is_pointwise) &&
          std::ranges::count_if(loop.inputs, is_addressed) <= most_mask_operands;
 }
@@ -93,8 +95,7 @@ Shape Mask::map_shape() const {
 }
 
 double Mask::visible_share(bool causal) const {
-  const auto is_data = [](const Access& input) { return input.storage->is_addressed(); };
-  if (loop_.outputs[0].dtype != boolean || std::ranges::any_of(loop_.inputs, is_data) ||
+  if (loop_.outputs[0].dtype != boolean || std::ranges::any_of(loop_.inputs, is_addressed) ||
       element_count(loop_.shape) == 0)
     return 1;
   // An even grid of scores of the first head.
@@ -108,8 +109,7 @@ double Mask::visible_share(bool causal) const {
   std::vector<uint8_t> is_visible(element_count(sample.shape));
   sample.outputs = {{Storage::borrow(Device::cpu(), is_visible.data(), std::ssize(is_visible)), boolean,
                      Layout::contiguous(sample.shape).strides}};
-  const Node node = sample.to_node({});
-  node.op->reference(node);
+  reference::interpret(sample);
 
   // Blocks are skipped whole, so some part always counts.
   double visible = 1, all = 1;

@@ -229,15 +229,12 @@ KernelSpectrum::KernelSpectrum(const Arg& kernel, int64_t signal_length, ConvMod
   taps_ = clone(reachable_taps(kernel, {signal_length}, mode, 1));
   const auto [offset, length] = kept_by(mode, signal_length, taps_.shape(-1));
   // The gradient reaches the kernel through the taps, so none passes through the bins.
-  bins_ = detail::differentiable(
-      {},
-      [&, offset = offset, length = length] {
-        auto [bins, split_rows] = fourier::make_spectrum({{offset}, mode == ConvMode::circular},
-                                                         {signal_length, taps_.shape(-1), length}, taps_);
-        split_rows_ = split_rows;
-        return bins;
-      },
-      [](const Backward&) { return std::vector<Tensor>{}; });
+  bins_ = detail::without_gradient([&, offset = offset, length = length] {
+    auto [bins, split_rows] = fourier::make_spectrum({{offset}, mode == ConvMode::circular},
+                                                     {signal_length, taps_.shape(-1), length}, taps_);
+    split_rows_ = split_rows;
+    return bins;
+  });
 }
 
 Tensor fft_conv(const Arg& signal, const KernelSpectrum& kernel) {

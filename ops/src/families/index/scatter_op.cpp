@@ -1,7 +1,6 @@
 #include "index/scatter_op.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "backend/index_fault.h"
@@ -212,7 +211,7 @@ std::vector<Step> steps_of(const Schedule& s, const GpuInfo& gpu) {
         add("claim", {s.ranges() * ceil_div(s.count, Schedule::claims * threads), threads});
       } else if (s.count > 1) {
         // A power of two, as the block's size is in the kernel's source.
-        add("claim", {1, static_cast<int>(std::bit_ceil(std::clamp<uint64_t>(s.count, 32, 1024)))});
+        add("claim", {1, static_cast<int>(bit_ceil(std::clamp<int64_t>(s.count, 32, 1024)))});
       }
       add("put", s.grid_for(s.entries));
       break;

@@ -41,8 +41,7 @@ inline Tensor slope_by_exponent(const Tensor& base, const Tensor& exponent) {
 
 /// Dividing by it keeps their squares in range. It cancels, so no gradient need pass through it.
 inline Tensor unit_for(const Tensor& x, const Tensor& y) {
-  return detail::differentiable(
-      {}, [&] { return maximum(abs(x), abs(y)); }, [](const Backward&) { return std::vector<Tensor>{}; });
+  return detail::without_gradient([&] { return maximum(abs(x), abs(y)); });
 }
 
 /// `x / (x^2 + y^2)`, the derivative of `atan2(y, x)` by `y`. It is 0 at the origin and at infinity.

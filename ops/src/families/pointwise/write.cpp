@@ -21,7 +21,7 @@ void fill(const Tensor& target, Scalar value) {
     loop::Builder loop("fill", target.shape(), target.device());
     return pointwise::write(target, loop.load(number));
   };
-  differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
+  detail::without_gradient(forward);
 }
 
 void copy(const Tensor& target, const Tensor& source) {

@@ -62,7 +62,7 @@ Tensor choose(const Tensor& logits, double temperature) {
     loop.run();
     return chosen;
   };
-  return detail::differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
+  return detail::without_gradient(forward);
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ Tensor extremes_of(Reduction reduction, const Tensor& x, const AxisList& axes) {
     return pointwise::write(empty(x.shape(), boolean, x.device()),
                             apply("bitwise_or", {is_extreme, apply("isnan", {value})}));
   };
-  return differentiable({}, forward, [](const Backward&) { return std::vector<Tensor>{}; });
+  return detail::without_gradient(forward);
 }
 
 /// One loop, so that the number of `chosen` elements cannot outlive them while they are computed again.

@@ -104,6 +104,11 @@ Tensor normalised(const Tensor& x, const Tensor& length) {
 
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
+/// The degrees of freedom of a variance.
+double freedom(int64_t count, double correction) {
+  return std::max(static_cast<double>(count) - correction, 0.0);
+}
+
 }  // namespace
 
 Tensor sum(const Arg& t, const Axes& axes, bool keepdims) {
@@ -129,32 +134,27 @@ Tensor mean(const Arg& t, const Axes& axes, bool keepdims) {
 
 Tensor var(const Arg& t, const Axes& axes, bool keepdims, double correction) {
   require_real(t, "var");
-  const auto freedom = [correction](int64_t count) {
-    return std::max(static_cast<double>(count) - correction, 0.0);
-  };
   const auto value = [&](Value x, const AxisList& /*axes*/, int64_t count) {
-    return variance(x, count, freedom(count));
+    return variance(x, count, freedom(count, correction));
   };
-  const auto gradient = [freedom](const pointwise::Point& p, const AxisList& along, int64_t count) {
+  const auto gradient = [correction](const pointwise::Point& p, const AxisList& along, int64_t count) {
     // The second mean is the error of the first, which counts when that is far from 0.
     const Tensor centred = widened(p.a) - p.b;
-    return (centred - mean(centred, along, true)) * (widened(p.g) * (2 / freedom(count)));
+    return (centred - mean(centred, along, true)) * (widened(p.g) * (2 / freedom(count, correction)));
   };
   return run_reduction({"var", averaged_dtype(t), value, not_a_number, gradient, true}, t, axes, keepdims);
 }
 
 Tensor array_api::std(const Arg& x, const Axes& axes, bool keepdims, double correction) {
   require_real(x, "std");
-  const auto freedom = [correction](int64_t count) {
-    return std::max(static_cast<double>(count) - correction, 0.0);
-  };
   const auto value = [&](Value wide, const AxisList& /*axes*/, int64_t count) {
-    return loop::apply("sqrt", {variance(wide, count, freedom(count))});
+    return loop::apply("sqrt", {variance(wide, count, freedom(count, correction))});
   };
   const auto gradient = [=](const pointwise::Point& p, const AxisList& along, int64_t count) {
     const Tensor a = widened(p.a), centred = a - mean(a, along, true);
     const Tensor deviation = a.dtype() == p.y.dtype() ? p.y : array_api::std(a, along, true, correction);
-    return normalised(centred - mean(centred, along, true), deviation) * (widened(p.g) / freedom(count));
+    return normalised(centred - mean(centred, along, true), deviation) *
+           (widened(p.g) / freedom(count, correction));
   };
   return run_reduction({"std", averaged_dtype(x), value, not_a_number, gradient, false, squaring_dtype(x)}, x,
                        axes, keepdims);
