@@ -78,17 +78,31 @@ void CopySchedule::delay_waits(const std::vector<int64_t>& limits, bool are_fetc
                             : std::midpoint(trips_[*trip.follows].visit.last + 1, trip.visit.first);
     latest[*trip.follows] = std::min(latest[*trip.follows], slot);
   }
+  std::vector<size_t> wanted;
   double end = 0;
-  for (size_t i = 0; i < stores_.size(); ++i) {
-    Trip& trip = trips_[stores_[i]];
+  for (const size_t store : stores_) {
+    const Trip& trip = trips_[store];
     end = std::max(end, starts[trip.visit.last + 1]) + margin * link_seconds(trip.visit.written.size());
-    size_t wanted =
-        std::min<size_t>(std::ranges::lower_bound(starts, end) - starts.begin(), latest[stores_[i]]);
-    if (i + deepest_queue < stores_.size())
-      wanted = std::min(wanted, trips_[stores_[i + deepest_queue]].visit.last + 1);
-    const int64_t bytes = trip.visit.staged_bytes();
-    for (size_t& slot = trip.wait_slot; slot < wanted && live_[slot] + bytes <= limits[slot]; ++slot)
-      live_[slot] += bytes;
+    wanted.push_back(std::min<size_t>(std::ranges::lower_bound(starts, end) - starts.begin(), latest[store]));
+    for (size_t slot = trip.visit.last + 1; slot < trip.wait_slot; ++slot)
+      live_[slot] -= trip.visit.staged_bytes();
+  }
+  // The link takes them in order, so to wait for one is to wait for all before it.
+  for (size_t i = wanted.size(); i-- > 1;) wanted[i - 1] = std::min(wanted[i - 1], wanted[i]);
+
+  // For the same reason, room is made by waiting for the oldest.
+  size_t oldest = 0, next = 0;
+  int64_t in_flight = 0;
+  for (size_t slot = 0; slot < starts.size(); ++slot) {
+    for (; next < stores_.size() && trips_[stores_[next]].visit.last < slot; ++next)
+      in_flight += trips_[stores_[next]].visit.staged_bytes();
+    for (; oldest < next && (wanted[oldest] <= slot || next - oldest > deepest_queue ||
+                             live_[slot] + in_flight > limits[slot]);
+         ++oldest) {
+      trips_[stores_[oldest]].wait_slot = slot;
+      in_flight -= trips_[stores_[oldest]].visit.staged_bytes();
+    }
+    if (slot < live_.size()) live_[slot] += in_flight;
   }
 }
 
