@@ -33,7 +33,8 @@ TensorMap ends_of_moments(const optim::Optimizer& optimizer) {
 }
 
 /// Two plans round some sums in another order, and every bf16 value after those may then round the other way.
-void require_same(const Course& got, const Course& expected, bench::Measurement& measurement) {
+/// So may every fp8 value, by a whole step of its own.
+void require_same(const Course& got, const Course& expected, bool is_fp8, bench::Measurement& measurement) {
   double loss_error = 0;
   for (size_t i = 0; i < got.losses.size(); ++i)
     loss_error = std::max(loss_error, std::abs(got.losses[i] / expected.losses[i] - 1));
@@ -45,8 +46,8 @@ void require_same(const Course& got, const Course& expected, bench::Measurement&
   measurement.set("loss_error", loss_error);
   measurement.set("gradient_error", gradient_error);
   // Those roundings add in squares, and there is one on the way for each weight. A loss is a mean of many.
-  const double allowed = epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
-  if (!(loss_error <= epsilon(bf16) / 16) || !(gradient_error <= allowed) ||
+  const double allowed = is_fp8 ? epsilon(DType::e5m2) : epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
+  if (!(loss_error <= epsilon(is_fp8 ? DType::e4m3 : bf16) / 16) || !(gradient_error <= allowed) ||
       !std::isfinite(got.losses.back())) {
     throw Error(fmt::format("its losses differ from the first budget's by {}, and its gradients by {}",
                             loss_error, gradient_error));
@@ -83,7 +84,7 @@ void measure_budgets(const std::string& workload, Make make_model, const optim::
         replay();
         course.losses.push_back(loss.item<double>());
       }
-      if (first) return require_same(course, *first, measurement);
+      if (first) return require_same(course, *first, step.model.fp8, measurement);
       if (!(std::abs(course.losses[0] / eager - 1) <= epsilon(step.model.fp8 ? DType::e4m3 : bf16) / 16))
         throw Error(fmt::format("its first loss is {}, and {} op by op", course.losses[0], eager));
       first = course;

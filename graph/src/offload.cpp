@@ -3,7 +3,7 @@
 #include <snug/offload.h>
 
 #include "ir/live_bytes.h"
-#include "planner/planner.h"
+#include "runtime/unclaimed.h"
 
 namespace snug::detail {
 namespace {
@@ -11,11 +11,14 @@ namespace {
 // This part of the budget is for temporaries, and afterwards for inputs and caches.
 constexpr int64_t spare_divisor = 4;
 
+/// By this thread's calls of `with_offloading`, the oldest first.
+thread_local std::vector<std::weak_ptr<Storage>> all_made;
+
 class Spiller final : public Placer {
  public:
   Spiller(const PoolOptions& options, Device device) : options_(options), device_(device) {
     // So that a model and then its optimiser keep to the budgets together. What a graph has is its pool's.
-    std::erase_if(made_, [](const std::weak_ptr<Storage>& made) {
+    std::erase_if(all_made, [](const std::weak_ptr<Storage>& made) {
       const std::shared_ptr<Storage> storage = made.lock();
       return !storage || !storage->is_movable();
     });
@@ -30,18 +33,18 @@ class Spiller final : public Placer {
     if (!has_room) require_host_room(size);
     std::shared_ptr<Storage> storage = Storage::allocate(device, bytes, !has_room);
     (has_room ? on_device_ : on_host_) += size;
-    made_.push_back(storage);
+    all_made.push_back(storage);
     return storage;
   }
 
   /// As far as the host budget goes. Returns whether there is room then.
   bool make_room(int64_t size) {
-    std::erase_if(made_, [](const auto& storage) { return storage.expired(); });
+    std::erase_if(all_made, [](const auto& storage) { return storage.expired(); });
     on_device_ = on_host_ = 0;
     // Weights come first and are used most, so what was made after them moves first.
     const int64_t for_the_first = options_.budget - options_.budget / spare_divisor;
     std::vector<std::shared_ptr<Storage>> first, later;
-    for (const std::weak_ptr<Storage>& made : made_) {
+    for (const std::weak_ptr<Storage>& made : all_made) {
       const std::shared_ptr<Storage> storage = made.lock();
       if (!storage || storage->device() != device_) continue;
       (storage->is_offloaded() ? on_host_ : on_device_) += arena_bytes(*storage);
@@ -74,13 +77,36 @@ class Spiller final : public Placer {
 
   PoolOptions options_;
   Device device_;
-  /// By this call and the thread's earlier ones, the oldest first.
-  static inline thread_local std::vector<std::weak_ptr<Storage>> made_;
   int64_t on_device_ = 0;
   int64_t on_host_ = 0;
 };
 
 }  // namespace
+
+int64_t spill_unclaimed(const PlannedStep& step, Device device, int64_t room, int64_t host_room) {
+  std::vector<std::shared_ptr<Storage>> on_device;
+  int64_t bytes = 0;
+  for (const std::weak_ptr<Storage>& made : all_made) {
+    const std::shared_ptr<Storage> storage = made.lock();
+    if (!storage || storage->device() != device || !storage->is_movable() ||
+        step.buffer_of.contains(storage.get()))
+      continue;
+    if (storage->is_offloaded()) {
+      host_room -= arena_bytes(*storage);
+    } else {
+      bytes += arena_bytes(*storage);
+      on_device.push_back(storage);
+    }
+  }
+  const int64_t before = bytes;
+  for (auto storage = on_device.rbegin(); storage != on_device.rend() && bytes > room; ++storage) {
+    if (before - bytes + arena_bytes(**storage) > host_room) continue;
+    (*storage)->set_offloaded(true);
+    bytes -= arena_bytes(**storage);
+  }
+  if (bytes < before) release_cached_memory(device);
+  return bytes;
+}
 
 void run_offloading(const PoolOptions& options, const std::function<void()>& create, Device device) {
   check_options(options);

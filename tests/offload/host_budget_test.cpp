@@ -141,6 +141,22 @@ TEST_P(HostBudget, LeavesRoomForALaterGraphIfAsked) {
   EXPECT_TRUE(pool.capture(second, larger).plan().fits());
 }
 
+TEST_P(HostBudget, KeepsALaterGraphsStateOutOfAnEarlierOnesWay) {
+  const PoolOptions options{.budget = tight.budget, .gemm_workspace = 0, .host_budget = 2 * tight.host_budget};
+  rand({1});
+  const int64_t before = memory_stats().live;
+  reset_peak_memory();
+  // The first to be made is the one that stays on the device.
+  const auto [later, earlier] = with_offloading(options, [] { return std::array{Training(), Training()}; });
+  Pool pool(device(), options);
+  pool.leave_room(128_KiB);
+  const auto first = pool.capture(earlier, batch);
+  pool.leave_room(0);
+  const auto second = pool.capture(later, batch);
+  EXPECT_LE(memory_stats().peak - before, options.budget);
+  EXPECT_LE(memory_stats().offloaded, options.host_budget);
+}
+
 TEST_P(HostBudget, GivesStateBackToAPoolWithRoom) {
   const Training training;
   Pool(device(), tight).capture(training, batch);

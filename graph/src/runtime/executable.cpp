@@ -112,10 +112,8 @@ void Executable::record(const std::vector<StepInput>& inputs) {
   StreamUse use(stream);
   const std::vector<OutputCache::BufferPtr> outputs = pool_->take_outputs(planned_, {});
   bind(examples, outputs, use);
-  if (pool_->options().tune && !is_deterministic()) {
-    const PoolStats stats = pool_->stats();
-    tune(planned_, kernels_, bases_, has_memory, stats.budget - stats.total, stream);
-  }
+  if (pool_->options().tune && !is_deterministic())
+    tune(planned_, kernels_, bases_, has_memory, pool_->spare_bytes(), stream);
   use.commit();
   replayer_ = cuda_replayer(planned_, kernels_, bases_, device());
 }

@@ -4,6 +4,7 @@
 
 #include "core/live_tensors.h"
 #include "report/text.h"
+#include "runtime/unclaimed.h"
 
 namespace snug::detail {
 namespace {
@@ -111,6 +112,11 @@ void PoolMemory::add(const PlannedStep& step) {
             "and an EmbeddedStep uses it. Capture this step before embedding any",
             format_bytes(plan.arena)),
         plan.arena, arena_.size());
+  }
+  // Such as the weights of the pool's next graph.
+  if (options_.host_budget > 0) {
+    unclaimed_ = spill_unclaimed(step, device_, options_.budget - need_with(step),
+                                 options_.host_budget - host_.need_with(step));
   }
   host_.add(step, options_.host_budget);
   steps_.push_back(&step);

@@ -51,6 +51,8 @@ class PoolMemory {
   std::shared_ptr<const void> pin_arena() const { return pin_; }
 
   PoolStats stats() const;
+  /// What the latest capture has left of the budget.
+  int64_t spare_bytes() const { return options_.budget - stats().total - unclaimed_; }
   void count_driver_overhead(int64_t bytes) { driver_overhead_ += bytes; }
 
  private:
@@ -74,6 +76,7 @@ class PoolMemory {
   int64_t state_bytes_ = 0;
   int64_t arena_bytes_ = 0;
   int64_t driver_overhead_ = 0;
+  int64_t unclaimed_ = 0;
   int64_t room_to_leave_ = 0;
 };
 
