@@ -23,7 +23,7 @@ constexpr int64_t fewest_bands = 4, most_bands = 128;
 constexpr int64_t least_band = 2_KiB;
 // More take longer to plan and to capture than anyone would wait.
 constexpr int64_t most_banded_nodes = 12'000;
-// Twice the bands must lower the peak by this share.
+// More bands must lower the peak by this share.
 constexpr double least_gain = 1.0 / 64;
 // Half of a node's work may touch this share of a period, halos included.
 constexpr double widest_half = 0.8;
@@ -214,14 +214,20 @@ bool band(Draft& draft, int64_t target, int64_t largest_band) {
       std::clamp(std::min(most_banded_nodes / std::ssize(banding.sweeps), finder.largest() / least_band),
                  fewest_bands, most_bands);
   const int64_t wanted = largest_band > 0 ? ceil_div(finder.largest(), largest_band) : 0;
-  int64_t count = std::clamp<int64_t>(std::bit_ceil<uint64_t>(std::min(wanted, most)), fewest_bands, most);
+  int64_t count = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(wanted, most)));
+  // A power of two gives equal bands, but may make them half as large as they could be.
+  if (count / 4 * 3 >= wanted) count = count / 4 * 3;
+  count = std::clamp(count, fewest_bands, most);
   draft.ir.nodes = in_bands(whole, banding, count);
-  for (int64_t estimate = estimate_of(draft); estimate > target && 2 * count <= most; count *= 2) {
+  for (int64_t estimate = estimate_of(draft); estimate > target;) {
+    const auto more = static_cast<int64_t>(2 * std::bit_floor<uint64_t>(count));
+    if (more > most) break;
     Draft finer = draft;
-    finer.ir.nodes = in_bands(whole, banding, 2 * count);
+    finer.ir.nodes = in_bands(whole, banding, more);
     const int64_t before = std::exchange(estimate, estimate_of(finer));
     if (before - estimate < share_of(before, least_gain)) break;
     draft = std::move(finer);
+    count = more;
   }
   // Joining the two copies of a halo holds the next band early, which the whole step's limit would allow.
   draft.ir.arena_limit = static_cast<double>(estimate_of(draft)) * allowed_growth;
