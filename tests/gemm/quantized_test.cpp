@@ -59,7 +59,7 @@ TEST_P(Quantized, StreamsQ4ForAFewVectors) {
   EXPECT_TRUE(holds(gated, inputs_for(Format::q4, f32, 2, outputs(10), 64)));
 }
 
-TEST_P(Quantized, StreamsQ4ForSeveralGroupsOfVectors) {
+TEST_P(Quantized, MultipliesQ4ByABatch) {
   EXPECT_TRUE(holds(plain, inputs_for(Format::q4, bf16, 19, outputs(37), 128)));
   EXPECT_TRUE(holds(plain, inputs_for(Format::q4, bf16, 11, outputs(9), 4224)));
 }
@@ -76,10 +76,13 @@ TEST_P(Quantized, StreamsHalvesForVectorsTooLongForRegisters) {
 TEST_P(Quantized, MultipliesAPrompt) {
   EXPECT_TRUE(holds(gated, inputs_for(Format::q4, bf16, 131, outputs(134), 192), 2));
   EXPECT_TRUE(holds(residual, inputs_for(Format::i8, f16, 65, outputs(33), 656), 1));
+  // The copy engine cannot repeat a row.
+  const Step repeated = [](List& in) { return List{linear(broadcast_to(in[0], {70, 128}), in)}; };
+  EXPECT_TRUE(holds(repeated, inputs_for(Format::i8, bf16, 1, outputs(40), 128)));
   if (!device().is_cuda()) return;
   for (const Format format : {Format::i8, Format::q4}) {
-    for (const int64_t rows : {130, 4000, 9000})
-      EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, rows, 1024), 1));
+    for (const int64_t rows : {130, 4000, 9000, 20'000})
+      EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, rows, rows < 1000 ? 2048 : 128), 1));
   }
 }
 
@@ -172,7 +175,7 @@ TEST(QuantizedProduct, PlansNoCopyOfTheMatrixButBandsForItsGradient) {
                      empty({4096}, bf16, Device::meta())};
     const Plan planned = plan_of(gated, in);
     ASSERT_EQ(planned.kernels.size(), count == 1 ? 1 : 2);
-    EXPECT_EQ(planned.kernels.back().implementation, count == 512 ? "quantised tile kernel" : "strip kernel");
+    EXPECT_EQ(planned.kernels.back().implementation, count > 8 ? "quantised tile kernel" : "strip kernel");
     EXPECT_LE(planned.arena, in[0].nbytes());
   }
   const Plan backward =
@@ -193,7 +196,7 @@ TEST(QuantizedProduct, ReadsAheadOnlyIfNothingWritesTheScalesEither) {
 }
 
 TEST(QuantizedKernels, RunWithoutWarpgroupsOnTheSmallestGpu) {
-  for (List in : {inputs_for(Format::q4, f16, 70, 20, 256), inputs_for(Format::q4, bf16, 8, 9, 2048)}) {
+  for (List in : {inputs_for(Format::q4, f16, 70, 20, 256), inputs_for(Format::q4, f16, 19, 37, 128), inputs_for(Format::q4, bf16, 8, 9, 2048)}) {
     const Tensor expected = plain(in)[0];
     const EmulatedGpu gpu(75);
     EXPECT_TRUE(close(plain(in)[0], expected, {.roundings = 256}));

@@ -64,7 +64,7 @@ std::optional<GroupedPipelined> GroupedPipelined::of(const Groups& groups, loop:
     const int64_t stride = weights.strides()[0];
     if (!product->left.is_along_k) return {};
     if (groups.count > 1 && stride != 0) {
-      if (stride < 0 || stride % 8 != 0 || stride > Pipelined::longest_stride) return {};
+      if (stride < 0 || stride % 8 != 0 || stride > BoxSource::longest_stride) return {};
       product->right.source.batches = groups.count;
       product->right.source.batch_stride = stride;
     }

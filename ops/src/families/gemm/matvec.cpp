@@ -23,8 +23,6 @@ constexpr int64_t shortest_side = 32;
 constexpr int64_t largest_k = 1 << 17;
 constexpr int64_t most_parts = 2;
 constexpr int64_t most_staged_bytes = 32_KiB;
-// Up to here the matrix's bytes set the time, and tiles of 128 rows would leave most of the card idle.
-constexpr int64_t most_streamed_vectors = 64;
 
 bool has_vector_rows(const Tensor& t, int64_t word = 16) {
   const int64_t item = itemsize(t.dtype());
@@ -163,7 +161,9 @@ std::optional<Node> as_q4_matvec(const Tensor& out, const Tensor& x, const Tenso
 
 Matvec::Kernel Matvec::kernel(const GpuInfo& gpu) const {
   if (!runs_on_tensor_cores(gpu)) return is_q4() ? Kernel::strips : Kernel::matvec;
-  if (count() > most_streamed_vectors && (is_q4() || jit::has_warpgroups(gpu))) return Kernel::wide_tiles;
+  // With fewer vectors the matrix's bytes set the time, and tiles of many rows leave much of the card idle.
+  const int64_t most_streamed = jit::has_warpgroups(gpu) ? (is_q4() ? 8 : 16) : (is_q4() ? 64 : INT64_MAX);
+  if (count() > most_streamed) return Kernel::wide_tiles;
   if (is_q4()) return Kernel::strips;
   if (count() > largest_group) return Kernel::byte_tiles;
   // The other would wait for as many bytes of the vectors, from L2, as it reads of the matrix.

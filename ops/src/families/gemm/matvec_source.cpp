@@ -29,15 +29,6 @@ Subkernel epilogue_subkernel(const Matvec& matvec) {
   return out.finish({});
 }
 
-class MatvecLaunch final : public Launch {
- public:
-  explicit MatvecLaunch(codegen::SlotKernel kernel) : kernel_(std::move(kernel)) {}
-  void enqueue(const Addresses& at) const override { kernel_.launch(at); }
-
- private:
-  codegen::SlotKernel kernel_;
-};
-
 }  // namespace
 
 MatvecSource::MatvecSource(const Matvec& matvec) : matvec_(matvec) {
@@ -86,7 +77,7 @@ std::string MatvecSource::hints() {
   return text;
 }
 
-std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std::string& rest,
+codegen::SlotKernel MatvecSource::load(const std::string& head, const std::string& rest,
                                               const jit::Grid& grid, const Target& target) const {
   const Strides& strides = matvec_.matrix.strides();
   const std::string text = fmt::format(
@@ -100,8 +91,12 @@ std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std
       jit::no_contraction, matvec_.dtype(), matvec_.matrix.dtype(), matvec_.k(), matvec_.parts(), strides[1],
       matvec_.parts() > 1 ? strides[0] : 0, head, codegen::declare_parameters(slots_.size()), epilogue_,
       rest);
-  return std::make_unique<MatvecLaunch>(codegen::SlotKernel{jit::load(text, target)->kernel("matvec"), grid,
-                                                            slots_, jit::index_fault_address(target)});
+  return {jit::load(text, target)->kernel("matvec"), grid, slots_, jit::index_fault_address(target)};
+}
+
+std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std::string& rest,
+                                              const jit::Grid& grid, const Target& target) const {
+  return jit::make_launch([kernel = load(head, rest, grid, target)](const Addresses& at) { kernel.launch(at); });
 }
 
 Vectors place_vectors(const Matvec& matvec, MatvecSource& source, int threads, int64_t padding) {

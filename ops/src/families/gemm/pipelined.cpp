@@ -3,7 +3,6 @@
 #include "gemm/pipelined.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "codegen/plane.h"
 #include "gemm/column_sums.h"
@@ -45,7 +44,7 @@ std::optional<Pipelined::Operand> as_operand(const Tensor& t, Extent lines, Exte
   const auto [inner, outer] = is_along_k ? std::pair(terms, lines) : std::pair(lines, terms);
   if (inner.stride != 1 || outer.stride < inner.size || batch.stride < 0 || t.alignment() < 16 ||
       (outer.stride | batch.stride) % 8 != 0 ||
-      std::max(outer.stride, batch.stride) > Pipelined::longest_stride ||
+      std::max(outer.stride, batch.stride) > BoxSource::longest_stride ||
       std::max({inner.size, outer.size, batch.size}) > longest_axis || !t.storage()->is_addressed()) {
     return {};
   }
@@ -130,15 +129,6 @@ PipelinedSchedule choose_schedule(const Pipelined& product, const Fused& fused, 
   if (finishing_cycles(product, fused, schedule.finishers) > 0.8 * multiplying_cycles(product))
     schedule.finishers = 4;
   return schedule;
-}
-
-/// Without a GPU, the tests' emulator reads the source itself.
-TensorMap tensor_map(BoxSource source, const void* data, Device device) {
-  source.data = data;
-  if (device.is_cuda()) return encode_for_gpu(source, device);
-  TensorMap map{};
-  std::memcpy(map.bytes.data(), &source, sizeof source);
-  return map;
 }
 
 }  // namespace
@@ -227,11 +217,5 @@ std::unique_ptr<Launch> Pipelined::prepare(const Fused& fused, const Target& tar
     if (totals) totals->enqueue(at);
   });
 }
-
-#if !SNUG_WITH_CUDA
-TensorMap encode_for_gpu(const BoxSource& /*source*/, Device /*gpu*/) {
-  throw CudaError("snug was built without CUDA");
-}
-#endif
 
 }  // namespace snug::gemm

@@ -3,24 +3,13 @@
 #include <optional>
 
 #include "fusion/heavy_op.h"
+#include "gemm/boxes.h"
 #include "gemm/groups.h"
 
 // Our own kernel for products of 16-bit floats on sm_90, with a merged loop as its epilogue. See
 // kernels/pipelined.cuh.
 
 namespace snug::gemm {
-
-/// A stack of matrices that the copy engine reads in boxes. Its inner axis is contiguous.
-struct BoxSource {
-  const void* data = nullptr;
-  int64_t inner, outer, batches, outer_stride, batch_stride;
-};
-
-/// The 128 bytes that describe a BoxSource to a kernel.
-struct alignas(64) TensorMap {
-  std::array<std::byte, 128> bytes;
-};
-TensorMap encode_for_gpu(const BoxSource& source, Device gpu);
 
 /// Whether an operand of an epilogue moves along any axis but the last.
 bool varies_along_rows(const loop::Access& access);
@@ -33,8 +22,6 @@ double seconds_alone(const loop::Loop& loop);
 /// A GemmOp and its epilogue, as that kernel sees them. The columns are the result's last axis.
 struct Pipelined {
   static constexpr int64_t box_side = 64, tile_rows = 128, tile_columns = 256;
-  /// That the copy engine takes.
-  static constexpr int64_t longest_stride = int64_t{1} << 38;
 
   /// Empty if the kernel cannot take them.
   static std::optional<Pipelined> of(const loop::Fused& fused);

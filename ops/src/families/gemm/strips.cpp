@@ -11,8 +11,9 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
   constexpr int64_t warps = threads / 32, strip_rows = 32, fewest_outputs = 8;
   // Each group of vectors has its own part of the card, and the groups share the matrix in L2.
   const int64_t groups = ceil_div(matvec.count(), matvec.group());
-  const int64_t own_outputs = std::max(
-      ceil_div(matvec.outputs(), std::max<int64_t>(target.gpu.multiprocessors / groups, 1)), fewest_outputs);
+  // With a block on each multiprocessor, none has room for two of the next kernel's.
+  const int64_t shares = std::min(std::max<int64_t>(target.gpu.multiprocessors / groups, 1),
+                                  ceil_div(matvec.outputs(), fewest_outputs));
 
   MatvecSource source(matvec);
   // The lanes of a quad read 64 bytes apart, so the next vector starts in the banks between.
@@ -31,25 +32,29 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
 
   const std::array arguments = {source.hints(),
                                 groups > 1 ? source.number(groups) : "1",
-                                source.number(own_outputs),
+                                source.number(matvec.outputs() / shares),
                                 source.input(0),
                                 source.scales(),
-                                source.number(matvec.outputs()),
+                                source.number(matvec.outputs() % shares),
                                 matvec.group() > 1 ? source.number(matvec.count()) : "1"};
+  // Two blocks leave room for a norm's. Otherwise the multiprocessors that have one would take none of this
+  // kernel, and others two. Beside q4, a round's terms alone take 64 registers if they come from L2.
+  const int registers = matvec.is_q4() && !matvec.is_staged() ? 128 : 88;
   const std::string kernel =
       fmt::format(R"(DEVICE void stage(const Parameters& parameters, u32 block) {{
 {}}}
-extern "C" __global__ void __launch_bounds__(threads, 2) matvec(const __grid_constant__ Parameters parameters) {{
-{}  const u32 groups = {}, block = blockIdx.x % groups, own = {}, first = blockIdx.x / groups * own;
-  multiply({{global_pointer<Weight>({}), {}, {}, first, min(first + own, u32({})),
+extern "C" __global__ void __maxnreg__({}) matvec(const __grid_constant__ Parameters parameters) {{
+{}  const u32 groups = {}, block = blockIdx.x % groups, share = blockIdx.x / groups, own = {}, longer = {};
+  const u32 first = share * own + min(share, longer);
+  multiply({{global_pointer<Weight>({}), {}, {}, first, first + own + (share < longer),
             int(min(u32({}) - block * group, u32(group)))}},
            [&] {{ stage(parameters, block); }},
            [&](u32 vector, u32 output) {{ return epilogue(parameters, block * group + vector, output); }});
 }}
 )",
-                  vectors.staging, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
-                  vectors.address, arguments[5], arguments[6]);
-  const jit::Grid grid{.blocks = ceil_div(matvec.outputs(), own_outputs) * groups,
+                  vectors.staging, registers, arguments[0], arguments[1], arguments[2], arguments[5], arguments[3], arguments[4],
+                  vectors.address, arguments[6]);
+  const jit::Grid grid{.blocks = shares * groups,
                        .threads = threads,
                        .shared_bytes = shared_bytes,
                        .shrinks_l1 = true};

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "gemm/kernels/hopper.cuh"
+#include "gemm/kernels/ring.cuh"
 #include "gemm/kernels/streaming.cuh"
 #include "gemm/kernels/tile_order.cuh"
 
@@ -109,19 +110,9 @@ struct TileWalk {
   }
 };
 
-struct RingPosition {
-  u32 stage = 0, parity = 0;
-
-  DEVICE void advance() {
-    if (++stage < stages) return;
-    stage = 0;
-    parity ^= 1;
-  }
-};
-
 DEVICE void load_tiles(Shared& shared, const Shape& shape, const TensorMap& left, const TensorMap& right) {
   const u32 rank = blockIdx.x % cluster;
-  RingPosition at;
+  RingPosition<stages> at;
   for (TileWalk walk(shape); walk.has_tile(); walk.advance()) {
     const Tile tile = walk.tile();
     for (u32 term = 0; term < walk.terms(); term += side, at.advance()) {
@@ -179,7 +170,7 @@ DEVICE void multiply_tiles(Shared& shared, const Shape& shape, const T* bias, in
     if (lane < cluster) shared.multiplied[stage].arrive_in(lane);
   };
   f32 sums[128];
-  RingPosition at;
+  RingPosition<stages> at;
   u32 parity = 0;
   for (TileWalk walk(shape); walk.has_tile(); walk.advance()) {
     // Rows past the end of a group are not worth their power.

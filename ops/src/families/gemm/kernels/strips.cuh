@@ -77,16 +77,17 @@ class TileStream {
             is_q4 && exists ? *dynamic_shared<u16>(of_scale) : 0u};
   }
 
-  // Gives the place of the tile that was read to the next one. With evict-first as a hint, ptxas 13.0 gives
-  // some of these copies a descriptor in a register that it never sets.
+  // Gives the place of the tile that was read to the next one.
   DEVICE void fetch() {
     __syncwarp();
     UNROLL for (int down = 0; down < 16; down += 4) {
       if (down % tile_outputs >= words_.rows_left || !is_inside(first_term(round_, threadIdx.x % 8)))
         continue;
-      start_copy(dynamic_shared<u32>(words_.to + down * 128),
-                 global_pointer<Weight>(words_.from) +
-                     (down % tile_outputs * row_stride + down / tile_outputs * part_stride));
+      // Unless the target of a copy with a cache hint has a constant offset, ptxas 13.0
+      // may give it a descriptor in a register that it never sets.
+      start_copy<true>(dynamic_shared<u32>(words_.to - 16 + down * 128) + 4,
+                       global_pointer<Weight>(words_.from) +
+                           (down % tile_outputs * row_stride + down / tile_outputs * part_stride));
     }
     UNROLL for (int down = 0; is_q4 && down < 16; down += 8) {
       if (down % tile_outputs >= scales_.rows_left || !is_inside(first_term(round_, threadIdx.x % 4 * 2)))
@@ -136,32 +137,25 @@ class TileStream {
 };
 
 // The order of a sum's terms does not matter, so a lane takes those of its own pieces, of the vector with its
-// quad's number. Those in L2 stay in registers if all fit, and are otherwise loaded a round ahead.
+// quad's number. Those in L2 are loaded a round ahead.
 template <class Half>
 class TensorCoreSums {
  public:
-  static constexpr bool keeps_terms = !is_staged && rounds * piece_k <= 64;
-
-  DEVICE explicit TensorCoreSums(const Share& share) : share_(share) {
-    if constexpr (keeps_terms) {
-      UNROLL for (int round = 0; round < rounds; ++round) load_terms(held_[round], round);
-    } else if constexpr (!is_staged) {
-      load_terms(held_[1], 0);
-    }
+  DEVICE explicit TensorCoreSums(const Share& share)
+      : vector_(share.vectors + min(int(quad_id()), share.count - 1) * vector_stride),
+        has_vector_(quad_id() < share.count) {
+    if constexpr (!is_staged) load_round(0);
   }
 
   DEVICE void start_round(int round) {
-    if constexpr (is_staged) {
-      load_terms(held_[0], round);
-    } else if constexpr (!keeps_terms) {
-      UNROLL for (int i = 0; i < piece_k; ++i) held_[0][i / pairs][i % pairs] =
-          held_[1][i / pairs][i % pairs];
-      load_terms(held_[1], round + 1 == rounds ? 0 : round + 1);
-    }
+    if constexpr (is_staged) return;
+    UNROLL for (int i = 0; i < piece_k; ++i) current_[i / pairs][i % pairs] = next_[i / pairs][i % pairs];
+    load_round(round + 1 == rounds ? 0 : round + 1);
   }
 
   DEVICE void add(int tile, int round, int i, const Piece& upper, const Piece& lower) {
-    const auto& x = held_[keeps_terms ? round : 0][i];
+    if constexpr (is_staged) load_terms(current_[0], round, i);
+    const Terms& x = current_[is_staged ? 0 : i];
     auto& sums = sums_[tile];
     if constexpr (is_q4) {
       const GroupScale<Half> above(upper.scale), below(lower.scale);
@@ -197,21 +191,20 @@ class TensorCoreSums {
 
  private:
   static constexpr int pairs = piece_k / 2;
-  using Terms = Vec<u32, pairs>[2];
+  using Terms = Vec<u32, pairs>;
 
-  // The lanes of a vector that is not there keep their zeros.
-  DEVICE void load_terms(Terms& terms, int round) const {
-    if (quad_id() >= share_.count) return;
-    UNROLL for (int i = 0; i < 2; ++i) {
-      const u32 k = first_term(round, own_piece(i));
-      const auto loaded = load_if<pairs>(
-          is_inside(k), reinterpret_cast<const u32*>(share_.vectors + quad_id() * vector_stride + k));
-      UNROLL for (int p = 0; p < pairs; ++p) terms[i][p] = loaded[p];
-    }
+  // The lanes of a vector that is not there would only take shared memory's time.
+  DEVICE void load_terms(Terms& terms, int round, int i) const {
+    if (is_staged && !has_vector_) return;
+    const u32 k = first_term(round, own_piece(i));
+    const Terms loaded = load_if<pairs>(is_inside(k), reinterpret_cast<const u32*>(vector_ + k));
+    UNROLL for (int p = 0; p < pairs; ++p) terms[p] = loaded[p];
   }
+  DEVICE void load_round(int round) { UNROLL for (int i = 0; i < 2; ++i) load_terms(next_[i], round, i); }
 
-  const Share& share_;
-  Terms held_[keeps_terms ? rounds : 2] = {};
+  const T* vector_;
+  bool has_vector_;
+  Terms current_[2] = {}, next_[2] = {};
   // Two of each, so that a product need not wait for the one before.
   f32 sums_[tiles][2][2][2] = {};
 };
@@ -219,8 +212,6 @@ class TensorCoreSums {
 // For q4 beside f32, and beside bf16 on sm_75.
 class PlainSums {
  public:
-  static constexpr bool keeps_terms = false;
-
   DEVICE explicit PlainSums(const Share& share) : share_(share) {}
   DEVICE void start_round(int) {}
 
@@ -279,7 +270,8 @@ DEVICE void multiply(const Share& share, Stage stage, Epilogue epilogue) {
   const u32 vector = threadIdx.x / strip_outputs, row = threadIdx.x % strip_outputs;
 
   TileStream stream(share);
-  start_next_kernel();
+  // Vectors in L2 would arrive late behind the weights of two more kernels.
+  if (is_staged) start_next_kernel();
   if (is_constant) stream.fill();
   await_inputs();
   if (!is_constant) stream.fill();
@@ -288,11 +280,7 @@ DEVICE void multiply(const Share& share, Stage stage, Epilogue epilogue) {
   Sums sums(share);
   _Pragma("unroll 1") for (u32 first = share.first; first < share.end; first += strip_outputs) {
     const auto finish = epilogue(min(vector, u32(share.count - 1)), min(first + row, share.end - 1));
-    if constexpr (Sums::keeps_terms) {
-      UNROLL for (int round = 0; round < rounds; ++round) add_round(sums, stream, round);
-    } else {
-      _Pragma("unroll 1") for (int round = 0; round < rounds; ++round) add_round(sums, stream, round);
-    }
+    _Pragma("unroll 1") for (int round = 0; round < rounds; ++round) add_round(sums, stream, round);
     if (first != share.first) __syncthreads();
     sums.write(of_warps[warp_id()]);
     __syncthreads();

@@ -9,8 +9,8 @@
 // As gemm::BoxSource has it.
 struct alignas(64) TensorMap {
   const u16* data;
-  i64 inner, outer, batches, outer_stride, batch_stride;
-  u64 unused[10];
+  i64 inner, outer, batches, outer_stride, batch_stride, box_inner, box_outer;
+  u64 unused[8];
 };
 
 template <class T>
@@ -49,15 +49,16 @@ inline int in_box(int row, int column) { return row * 64 + (column ^ row % 8 * 8
 template <int Blocks>
 void start_box(void* to, const TensorMap& map, i32 inner, i32 outer, u32 batch, Barrier& done) {
   static_assert(Blocks == 1);
-  for (i64 row = 0; row < 64; ++row) {
-    for (i64 column = 0; column < 64; ++column) {
+  for (i64 row = 0; row < map.box_outer; ++row) {
+    for (i64 column = 0; column < map.box_inner; ++column) {
+      const i64 place = row * map.box_inner + column;
       const bool inside =
           u64(inner + column) < map.inner && u64(outer + row) < map.outer && batch < map.batches;
-      static_cast<u16*>(to)[in_box(row, column)] =
+      static_cast<u16*>(to)[place ^ place / 64 * 8 % map.box_inner] =
           inside ? map.data[batch * map.batch_stride + (outer + row) * map.outer_stride + inner + column] : 0;
     }
   }
-  done.advance(0, -64 * 128);
+  done.advance(0, -2 * map.box_inner * map.box_outer);
 }
 
 inline bool is_elected() { return threadIdx.x % 32 == 0; }
