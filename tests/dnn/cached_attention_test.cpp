@@ -82,6 +82,11 @@ TEST_P(CachedAttention, GivesTheHeadsOfALargeCacheToTensorCores) {
       {.dtype = bf16, .positions = {700, 3}, .heads = 8, .key_heads = 2, .capacity = 16384, .size = 128}));
 }
 
+TEST_P(CachedAttention, DecodesGroupsOfHeadsOnTensorCores) {
+  EXPECT_TRUE(holds({.dtype = bf16, .positions = {299, 0, 16, 41}, .heads = 14, .key_heads = 2, .capacity = 300, .size = 128}));
+  EXPECT_TRUE(holds({.dtype = f16, .positions = {99, 33}, .heads = 16, .key_heads = 1, .capacity = 100, .size = 64}));
+}
+
 TEST_P(CachedAttention, AddsAChunk) {
   EXPECT_TRUE(holds({.dtype = f16, .positions = {0, 61}, .tokens = 70, .capacity = 131}));
   EXPECT_TRUE(holds({.size = 6, .value_size = 3}));

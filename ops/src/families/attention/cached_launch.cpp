@@ -23,28 +23,35 @@ constexpr int threads = 256;
 /// How decode.cu shares out the work. It does not depend on the GPU, so neither does the workspace.
 struct Split {
   static bool suits(const CachedProblem& p) {
-    // With many heads to each key its arithmetic falls behind memory. For a large cache, that outweighs the
-    // launch that tensor cores add.
-    if (itemsize(p.dtype()) == 2 && p.heads() >= 4 * p.key_heads() && p.capacity() >= 256 &&
-        p.keys.nbytes() >= 16_MiB)
+    // With many heads to each key, plain arithmetic falls behind memory. For a large cache, that outweighs
+    // the launches that the tiled kernel adds.
+    if (!suits_tensor_cores(p) && itemsize(p.dtype()) == 2 && p.heads() >= 4 * p.key_heads() &&
+        p.capacity() >= 256 && p.keys.nbytes() >= 16_MiB)
       return false;
     return p.tokens() == 1 && p.keys.shape() == p.values.shape() && has_aligned_rows(p.keys) &&
            has_aligned_rows(p.values) && vectors_in_row(p) <= 32;
   }
+  static bool suits_tensor_cores(const CachedProblem& p) {
+    return p.heads() > p.key_heads() && itemsize(p.dtype()) == 2 &&
+           (p.keys.shape(3) == 64 || p.keys.shape(3) == 128);
+  }
 
   explicit Split(const CachedProblem& p)
       : team(static_cast<int64_t>(std::bit_ceil<uint64_t>(vectors_in_row(p)))) {
-    // A short cache has no rows for more teams. A thread also moves an element of the new value.
-    const int64_t useful = std::max({team * ceil_div(p.capacity(), depth), p.keys.shape(3), int64_t{32}});
+    const bool in_warps = suits_tensor_cores(p);
+    const auto threads_for = [&](int64_t rows) { return in_warps ? 2 * rows : team * ceil_div(rows, depth); };
+    // A short cache has no rows for more threads. Each also moves an element of the new value.
+    const int64_t useful = std::max({threads_for(p.capacity()), p.keys.shape(3), int64_t{32}});
     block_threads = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(useful, threads)));
-    // Heads that share their keys read them once, if that leaves enough blocks.
+    const int64_t rounds = ceil_div(threads_for(p.capacity()), block_threads);
+    // Heads that share their keys read them once, if that leaves enough blocks, or a long cache gives them.
     const int64_t group = p.heads() / p.key_heads();
-    for (int64_t count = 2; count <= 4; ++count) {
-      if (group % count == 0 && p.batch() * p.heads() / count >= enough_blocks) block_heads = count;
+    for (int64_t count = 2; count <= (in_warps ? 8 : 4); ++count) {
+      if (group % count == 0 && (p.batch() * p.heads() / count >= enough_blocks || (in_warps && rounds > 8)))
+        block_heads = count;
     }
     sets = p.batch() * p.heads() / block_heads;
     // A second kernel to merge the splits costs as much as a few rounds. A long cache is worth more blocks.
-    const int64_t rounds = ceil_div(p.capacity(), block_threads / team * depth);
     const int64_t blocks = std::clamp(sets * rounds / 8, enough_blocks, 8 * enough_blocks);
     splits = rounds <= 2 ? 1 : std::clamp<int64_t>(blocks / sets, 1, std::min<int64_t>(rounds, 64));
   }
@@ -104,14 +111,20 @@ class DecodeLaunch final : public CachedLaunch {
       : CachedLaunch(p, target, split.splits),
         grid_{checked_mul(split.sets, split.splits), split.block_threads},
         merge_grid_{ceil_div(p.out.size(), threads / 2), threads / 2} {
+    const bool on_tensor_cores = Split::suits_tensor_cores(p) && (p.dtype() == f16 || target.gpu.sm >= 80);
     // A brief kernel should fit beside the products before and after it.
-    const int resident = split.block_heads == 1 ? 3 : 1;
+    const int resident = on_tensor_cores ? 2 : split.block_heads == 1 ? 3 : 1;
+    // Only one product fits beside this one. A multiprocessor without it would take two blocks of the next.
+    if (on_tensor_cores && target.gpu.sm >= 90)
+      grid_.blocks = std::max<int64_t>(grid_.blocks, target.gpu.multiprocessors);
     grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;
     const auto module = jit::load(
         fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, block_heads = {};\n"
+                    "#include \"attention/decode_{}.cuh\"\nusing Sums = {};\n"
                     "#include \"attention/decode.cu\"\n",
                     definitions(p), split.block_threads, resident, split.team, Split::depth,
-                    split.block_heads),
+                    split.block_heads, on_tensor_cores ? "warps" : "teams",
+                    on_tensor_cores ? "WarpSums" : "TeamSums"),
         target);
     decode_ = module->kernel("decode_attention");
     if (split.splits > 1) merge_ = module->kernel("merge_splits");
