@@ -3,6 +3,7 @@
 #include <snug/offload.h>
 
 #include "ir/live_bytes.h"
+#include "planner/offload.h"
 #include "runtime/unclaimed.h"
 
 namespace snug::detail {
@@ -48,7 +49,7 @@ class Spiller final : public Placer {
       const std::shared_ptr<Storage> storage = made.lock();
       if (!storage || storage->device() != device_) continue;
       (storage->is_offloaded() ? on_host_ : on_device_) += arena_bytes(*storage);
-      if (!storage->is_offloaded() && storage->is_movable())
+      if (!storage->is_offloaded() && may_offload(*storage))
         (on_device_ <= for_the_first ? first : later).push_back(storage);
     }
     if (size > options_.budget) return false;
@@ -95,7 +96,7 @@ int64_t spill_unclaimed(const PlannedStep& step, Device device, int64_t room, in
       host_room -= arena_bytes(*storage);
     } else {
       bytes += arena_bytes(*storage);
-      on_device.push_back(storage);
+      if (may_offload(*storage)) on_device.push_back(storage);
     }
   }
   const int64_t before = bytes;

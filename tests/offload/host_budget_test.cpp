@@ -142,7 +142,8 @@ TEST_P(HostBudget, LeavesRoomForALaterGraphIfAsked) {
 }
 
 TEST_P(HostBudget, KeepsALaterGraphsStateOutOfAnEarlierOnesWay) {
-  const PoolOptions options{.budget = tight.budget, .gemm_workspace = 0, .host_budget = 2 * tight.host_budget};
+  const PoolOptions options{
+      .budget = tight.budget, .gemm_workspace = 0, .host_budget = 2 * tight.host_budget};
   rand({1});
   const int64_t before = memory_stats().live;
   reset_peak_memory();
@@ -155,6 +156,14 @@ TEST_P(HostBudget, KeepsALaterGraphsStateOutOfAnEarlierOnesWay) {
   const auto second = pool.capture(later, batch);
   EXPECT_LE(memory_stats().peak - before, options.budget);
   EXPECT_LE(memory_stats().offloaded, options.host_budget);
+}
+
+TEST_P(HostBudget, LeavesASmallTensorOnTheDevice) {
+  const auto [counter, training] =
+      with_offloading(tight, [] { return std::pair(zeros({2}, i64), Training()); });
+  Pool pool(device(), tight);
+  const auto graph = pool.capture(training, batch);
+  EXPECT_EQ(memory_stats().offloaded, graph.plan().host_peak);
 }
 
 TEST_P(HostBudget, GivesStateBackToAPoolWithRoom) {

@@ -68,9 +68,9 @@ class Search {
   }
 
   /// Keeps the draft's plan if it is the fastest that fits so far. Returns the size of its arena.
-  int64_t consider(const Draft& draft) {
-    PlannedStep step = finish(draft, /*packs=*/true);
-    if (!fits(step) && step.plan.arena < small_arena) step = finish(draft, /*packs=*/false);
+  int64_t consider(const Draft& draft, bool packs = true) {
+    PlannedStep step = finish(draft, packs);
+    if (packs && !fits(step) && step.plan.arena < small_arena) step = finish(draft, /*packs=*/false);
     const int64_t arena = step.plan.arena;
     if (fits(step) && (!best_ || step.plan.expected_seconds < best_->plan.expected_seconds))
       best_ = std::move(step);
@@ -120,7 +120,20 @@ class Search {
     return drafts;
   }
 
+  /// `step` is the draft's, which has no workspaces. A library may be ten times slower for that, so it gets
+  /// what the budget has left.
+  PlannedStep with_spare_workspaces(Draft draft, PlannedStep step) const {
+    std::erase_if(draft.measures, [](const Measure& m) { return m.kind == Measure::Kind::shrink_workspaces; });
+    draft.limits = limits_of(options_);
+    for (int64_t cap = options_.budget - need_(step); cap >= least_workspace; cap /= 4) {
+      PlannedStep roomier = finish(with_workspaces_under(draft, cap), /*packs=*/false);
+      if (fits(roomier)) return roomier;
+    }
+    return step;
+  }
+
   PlannedStep smallest(const std::vector<Draft>& drafts, PlannedStep plain) const {
+    const Draft* chosen = nullptr;
     std::vector<int64_t> estimates(drafts.size());
     std::ranges::transform(drafts, estimates.begin(), estimate_of);
     const int64_t least = std::ranges::min(estimates);
@@ -128,9 +141,11 @@ class Search {
       // In a large step, joining loops does not make up for twice the memory.
       if (drafts[0].ir.nodes.size() > small_step && estimates[i] - least > least) continue;
       PlannedStep step = finish(drafts[i], /*packs=*/false);
-      if (step.plan.peak < plain.plan.peak) plain = std::move(step);
+      if (step.plan.peak >= plain.plan.peak) continue;
+      plain = std::move(step);
+      chosen = &drafts[i];
     }
-    return plain;
+    return chosen != nullptr && fits(plain) ? with_spare_workspaces(*chosen, std::move(plain)) : plain;
   }
 
   bool may_rewrite() const { return options_.fit && options_.optimize; }
@@ -167,6 +182,8 @@ class Search {
       if (!band(in_bands, target, share_of(target, share))) return;
       reorder(in_bands);
       squeeze_into(in_bands, room, tile_prices.front());
+      // Loops that share a launch hold bands of several images at once, which leaves wider gaps.
+      if (!best_ && estimate_of(in_bands) <= room) consider(in_bands, /*packs=*/false);
       if (!best_ && recompute_at_peaks(in_bands, target)) consider(in_bands);
     }
   }
