@@ -7,7 +7,7 @@ namespace snug::models {
 namespace {
 
 using Layer = std::function<Tensor(const Tensor&)>;
-/// A layer that also takes the time's embedding, or the text's.
+/// A layer that also takes all the projections of the time, or of the text.
 using Conditioned = std::function<Tensor(const Tensor&, const Tensor&)>;
 
 Layer sequence(std::vector<Layer> layers) {
@@ -54,19 +54,34 @@ struct Layers {
 
   enum class Form : uint8_t { biased, unbiased, convolution };
 
-  /// The layers `names`, each with so many `outputs`, as one product.
-  Layer linear(const std::vector<std::string>& names, int64_t inputs, int64_t outputs,
-               Form form = Form::biased) const {
-    const int64_t rows = checked_mul(std::ssize(names), outputs);
-    const Tensor weight = unset(names[0] + ".weight", {rows, inputs});
-    const Tensor bias = form == Form::unbiased ? Tensor() : unset(names[0] + ".bias", {rows});
-    for (int64_t first = 0; const std::string& name : names) {
+  /// Layers with their numbers of outputs, as one product.
+  using Parts = std::vector<std::pair<std::string, int64_t>>;
+  Layer joined(const Parts& parts, int64_t inputs, Form form) const {
+    int64_t rows = 0;
+    for (const auto& [name, outputs] : parts) rows = checked_add(rows, outputs);
+    const std::string& leader = parts[0].first;
+    const Tensor weight = unset(leader + ".weight", {rows, inputs});
+    const Tensor bias = form == Form::unbiased ? Tensor() : unset(leader + ".bias", {rows});
+    for (int64_t first = 0; const auto& [name, outputs] : parts) {
       const Tensor part = slice(weight, 0, first, first + outputs);
       add(name + ".weight", form == Form::convolution ? reshape(part, {outputs, inputs, 1, 1}) : part);
       if (bias.defined()) add(name + ".bias", slice(bias, 0, first, first + outputs));
       first += outputs;
     }
-    return scoped(names[0], [=](const Tensor& x) { return nn::linear(x, weight, bias); });
+    return scoped(leader, [=](const Tensor& x) { return nn::linear(x, weight, bias); });
+  }
+  Layer linear(const std::vector<std::string>& names, int64_t inputs, int64_t outputs, Form form = Form::biased) const {
+    Parts parts;
+    for (const std::string& name : names) parts.emplace_back(name, outputs);
+    return joined(parts, inputs, form);
+  }
+
+  /// Lists a layer among `parts`, and returns what picks its outputs from those of all.
+  Layer among(Parts& parts, const std::string& name, int64_t outputs) const {
+    int64_t first = 0;
+    for (const auto& earlier : parts) first += earlier.second;
+    parts.emplace_back(prefix + name, outputs);
+    return [=](const Tensor& all) { return slice(all, -1, first, first + outputs); };
   }
 
   Layer layer_norm(const std::string& name, int64_t width, double eps = 1e-5) const {
@@ -105,12 +120,12 @@ Layer self_attention(int64_t heads, bool causal = false) {
   };
 }
 
-/// The VAE's has a `time_width` of 0, and takes no time.
-Conditioned residual_block(const Layers& net, int64_t inputs, int64_t outputs, int64_t time_width,
+/// The VAE's takes no time.
+Conditioned residual_block(const Layers& net, int64_t inputs, int64_t outputs, Layers::Parts* of_time,
                            double eps) {
   const Layer first =
       sequence({net.group_norm("norm1", inputs, eps), silu, net.conv("conv1", inputs, outputs, 3)});
-  const Layer shift = time_width > 0 ? net.linear({"time_emb_proj"}, time_width, outputs) : Layer();
+  const Layer shift = of_time != nullptr ? net.among(*of_time, "time_emb_proj", outputs) : Layer();
   const Layer second =
       sequence({net.group_norm("norm2", outputs, eps), silu, net.conv("conv2", outputs, outputs, 3)});
   const Layer skip = inputs == outputs ? sequence({}) : net.conv("conv_shortcut", inputs, outputs, 1);
@@ -120,7 +135,7 @@ Conditioned residual_block(const Layers& net, int64_t inputs, int64_t outputs, i
   };
 }
 
-Conditioned transformer_block(const Layers& outer, const UNetConfig& config, const UNetConfig::Level& level) {
+Conditioned transformer_block(const Layers& outer, const UNetConfig& config, const UNetConfig::Level& level, Layers::Parts& of_text) {
   using enum Layers::Form;
   const int64_t width = level.width, heads = level.heads;
   const Layers::Form projection = config.linear_projection ? biased : convolution;
@@ -132,7 +147,7 @@ Conditioned transformer_block(const Layers& outer, const UNetConfig& config, con
                               self_attention(heads), net.linear({"attn1.to_out.0"}, width, width)});
   const Layer queries =
       sequence({net.layer_norm("norm2", width), net.linear({"attn2.to_q"}, width, width, unbiased)});
-  const Layer keys_and_values = net.in("attn2").linear({"to_k", "to_v"}, config.text_width, width, unbiased);
+  const Layer keys = net.among(of_text, "attn2.to_k", width), values = net.among(of_text, "attn2.to_v", width);
   const Layer out = net.linear({"attn2.to_out.0"}, width, width);
   const Layer up =
       sequence({net.layer_norm("norm3", width), net.linear({"ff.net.0.proj"}, width, 8 * width)});
@@ -141,8 +156,7 @@ Conditioned transformer_block(const Layers& outer, const UNetConfig& config, con
   return [=](const Tensor& x, const Tensor& text) {
     Tensor h = enter(x);
     h = h + mix(h);
-    const std::vector<Tensor> memory = chunk(keys_and_values(text), 2, -1);
-    h = h + out(attend(queries(h), memory[0], memory[1], heads));
+    h = h + out(attend(queries(h), keys(text), values(text), heads));
     const std::vector<Tensor> halves = chunk(up(h), 2, -1);
     h = h + down(halves[0] * gelu(halves[1]));
     return x + to_image(leave(h), x);
@@ -159,19 +173,18 @@ struct UNetBlock {
   bool gives_skip = false;
 };
 
-std::vector<UNetBlock> unet_blocks(const Layers& net, const UNetConfig& config) {
+std::vector<UNetBlock> unet_blocks(const Layers& net, const UNetConfig& config, Layers::Parts& of_time, Layers::Parts& of_text) {
   int64_t channels = config.levels.front().width;
-  const int64_t time_width = 4 * channels;
   std::vector<UNetBlock> blocks = {
       {.conv = net.conv("conv_in", config.latent_channels, channels, 3), .gives_skip = true}};
   const auto add = [&](const std::string& name, int64_t i, const UNetConfig::Level& level,
                        bool attends) -> UNetBlock& {
     blocks.push_back(
         {name, residual_block(net.in(fmt::format("{}.resnets.{}", name, i)),
-                              std::exchange(channels, level.width), level.width, time_width, config.eps)});
+                              std::exchange(channels, level.width), level.width, &of_time, config.eps)});
     if (attends)
       blocks.back().transformer =
-          transformer_block(net.in(fmt::format("{}.attentions.{}", name, i)), config, level);
+          transformer_block(net.in(fmt::format("{}.attentions.{}", name, i)), config, level, of_text);
     return blocks.back();
   };
 
@@ -251,12 +264,17 @@ UNet::UNet(const UNetConfig& config, DType dtype, Device device) : config_(confi
           .set_name("frequencies");
   const Layer embed_time = sequence({net.linear({"time_embedding.linear_1"}, base, 4 * base), silu,
                                      net.linear({"time_embedding.linear_2"}, 4 * base, 4 * base), silu});
-  const std::vector<UNetBlock> blocks = unet_blocks(net, config);
+  Layers::Parts of_time, of_text;
+  const std::vector<UNetBlock> blocks = unet_blocks(net, config, of_time, of_text);
+  // Dozens of small products that read the same input are far faster as one.
+  const Layer project_time = net.joined(of_time, 4 * base, Layers::Form::biased);
+  const Layer project_text = net.joined(of_text, config.text_width, Layers::Form::unbiased);
   const Layer head = sequence({net.group_norm("conv_norm_out", base, config.eps), silu,
                                net.conv("conv_out", base, config.latent_channels, 3)});
-  forward_ = [=](Tensor x, const Tensor& timesteps, const Tensor& text) {
+  forward_ = [=](Tensor x, const Tensor& timesteps, const Tensor& tokens) {
     const Tensor angles = expand_dims(timesteps, 1) * frequencies;
-    const Tensor time = embed_time(concat({cos(angles), sin(angles)}, 1).to(x.dtype()));
+    const Tensor time = project_time(embed_time(concat({cos(angles), sin(angles)}, 1).to(x.dtype())));
+    const Tensor text = project_text(tokens);
     std::vector<Tensor> skipped;
     for (const UNetBlock& block : blocks) {
       const nn::Scope scope(block.scope);
@@ -281,7 +299,7 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, DType dtype, Device device) : co
   const int64_t latent = config.latent_channels;
   int64_t channels = config.widths.back();
   const auto residual = [&](const std::string& name, int64_t outputs) {
-    const Conditioned block = residual_block(net.in(name), std::exchange(channels, outputs), outputs, 0, eps);
+    const Conditioned block = residual_block(net.in(name), std::exchange(channels, outputs), outputs, nullptr, eps);
     return net.scoped(name, [=](const Tensor& x) { return block(x, {}); });
   };
   const auto attention_block = [&](const std::string& name) {
