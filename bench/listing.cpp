@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "backend/architecture.h"
+#include "ir/link_copy.h"
 #include "ir/trace.h"
 #include "jit/module.h"
 #include "planner/planner.h"
@@ -73,6 +74,7 @@ std::string listing(const PoolOptions& options, const detail::FlatStep& step,
     text += fmt::format("kernel {}: {}, with a workspace of {} bytes\n{}{}", node.op->name(),
                         planned.plan.kernels[position].implementation, target.workspace,
                         describe("in", node.inputs), describe("out", node.outputs));
+    if (detail::LinkCopy::of(node) != nullptr) continue;
     // Only a number has an address, from which a launch reads it.
     Addresses at{.outputs = std::vector<void*>(node.outputs.size())};
     for (const Tensor& t : node.inputs)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from peers.harness import BF16, GPU, Step, Wrap, arange, peers_of, randn
+from peers.harness import BF16, GPU, Step, Wrap, arange, measure_variants, peers_of, randn
 from peers.image_layers import SelfAttention, attend, conv, inference, on_gpu, random_images, to_tokens
 from torch import Tensor, nn
 
@@ -219,4 +220,6 @@ def sd_txt2img(wrap: Wrap) -> Step:
     return step
 
 
-WORKLOADS = peers_of(sd_unet, sd_vae_decode, sd_txt2img)
+WORKLOADS = peers_of(sd_unet, sd_vae_decode) | {
+    "sd_txt2img": partial(measure_variants, "sd_txt2img", sd_txt2img, inner=1)
+}

@@ -106,11 +106,11 @@ def measure_with_graph(workload: str, variant: str, step: Step, runs: int = 20, 
     measure(workload, f"{variant} + CUDA graph", step, runs, inner, graph=True)
 
 
-def measure_variants(workload: str, make_step: Callable[[Wrap], Step]) -> None:
+def measure_variants(workload: str, make_step: Callable[[Wrap], Step], inner: int = 10) -> None:
     """The peer of `bench::measure`. Each variant makes its own tensors, so none counts against another."""
     variants: dict[str, Wrap] = {"eager": lambda f: f, "compiled": partial(torch.compile, dynamic=False)}
     for variant, wrap in variants.items():
-        measure_with_graph(workload, variant, make_step(wrap), runs=7, inner=10)
+        measure_with_graph(workload, variant, make_step(wrap), runs=7, inner=inner)
         release()
 
 

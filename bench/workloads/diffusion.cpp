@@ -26,7 +26,8 @@ Network seeded(Network network) {
   return network;
 }
 
-/// With no budget, and then with `tight`, which must give the same image.
+/// With no budget, and then with `tight`, which must give the same image. Op by op, a step with more than 4 GiB
+/// of temporaries may not fit the card, so then the two plans are only each other's check.
 template <class Step>
 void measure_in_bands(const std::string& workload, const Step& step, const Tensor& input,
                       const PoolOptions& tight, bench::Timing timing) {
@@ -38,8 +39,9 @@ void measure_in_bands(const std::string& workload, const Step& step, const Tenso
     const auto check = [&] {
       const Tensor image = graph(input);
       if (kernels == 0) kernels = std::ssize(graph.plan().kernels);
-      bench::require_as_eager(image, whole.defined() ? whole.to(image.device()) : step(input), kernels);
-      if (!whole.defined()) whole = image.to(Device::cpu());
+      if (whole.defined()) return bench::require_as_eager(image, whole.to(image.device()), kernels);
+      if (graph.plan().arena <= 4_GiB) bench::require_as_eager(image, step(input), kernels);
+      whole = image.to(Device::cpu());
     };
     measurement.of_step([&] { graph(input); }, check, timing);
   }
