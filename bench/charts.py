@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the manual's two charts from the results that `compare.py --save` wrote."""
+"""Draws the manual's charts from the results that `compare.py --save` wrote."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ import matplotlib.pyplot as plt
 from tables import Row, is_ours, memory, name_of, rivals_of
 
 OURS, THEIRS = "#1f6fb2", "#d9662b"
+GPT2 = ("gpt2_train", "GPT-2, 16 × 1024 tokens", 16384)
+LLAMA = ("llama8b_train", "Llama 8B, 8192 tokens", 8192)
 HEADLINES = {
     "fft_conv 140000x4x4096 circular": "long convolution",
     "log_mel": "log-mel spectrogram",
@@ -47,13 +49,11 @@ def draw_headlines(rows: list[Row], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def draw_budgets(rows: list[Row], path: Path) -> None:
-    figure, panels = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-    steps = (
-        ("gpt2_train", "GPT-2, 16 × 1024 tokens", 16384),
-        ("llama8b_train", "Llama 8B, 8192 tokens", 8192),
+def draw_budgets(rows: list[Row], path: Path, *steps: tuple[str, str, int]) -> None:
+    figure, panels = plt.subplots(
+        1, len(steps), figsize=(7 + 1.5 * len(steps), 3.8), layout="constrained", squeeze=False
     )
-    for axes, (workload, title, tokens) in zip(panels, steps, strict=True):
+    for axes, (workload, title, tokens) in zip(panels[0], steps, strict=True):
         points = [
             (row, memory(row) / 1024, tokens / row["ms"]) for row in rows if row["workload"] == workload
         ]
@@ -88,7 +88,8 @@ def main() -> None:
     plt.rcParams.update({"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False})
     plt.rcParams["figure.constrained_layout.w_pad"] = 0.2  # The viewer's font may be wider.
     draw_headlines(rows, arguments.out / "speed.svg")
-    draw_budgets(rows, arguments.out / "budgets.svg")
+    draw_budgets(rows, arguments.out / "budgets.svg", GPT2, LLAMA)
+    draw_budgets(rows, arguments.out / "offloading.svg", LLAMA)
 
 
 if __name__ == "__main__":

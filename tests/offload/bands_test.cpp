@@ -31,6 +31,25 @@ TEST(BandPlans, FitTwoConvolutionsInAnEighthOfWhatLiesBetweenThem) {
   EXPECT_EQ(planned.host_peak, 0);
 }
 
+TEST(BandPlans, KeepAWorkspaceInAnyBudgetWithRoomForOne) {
+  const Tensor weight = empty({64, 3, 3, 64}, bf16, Device::meta());
+  const auto step = [&](const Tensor& x) {
+    Tensor h = moveaxis(x, -1, 1);
+    for (int i = 0; i < 3; ++i)
+      h = silu(nn::group_norm(conv2d(h, moveaxis(weight, -1, 1), {}, {.padding = 1}), 8));
+    return mean(h);
+  };
+  const Spec image{{1, 1024, 1024, 64}, bf16};
+  const int64_t least = plan({.budget = 0}, step, image).peak;
+  for (const int64_t spare : {4_MiB, 16_MiB, 64_MiB}) {
+    const Plan planned = plan({.budget = least + spare}, step, image);
+    EXPECT_TRUE(planned.fits());
+    EXPECT_GT(std::ranges::count(planned.buffers, PlannedBuffer::Role::workspace, &PlannedBuffer::role), 0);
+    for (const Measure& measure : planned.measures)
+      EXPECT_FALSE(measure.description.ends_with("workspace to 0 B.")) << spare;
+  }
+}
+
 TEST(BandPlans, StreamTheGradientThroughThemToo) {
   const Tensor up = empty({256, 8, 3, 3}, bf16, Device::meta()),
                down = empty({8, 256, 3, 3}, bf16, Device::meta());

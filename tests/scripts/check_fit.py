@@ -132,6 +132,13 @@ class Programs(TestInFolder):
         for expected, got in zip(free, tight, strict=True):
             self.assertAlmostEqual(expected, got, delta=1e-4)
 
+    def test_offloaded_moments_keep_the_link_busy(self) -> None:
+        flags = ["--train", "--seq", 8192, "--budget", "22GiB", "--host-budget", "48GiB", "--json"]
+        plan = json.loads(output_of(FIT, "8b", *flags))
+        # No moment can be stored during the forward pass, which is a third of the arithmetic.
+        forward = (plan["expected_seconds"] - plan["added_seconds"]) / 3
+        self.assertLess(plan["expected_seconds"], 1.1 * (forward + plan["stored"] / 46e9))
+
     def test_training_in_half_of_its_state_with_the_host_budget_that_fit_names(self) -> None:
         sizes = ["--batch", 2, "--seq", 16, "--dtype", "f32"]
         budget = ["--budget", json.loads(output_of(FIT, "tiny", "--train", *sizes, "--json"))["state"] // 2]

@@ -206,8 +206,10 @@ KernelEstimate cached_estimate(const CachedProblem& p) {
   // The position is not known until it runs, so this is for a cache that the tokens fill.
   const int64_t traffic = p.q.nbytes() + p.out.nbytes() + p.keys.nbytes() + p.values.nbytes();
   if (Split::suits(p))
-    return {
-        .implementation = "decoding kernel", .memory_efficiency = 0.45, .launches = 3, .traffic = traffic};
+    return {.implementation = "decoding kernel",
+            .memory_efficiency = Split::suits_tensor_cores(p) ? 0.9 : 0.45,
+            .launches = 3,
+            .traffic = traffic};
   const double flops =
       static_cast<double>(p.q.size() + p.out.size()) * static_cast<double>(2 * p.capacity() - p.tokens());
   KernelEstimate estimate = tiled_estimate(over_cache(p), flops);

@@ -90,8 +90,10 @@ class MatvecOp final : public loop::HeavyOp {
     return {.implementation = is_wide                            ? "quantised tile kernel"
                               : kernel == Matvec::Kernel::strips ? "strip kernel"
                                                                  : "matvec kernel",
-            .memory_efficiency = matvec.count() == 1 ? 1 : 0.7,
-            .flop_efficiency = is_wide ? 0.6 : 0.4,
+            .memory_efficiency = matvec.count() == 1                ? 1
+                                 : kernel == Matvec::Kernel::strips ? 0.95
+                                                                    : 0.7,
+            .flop_efficiency = is_wide ? 0.8 : 0.4,
             .launches = 1.5};
   }
 
