@@ -46,7 +46,8 @@ void require_same(const Course& got, const Course& expected, bool is_fp8, bench:
   measurement.set("loss_error", loss_error);
   measurement.set("gradient_error", gradient_error);
   // Those roundings add in squares, and there is one on the way for each weight. A loss is a mean of many.
-  const double allowed = is_fp8 ? epsilon(DType::e5m2) : epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
+  const double allowed =
+      is_fp8 ? epsilon(DType::e5m2) : epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
   if (!(loss_error <= epsilon(is_fp8 ? DType::e4m3 : bf16) / 16) || !(gradient_error <= allowed) ||
       !std::isfinite(got.losses.back())) {
     throw Error(fmt::format("its losses differ from the first budget's by {}, and its gradients by {}",

@@ -26,8 +26,8 @@ Network seeded(Network network) {
   return network;
 }
 
-/// With no budget, and then with `tight`, which must give the same image. Op by op, a step with more than 4 GiB
-/// of temporaries may not fit the card, so then the two plans are only each other's check.
+/// With no budget, and then with `tight`, which must give the same image. Op by op, a step with more than 4
+/// GiB of temporaries may not fit the card, so then the two plans are only each other's check.
 template <class Step>
 void measure_in_bands(const std::string& workload, const Step& step, const Tensor& input,
                       const PoolOptions& tight, bench::Timing timing) {

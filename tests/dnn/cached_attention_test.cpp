@@ -83,8 +83,14 @@ TEST_P(CachedAttention, GivesTheHeadsOfALargeCacheToTensorCores) {
 }
 
 TEST_P(CachedAttention, DecodesGroupsOfHeadsOnTensorCores) {
-  EXPECT_TRUE(holds({.dtype = bf16, .positions = {299, 0, 16, 41}, .heads = 14, .key_heads = 2, .capacity = 300, .size = 128}));
-  EXPECT_TRUE(holds({.dtype = f16, .positions = {99, 33}, .heads = 16, .key_heads = 1, .capacity = 100, .size = 64}));
+  EXPECT_TRUE(holds({.dtype = bf16,
+                     .positions = {299, 0, 16, 41},
+                     .heads = 14,
+                     .key_heads = 2,
+                     .capacity = 300,
+                     .size = 128}));
+  EXPECT_TRUE(
+      holds({.dtype = f16, .positions = {99, 33}, .heads = 16, .key_heads = 1, .capacity = 100, .size = 64}));
 }
 
 TEST_P(CachedAttention, AddsAChunk) {

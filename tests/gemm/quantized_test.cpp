@@ -196,7 +196,8 @@ TEST(QuantizedProduct, ReadsAheadOnlyIfNothingWritesTheScalesEither) {
 }
 
 TEST(QuantizedKernels, RunWithoutWarpgroupsOnTheSmallestGpu) {
-  for (List in : {inputs_for(Format::q4, f16, 70, 20, 256), inputs_for(Format::q4, f16, 19, 37, 128), inputs_for(Format::q4, bf16, 8, 9, 2048)}) {
+  for (List in : {inputs_for(Format::q4, f16, 70, 20, 256), inputs_for(Format::q4, f16, 19, 37, 128),
+                  inputs_for(Format::q4, bf16, 8, 9, 2048)}) {
     const Tensor expected = plain(in)[0];
     const EmulatedGpu gpu(75);
     EXPECT_TRUE(close(plain(in)[0], expected, {.roundings = 256}));

@@ -123,7 +123,8 @@ class Search {
   /// `step` is the draft's, which has no workspaces. A library may be ten times slower for that, so it gets
   /// what the budget has left.
   PlannedStep with_spare_workspaces(Draft draft, PlannedStep step) const {
-    std::erase_if(draft.measures, [](const Measure& m) { return m.kind == Measure::Kind::shrink_workspaces; });
+    std::erase_if(draft.measures,
+                  [](const Measure& m) { return m.kind == Measure::Kind::shrink_workspaces; });
     draft.limits = limits_of(options_);
     for (int64_t cap = options_.budget - need_(step); cap >= least_workspace; cap /= 4) {
       PlannedStep roomier = finish(with_workspaces_under(draft, cap), /*packs=*/false);

@@ -70,7 +70,8 @@ struct Layers {
     }
     return scoped(leader, [=](const Tensor& x) { return nn::linear(x, weight, bias); });
   }
-  Layer linear(const std::vector<std::string>& names, int64_t inputs, int64_t outputs, Form form = Form::biased) const {
+  Layer linear(const std::vector<std::string>& names, int64_t inputs, int64_t outputs,
+               Form form = Form::biased) const {
     Parts parts;
     for (const std::string& name : names) parts.emplace_back(name, outputs);
     return joined(parts, inputs, form);
@@ -135,7 +136,8 @@ Conditioned residual_block(const Layers& net, int64_t inputs, int64_t outputs, L
   };
 }
 
-Conditioned transformer_block(const Layers& outer, const UNetConfig& config, const UNetConfig::Level& level, Layers::Parts& of_text) {
+Conditioned transformer_block(const Layers& outer, const UNetConfig& config, const UNetConfig::Level& level,
+                              Layers::Parts& of_text) {
   using enum Layers::Form;
   const int64_t width = level.width, heads = level.heads;
   const Layers::Form projection = config.linear_projection ? biased : convolution;
@@ -147,7 +149,8 @@ Conditioned transformer_block(const Layers& outer, const UNetConfig& config, con
                               self_attention(heads), net.linear({"attn1.to_out.0"}, width, width)});
   const Layer queries =
       sequence({net.layer_norm("norm2", width), net.linear({"attn2.to_q"}, width, width, unbiased)});
-  const Layer keys = net.among(of_text, "attn2.to_k", width), values = net.among(of_text, "attn2.to_v", width);
+  const Layer keys = net.among(of_text, "attn2.to_k", width),
+              values = net.among(of_text, "attn2.to_v", width);
   const Layer out = net.linear({"attn2.to_out.0"}, width, width);
   const Layer up =
       sequence({net.layer_norm("norm3", width), net.linear({"ff.net.0.proj"}, width, 8 * width)});
@@ -173,7 +176,8 @@ struct UNetBlock {
   bool gives_skip = false;
 };
 
-std::vector<UNetBlock> unet_blocks(const Layers& net, const UNetConfig& config, Layers::Parts& of_time, Layers::Parts& of_text) {
+std::vector<UNetBlock> unet_blocks(const Layers& net, const UNetConfig& config, Layers::Parts& of_time,
+                                   Layers::Parts& of_text) {
   int64_t channels = config.levels.front().width;
   std::vector<UNetBlock> blocks = {
       {.conv = net.conv("conv_in", config.latent_channels, channels, 3), .gives_skip = true}};
@@ -299,7 +303,8 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, DType dtype, Device device) : co
   const int64_t latent = config.latent_channels;
   int64_t channels = config.widths.back();
   const auto residual = [&](const std::string& name, int64_t outputs) {
-    const Conditioned block = residual_block(net.in(name), std::exchange(channels, outputs), outputs, nullptr, eps);
+    const Conditioned block =
+        residual_block(net.in(name), std::exchange(channels, outputs), outputs, nullptr, eps);
     return net.scoped(name, [=](const Tensor& x) { return block(x, {}); });
   };
   const auto attention_block = [&](const std::string& name) {

@@ -78,7 +78,7 @@ std::string MatvecSource::hints() {
 }
 
 codegen::SlotKernel MatvecSource::load(const std::string& head, const std::string& rest,
-                                              const jit::Grid& grid, const Target& target) const {
+                                       const jit::Grid& grid, const Target& target) const {
   const Strides& strides = matvec_.matrix.strides();
   const std::string text = fmt::format(
       "{}using T = {};\n"
@@ -96,7 +96,8 @@ codegen::SlotKernel MatvecSource::load(const std::string& head, const std::strin
 
 std::unique_ptr<Launch> MatvecSource::prepare(const std::string& head, const std::string& rest,
                                               const jit::Grid& grid, const Target& target) const {
-  return jit::make_launch([kernel = load(head, rest, grid, target)](const Addresses& at) { kernel.launch(at); });
+  return jit::make_launch(
+      [kernel = load(head, rest, grid, target)](const Addresses& at) { kernel.launch(at); });
 }
 
 Vectors place_vectors(const Matvec& matvec, MatvecSource& source, int threads, int64_t padding) {

@@ -28,7 +28,8 @@ class MatvecSource {
   std::string hints();
 
   /// `head` includes a kernel file, and `rest` defines the kernel `matvec`.
-  codegen::SlotKernel load(const std::string& head, const std::string& rest, const jit::Grid& grid, const Target& target) const;
+  codegen::SlotKernel load(const std::string& head, const std::string& rest, const jit::Grid& grid,
+                           const Target& target) const;
   /// The same, for a kernel that takes only the parameters.
   std::unique_ptr<Launch> prepare(const std::string& head, const std::string& rest, const jit::Grid& grid,
                                   const Target& target) const;

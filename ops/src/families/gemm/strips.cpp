@@ -52,12 +52,10 @@ extern "C" __global__ void __maxnreg__({}) matvec(const __grid_constant__ Parame
            [&](u32 vector, u32 output) {{ return epilogue(parameters, block * group + vector, output); }});
 }}
 )",
-                  vectors.staging, registers, arguments[0], arguments[1], arguments[2], arguments[5], arguments[3], arguments[4],
-                  vectors.address, arguments[6]);
-  const jit::Grid grid{.blocks = shares * groups,
-                       .threads = threads,
-                       .shared_bytes = shared_bytes,
-                       .shrinks_l1 = true};
+                  vectors.staging, registers, arguments[0], arguments[1], arguments[2], arguments[5],
+                  arguments[3], arguments[4], vectors.address, arguments[6]);
+  const jit::Grid grid{
+      .blocks = shares * groups, .threads = threads, .shared_bytes = shared_bytes, .shrinks_l1 = true};
   return source.prepare(head, kernel, grid, target);
 }
 

@@ -63,7 +63,8 @@ std::unique_ptr<Launch> prepare_for_any_card(const Matvec& matvec, const Target&
   multiply(global_pointer<Weight>({}), global_pointer<T>({}), {});
 }}
 )",
-      target.gpu.shared_memory_per_block >= 2 * shared_bytes ? 2 : 1, arguments[0], arguments[1], arguments[2]);
+      target.gpu.shared_memory_per_block >= 2 * shared_bytes ? 2 : 1, arguments[0], arguments[1],
+      arguments[2]);
   return source.prepare(head_for(matvec, source, tile, threads, stages, "wide_tiles_mma.cuh"), kernel,
                         {tile.count(matvec), threads, shared_bytes}, target);
 }
@@ -90,11 +91,12 @@ std::unique_ptr<Launch> prepare_wide_tiles(const Matvec& matvec, const Target& t
     const auto [least, most] = std::minmax(source.outer_stride, source.batch_stride);
     return least >= source.inner && most <= BoxSource::longest_stride;
   };
-  if (!jit::has_warpgroups(target.gpu) || !std::ranges::all_of(sources, suits_copy_engine)) return prepare_for_any_card(matvec, target);
+  if (!jit::has_warpgroups(target.gpu) || !std::ranges::all_of(sources, suits_copy_engine))
+    return prepare_for_any_card(matvec, target);
 
   const auto threads = static_cast<int>(2 * tile.rows + 32);
-  const int64_t stages = std::min(
-      (target.gpu.shared_memory_per_block - barrier_bytes) / tile.stage_bytes(matvec), most_stages);
+  const int64_t stages =
+      std::min((target.gpu.shared_memory_per_block - barrier_bytes) / tile.stage_bytes(matvec), most_stages);
   MatvecSource source(matvec);
   const std::string text = fmt::format(
       R"(extern "C" __global__ void __launch_bounds__(threads, 1) matvec(const __grid_constant__ TensorMap matrix,

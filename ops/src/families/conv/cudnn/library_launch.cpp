@@ -112,7 +112,8 @@ class Candidates {
   bool is_one_call() const { return images_per_call(problem_) == problem_.x.shape(0); }
 
  private:
-  /// Our kernel is worth compiling only without tensor cores, where cuDNN's tiles are ragged, or where its fast engines may lack the workspace.
+  /// Our kernel is worth compiling only without tensor cores, where cuDNN's tiles are ragged, or where its
+  /// fast engines may lack the workspace.
   bool may_beat_cudnn() const {
     if (!problem_.uses_tensor_cores() || target_.workspace < 1_MiB) return true;
     const int64_t channels = problem_.w.shape(1), outputs = problem_.w.shape(0) / problem_.groups();

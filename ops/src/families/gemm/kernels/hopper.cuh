@@ -58,8 +58,8 @@ DEVICE void publish_barriers() {
                    : "memory");
 }
 
-// Starts to copy a box, with zeros beyond the matrix, into rows whose 16-byte words are swizzled. With rows of
-// 128 bytes, word i of row r is at i ^ r % 8. With several `Blocks`, it does so in each of the cluster's.
+// Starts to copy a box, with zeros beyond the matrix, into rows whose 16-byte words are swizzled. With rows
+// of 128 bytes, word i of row r is at i ^ r % 8. With several `Blocks`, it does so in each of the cluster's.
 // The coordinates are taken as signed.
 template <int Blocks>
 DEVICE void start_box(void* to, const TensorMap& map, u32 inner, u32 outer, u32 batch, Barrier& done) {

@@ -116,7 +116,9 @@ DEVICE void finish(const Sums& sums, const Product& product, const Tile& tile, E
                   i = First / halves % 2;
     const int vector = int(tile.first_vector + threadIdx.x % 4 * 2) + (8 * pair + i);
     const int output = int(tile.first_output + own_row()) + half * tile_rows / 2;
-    const auto store = IsWhole ? epilogue(vector, output) : epilogue(min(u32(vector), product.count - 1), min(u32(output), product.outputs - 1));
+    const auto store =
+        IsWhole ? epilogue(vector, output)
+                : epilogue(min(u32(vector), product.count - 1), min(u32(output), product.outputs - 1));
     finish<IsWhole, First + 1, Count - 1>(sums, product, tile, epilogue);
     Vec<f32, parts> totals;
     UNROLL for (int p = 0; p < parts; ++p) totals[p] = sums[pair][half + p][i] * weight_unit<T>;

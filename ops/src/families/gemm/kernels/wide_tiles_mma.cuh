@@ -10,7 +10,8 @@ class RoundStream {
  public:
   DEVICE RoundStream(const Weight* matrix, const T* vectors, const Product& product, const Tile& tile)
       : vectors_(u64(vectors + (tile.first_vector + threadIdx.x / 8) * vector_stride + threadIdx.x % 8 * 8)),
-        weights_(u64(matrix + tile.first_output * row_stride + offset_of(row()) + piece() * piece_k / packing)),
+        weights_(
+            u64(matrix + tile.first_output * row_stride + offset_of(row()) + piece() * piece_k / packing)),
         vectors_left_(product.count - tile.first_vector - threadIdx.x / 8),
         outputs_left_(product.outputs - tile.first_output - row() % tile_outputs) {}
 

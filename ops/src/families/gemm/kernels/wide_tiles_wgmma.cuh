@@ -1,7 +1,7 @@
 // The kernel of wide_tiles.cuh for sm_90. A block stays on its multiprocessor. Its last warp streams both
-// operands with the copy engine, and runs ahead into the next tile while the others finish theirs. The vectors
-// go from shared memory straight to the tensor cores, and a round's products run while the next round's weights
-// are converted.
+// operands with the copy engine, and runs ahead into the next tile while the others finish theirs. The
+// vectors go from shared memory straight to the tensor cores, and a round's products run while the next
+// round's weights are converted.
 #pragma once
 
 #include "gemm/kernels/hopper.cuh"
@@ -26,8 +26,8 @@ DEVICE void load_tile(Shared& shared, RingPosition<stages>& at, const TensorMap&
     Barrier& loaded = shared.loaded[at.stage];
     loaded.arrive_expecting(sizeof stage);
     start_box<1>(stage.vectors, vectors, round * round_k, tile.first_vector, 0, loaded);
-    UNROLL for (int part = 0; part < parts; ++part)
-        start_box<1>(stage.weights[part * tile_outputs], matrix, round * pieces * 8, tile.first_output, part, loaded);
+    UNROLL for (int part = 0; part < parts; ++part) start_box<1>(
+        stage.weights[part * tile_outputs], matrix, round * pieces * 8, tile.first_output, part, loaded);
   }
 }
 
