@@ -12,15 +12,19 @@ namespace {
 // This part of the budget is for temporaries, and afterwards for inputs and caches.
 constexpr int64_t spare_divisor = 4;
 
+struct Made {
+  std::weak_ptr<Storage> storage;
+  std::pair<int64_t, int64_t> budgets;
+};
 /// By this thread's calls of `with_offloading`, the oldest first.
-thread_local std::vector<std::weak_ptr<Storage>> all_made;
+thread_local std::vector<Made> all_made;
 
 class Spiller final : public Placer {
  public:
   Spiller(const PoolOptions& options, Device device) : options_(options), device_(device) {
     // So that a model and then its optimiser keep to the budgets together. What a graph has is its pool's.
-    std::erase_if(all_made, [](const std::weak_ptr<Storage>& made) {
-      const std::shared_ptr<Storage> storage = made.lock();
+    std::erase_if(all_made, [](const Made& made) {
+      const std::shared_ptr<Storage> storage = made.storage.lock();
       return !storage || !storage->is_movable();
     });
     make_room(0);
@@ -34,19 +38,19 @@ class Spiller final : public Placer {
     if (!has_room) require_host_room(size);
     std::shared_ptr<Storage> storage = Storage::allocate(device, bytes, !has_room);
     (has_room ? on_device_ : on_host_) += size;
-    all_made.push_back(storage);
+    all_made.push_back({storage, {options_.budget, options_.host_budget}});
     return storage;
   }
 
   /// As far as the host budget goes. Returns whether there is room then.
   bool make_room(int64_t size) {
-    std::erase_if(all_made, [](const auto& storage) { return storage.expired(); });
+    std::erase_if(all_made, [](const Made& made) { return made.storage.expired(); });
     on_device_ = on_host_ = 0;
     // Weights come first and are used most, so what was made after them moves first.
     const int64_t for_the_first = options_.budget - options_.budget / spare_divisor;
     std::vector<std::shared_ptr<Storage>> first, later;
-    for (const std::weak_ptr<Storage>& made : all_made) {
-      const std::shared_ptr<Storage> storage = made.lock();
+    for (const Made& made : all_made) {
+      const std::shared_ptr<Storage> storage = made.storage.lock();
       if (!storage || storage->device() != device_) continue;
       (storage->is_offloaded() ? on_host_ : on_device_) += arena_bytes(*storage);
       if (!storage->is_offloaded() && may_offload(*storage))
@@ -84,13 +88,14 @@ class Spiller final : public Placer {
 
 }  // namespace
 
-int64_t spill_unclaimed(const PlannedStep& step, Device device, int64_t room, int64_t host_room) {
+int64_t spill_unclaimed(const PoolOptions& options, const StorageSet& used, Device device, int64_t room,
+                        int64_t host_room) {
   std::vector<std::shared_ptr<Storage>> on_device;
   int64_t bytes = 0;
-  for (const std::weak_ptr<Storage>& made : all_made) {
-    const std::shared_ptr<Storage> storage = made.lock();
+  for (const Made& made : all_made) {
+    const std::shared_ptr<Storage> storage = made.storage.lock();
     if (!storage || storage->device() != device || !storage->is_movable() ||
-        step.buffer_of.contains(storage.get()))
+        made.budgets != std::pair(options.budget, options.host_budget) || used.contains(storage.get()))
       continue;
     if (storage->is_offloaded()) {
       host_room -= arena_bytes(*storage);

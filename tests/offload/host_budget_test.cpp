@@ -166,6 +166,14 @@ TEST_P(HostBudget, LeavesASmallTensorOnTheDevice) {
   EXPECT_EQ(memory_stats().offloaded, graph.plan().host_peak);
 }
 
+TEST_P(HostBudget, MovesNeitherAnInputNorWhatWasMadeForOtherBudgets) {
+  const Tensor x = with_offloading(tight, [] { return zeros({75_KiB}); });
+  const Tensor other =
+      with_offloading({.budget = 8_MiB, .host_budget = 8_MiB}, [] { return zeros({1_MiB}, u8); });
+  const auto graph = Pool(device(), tight).capture([](const Tensor& in) { return sum(in); }, x);
+  EXPECT_EQ(memory_stats().offloaded, 0);
+}
+
 TEST_P(HostBudget, GivesStateBackToAPoolWithRoom) {
   const Training training;
   Pool(device(), tight).capture(training, batch);

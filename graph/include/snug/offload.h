@@ -18,9 +18,9 @@ void run_offloading(const PoolOptions& options, const std::function<void()>& cre
 }
 
 /// Returns `create()`. The tensors that it makes on `device` never take more than `options.budget` there, and
-/// at the end three quarters of it: earlier ones move to host memory to make room. They stay ordinary tensors
-/// of that device, which eager ops reach over the link. Throws OutOfMemory if the host budget is used up too.
-/// With no host budget it only calls `create`.
+/// at the end three quarters of it: earlier ones of 1 KiB or more move to host memory to make room. They stay
+/// ordinary tensors of that device, which eager ops reach over the link. Throws OutOfMemory if the host
+/// budget is used up too. With no host budget it only calls `create`.
 template <class Create>
 auto with_offloading(const PoolOptions& options, Create&& create, Device device = default_device()) {
   std::optional<std::decay_t<decltype(create())>> made;

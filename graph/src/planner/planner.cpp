@@ -34,7 +34,8 @@ constexpr double idle_reordering = 0.1;
 constexpr std::array shares_for_bands = {0.95, 0.7, 0.4};
 // The libraries have no use for a smaller workspace, so the next to try is none.
 constexpr int64_t least_workspace = 64_KiB;
-// Loops that share a launch need their memory at the same time, which matters only in an arena under this.
+// Loops that share a launch need their memory at the same time, which matters among bands, and in an arena
+// under this.
 constexpr int64_t small_arena = 64_MiB;
 
 WorkspaceLimits limits_of(const PoolOptions& options) {

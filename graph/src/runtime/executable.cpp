@@ -39,7 +39,7 @@ Executable::Executable(std::shared_ptr<PoolMemory> pool, Ir traced, const std::v
     for (const Tensor& t : node.outputs) is_written_[planned_.buffer_of.at(t.storage().get())] = true;
   }
 
-  pool_->add(planned_);
+  pool_->add(planned_, inputs);
   try {
     state_ = StateMap(traced_);
     bases_.resize(buffers.size());

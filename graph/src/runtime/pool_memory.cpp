@@ -74,7 +74,7 @@ int64_t PoolMemory::budget_for(const PlannedStep& step, int64_t need) const {
   return need;
 }
 
-void PoolMemory::add(const PlannedStep& step) {
+void PoolMemory::add(const PlannedStep& step, const std::vector<StepInput>& inputs) {
   const Plan& plan = step.plan;
   const auto details = [&] {
     return fmt::format(
@@ -115,7 +115,12 @@ void PoolMemory::add(const PlannedStep& step) {
   }
   // Such as the weights of the pool's next graph.
   if (options_.host_budget > 0) {
-    unclaimed_ = spill_unclaimed(step, device_, options_.budget - need_with(step),
+    StorageSet used;
+    for (const std::shared_ptr<Storage>& storage : step.storages) used.insert(storage.get());
+    for (const StepInput& input : inputs) {
+      if (input.example.defined()) used.insert(input.example.storage().get());
+    }
+    unclaimed_ = spill_unclaimed(options_, used, device_, options_.budget - need_with(step),
                                  options_.host_budget - host_.need_with(step));
   }
   host_.add(step, options_.host_budget);

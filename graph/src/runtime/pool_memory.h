@@ -29,7 +29,7 @@ class PoolMemory {
   Need need() const;
   /// Makes room for a step, which must stay where it is until `remove`, and moves its state to the memory
   /// that it plans. Throws OutOfMemory, and is then unchanged.
-  void add(const PlannedStep& step);
+  void add(const PlannedStep& step, const std::vector<StepInput>& inputs);
   void remove(const PlannedStep& step) noexcept;
   /// Null if the step has no temporaries in host memory.
   Buffer* host_arena_of(const PlannedStep& step) const { return host_.arena_of(step); }

@@ -54,8 +54,10 @@ struct Layers {
 
   enum class Form : uint8_t { biased, unbiased, convolution };
 
-  /// Layers with their numbers of outputs, as one product.
+  /// Layers, with their numbers of outputs.
   using Parts = std::vector<std::pair<std::string, int64_t>>;
+
+  /// All of them as one product.
   Layer joined(const Parts& parts, int64_t inputs, Form form) const {
     int64_t rows = 0;
     for (const auto& [name, outputs] : parts) rows = checked_add(rows, outputs);

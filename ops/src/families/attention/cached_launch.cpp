@@ -114,7 +114,8 @@ class DecodeLaunch final : public CachedLaunch {
     const bool on_tensor_cores = Split::suits_tensor_cores(p) && (p.dtype() == f16 || target.gpu.sm >= 80);
     // A brief kernel should fit beside the products before and after it.
     const int resident = on_tensor_cores ? 2 : split.block_heads == 1 ? 3 : 1;
-    // Only one product fits beside this one. A multiprocessor without it would take two blocks of the next.
+    // The next product starts early, and one block of it fits beside this. An idle multiprocessor would take
+    // two.
     if (on_tensor_cores && target.gpu.sm >= 90)
       grid_.blocks = std::max<int64_t>(grid_.blocks, target.gpu.multiprocessors);
     grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;

@@ -11,7 +11,7 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
   constexpr int64_t warps = threads / 32, strip_rows = 32, fewest_outputs = 8;
   // Each group of vectors has its own part of the card, and the groups share the matrix in L2.
   const int64_t groups = ceil_div(matvec.count(), matvec.group());
-  // With a block on each multiprocessor, none has room for two of the next kernel's.
+  // A block on every multiprocessor leaves none with room for two of the next kernel, which starts early.
   const int64_t shares = std::min(std::max<int64_t>(target.gpu.multiprocessors / groups, 1),
                                   ceil_div(matvec.outputs(), fewest_outputs));
 
@@ -33,12 +33,12 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
   const std::array arguments = {source.hints(),
                                 groups > 1 ? source.number(groups) : "1",
                                 source.number(matvec.outputs() / shares),
+                                source.number(matvec.outputs() % shares),
                                 source.input(0),
                                 source.scales(),
-                                source.number(matvec.outputs() % shares),
                                 matvec.group() > 1 ? source.number(matvec.count()) : "1"};
-  // Two blocks leave room for a norm's. Otherwise the multiprocessors that have one would take none of this
-  // kernel, and others two. Beside q4, a round's terms alone take 64 registers if they come from L2.
+  // This kernel and the next wait beside a norm, and must leave it room. Otherwise its multiprocessors would
+  // take none of their blocks, and others two. Beside q4, a round's terms from L2 alone take 64 registers.
   const int registers = matvec.is_q4() && !matvec.is_staged() ? 128 : 88;
   const std::string kernel =
       fmt::format(R"(DEVICE void stage(const Parameters& parameters, u32 block) {{
@@ -52,8 +52,8 @@ extern "C" __global__ void __maxnreg__({}) matvec(const __grid_constant__ Parame
            [&](u32 vector, u32 output) {{ return epilogue(parameters, block * group + vector, output); }});
 }}
 )",
-                  vectors.staging, registers, arguments[0], arguments[1], arguments[2], arguments[5],
-                  arguments[3], arguments[4], vectors.address, arguments[6]);
+                  vectors.staging, registers, arguments[0], arguments[1], arguments[2], arguments[3],
+                  arguments[4], arguments[5], vectors.address, arguments[6]);
   const jit::Grid grid{
       .blocks = shares * groups, .threads = threads, .shared_bytes = shared_bytes, .shrinks_l1 = true};
   return source.prepare(head, kernel, grid, target);

@@ -84,10 +84,11 @@ class TileStream {
       if (down % tile_outputs >= words_.rows_left || !is_inside(first_term(round_, threadIdx.x % 8)))
         continue;
       // Unless the target of a copy with a cache hint has a constant offset, ptxas 13.0
-      // may give it a descriptor in a register that it never sets.
-      start_copy<true>(dynamic_shared<u32>(words_.to - 16 + down * 128) + 4,
-                       global_pointer<Weight>(words_.from) +
-                           (down % tile_outputs * row_stride + down / tile_outputs * part_stride));
+      // may give it a descriptor in a register that it never sets. For sm_80 it does not keep that offset.
+      start_copy<(__CUDA_ARCH__ >= 900)>(
+          dynamic_shared<u32>(words_.to - 16 + down * 128) + 4,
+          global_pointer<Weight>(words_.from) +
+              (down % tile_outputs * row_stride + down / tile_outputs * part_stride));
     }
     UNROLL for (int down = 0; is_q4 && down < 16; down += 8) {
       if (down % tile_outputs >= scales_.rows_left || !is_inside(first_term(round_, threadIdx.x % 4 * 2)))

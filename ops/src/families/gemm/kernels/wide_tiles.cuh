@@ -5,7 +5,7 @@
 //
 // The host defines T, Weight, k_size, parts and the five strides, as for strips.cuh, and:
 //   group                the vectors of a tile: 32, 64 or 128
-//   tile_rows, stages
+//   tile_rows, threads, stages
 #pragma once
 
 #include "gemm/kernels/nibbles.cuh"
@@ -58,7 +58,7 @@ class ScaleStream {
     fetch(0);
   }
 
-  // Before each even round.
+  // Before every fourth round at least.
   DEVICE void advance(int round) {
     if (round % 4 == 0) fetch(round + 4);
   }
