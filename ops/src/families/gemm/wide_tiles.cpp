@@ -27,7 +27,8 @@ Tile choose_tile(const Matvec& matvec, const GpuInfo& gpu, int64_t most_rows) {
     if (tile.rows > most_rows) return INT64_MAX;
     return ceil_div(tile.count(matvec), gpu.multiprocessors) * (tile.rows + 96) * (tile.group + 32);
   };
-  return std::ranges::min({Tile{192, 128}, {128, 128}, {128, 64}, {128, 32}, {64, 32}}, {}, cost);
+  constexpr std::array<Tile, 5> tiles = {{{192, 128}, {128, 128}, {128, 64}, {128, 32}, {64, 32}}};
+  return std::ranges::min(tiles, {}, cost);
 }
 
 int64_t vector_stride(const Matvec& matvec) { return matvec.before.loop.inputs[0].strides[0]; }
