@@ -35,6 +35,7 @@ std::vector<double> sorted_ms(const std::function<void()>& step, Timing timing) 
 Measurement::Measurement(std::string workload, std::string variant)
     : workload_(std::move(workload)), variant_(std::move(variant)) {
   if (!only_plans()) {
+    generator_state();  // `set_counts` allows for it, also if no input was drawn.
     release_cached_memory();
     reset_peak_memory();
     driver_before_ = memory_stats().driver_used - memory_stats().reserved;

@@ -59,8 +59,6 @@ void measure_list(const std::string& workload, const Step& step, const Tensors& 
 }  // namespace
 
 void measure_imported(const std::string& folder, const std::string& workload) {
-  // The counts allow for the generator, which the twins' inputs have made.
-  if (!only_plans()) generator_state();
   const torch_import::Model model(folder + "/" + workload + ".pt2");
   const TensorMap saved = load_safetensors(folder + "/" + workload + ".safetensors");
   Tensors inputs;

@@ -32,6 +32,9 @@ TensorMap ends_of_moments(const optim::Optimizer& optimizer) {
   return ends;
 }
 
+/// A loss is a mean of many rounded values.
+double allowed_loss_error(bool is_fp8) { return epsilon(is_fp8 ? DType::e4m3 : bf16) / 16; }
+
 /// Two plans round some sums in another order, and every bf16 value after those may then round the other way.
 /// So may every fp8 value, by a whole step of its own.
 void require_same(const Course& got, const Course& expected, bool is_fp8, bench::Measurement& measurement) {
@@ -45,10 +48,10 @@ void require_same(const Course& got, const Course& expected, bool is_fp8, bench:
   const double gradient_error = std::sqrt(squares / static_cast<double>(expected.moments.size()));
   measurement.set("loss_error", loss_error);
   measurement.set("gradient_error", gradient_error);
-  // Those roundings add in squares, and there is one on the way for each weight. A loss is a mean of many.
+  // Those roundings add in squares, and there is one on the way for each weight.
   const double allowed =
       is_fp8 ? epsilon(DType::e5m2) : epsilon(bf16) * std::sqrt(static_cast<double>(expected.moments.size()));
-  if (!(loss_error <= epsilon(is_fp8 ? DType::e4m3 : bf16) / 16) || !(gradient_error <= allowed) ||
+  if (!(loss_error <= allowed_loss_error(is_fp8)) || !(gradient_error <= allowed) ||
       !std::isfinite(got.losses.back())) {
     throw Error(fmt::format("its losses differ from the first budget's by {}, and its gradients by {}",
                             loss_error, gradient_error));
@@ -86,7 +89,7 @@ void measure_budgets(const std::string& workload, Make make_model, const optim::
         course.losses.push_back(loss.item<double>());
       }
       if (first) return require_same(course, *first, step.model.fp8, measurement);
-      if (!(std::abs(course.losses[0] / eager - 1) <= epsilon(step.model.fp8 ? DType::e4m3 : bf16) / 16))
+      if (!(std::abs(course.losses[0] / eager - 1) <= allowed_loss_error(step.model.fp8)))
         throw Error(fmt::format("its first loss is {}, and {} op by op", course.losses[0], eager));
       first = course;
     };
@@ -160,7 +163,7 @@ SNUG_WORKLOAD(llama8b_lora) {
     const auto check = [&] {
       const auto first = loss.item<double>();
       for (int i = 0; i < 3; ++i) replay();
-      if (!(std::abs(first / eager - 1) <= epsilon(bf16) / 16) || !(loss.item<double>() < first))
+      if (!(std::abs(first / eager - 1) <= allowed_loss_error(false)) || !(loss.item<double>() < first))
         throw Error(fmt::format("its loss goes from {} to {}, and is {} op by op", first, loss.item<double>(),
                                 eager));
     };

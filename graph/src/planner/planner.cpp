@@ -147,7 +147,8 @@ class Search {
       plain = std::move(step);
       chosen = &drafts[i];
     }
-    return chosen != nullptr && fits(plain) ? with_spare_workspaces(*chosen, std::move(plain)) : plain;
+    if (chosen == nullptr || !fits(plain)) return plain;
+    return with_spare_workspaces(*chosen, std::move(plain));
   }
 
   bool may_rewrite() const { return options_.fit && options_.optimize; }

@@ -84,7 +84,8 @@ void PoolMemory::add(const PlannedStep& step, const std::vector<StepInput>& inpu
         describe_host(plan, " ") + (options_.host_budget > 0 ? describe_bound_state(step) : ""),
         buffers_at_peak(plan));
   };
-  if (const int64_t need = need_with(step); need > options_.budget) {
+  const int64_t need = need_with(step), host_need = host_.need_with(step);
+  if (need > options_.budget) {
     const int64_t budget = budget_for(step, need);
     const char* const advice =
         budget > need
@@ -97,13 +98,13 @@ void PoolMemory::add(const PlannedStep& step, const std::vector<StepInput>& inpu
                     format_bytes(need), need, format_bytes(options_.budget), details(), advice),
         budget, options_.budget, 0);
   }
-  if (const int64_t need = host_.need_with(step); need > options_.host_budget) {
+  if (host_need > options_.host_budget) {
     throw OutOfMemory(
         fmt::format(
             "capture: another graph keeps this step's state in host memory, so the pool needs {} ({} bytes) "
             "there, and its host budget is {}",
-            format_bytes(need), need, format_bytes(options_.host_budget)),
-        need, options_.host_budget);
+            format_bytes(host_need), host_need, format_bytes(options_.host_budget)),
+        host_need, options_.host_budget);
   }
   if (is_pinned() && arena_.moves_to_grow(plan.arena)) {
     throw OutOfMemory(
@@ -120,8 +121,8 @@ void PoolMemory::add(const PlannedStep& step, const std::vector<StepInput>& inpu
     for (const StepInput& input : inputs) {
       if (input.example.defined()) used.insert(input.example.storage().get());
     }
-    unclaimed_ = spill_unclaimed(options_, used, device_, options_.budget - need_with(step),
-                                 options_.host_budget - host_.need_with(step));
+    unclaimed_ =
+        spill_unclaimed(options_, used, device_, options_.budget - need, options_.host_budget - host_need);
   }
   host_.add(step, options_.host_budget);
   steps_.push_back(&step);

@@ -59,10 +59,4 @@ std::vector<int64_t> SlotKernel::parameters(const Addresses& at) const {
   return values;
 }
 
-void SlotKernel::launch(const Addresses& at) const {
-  std::vector<int64_t> values = parameters(at);
-  void* argument = values.data();
-  kernel->launch_with(grid, at.stream, &argument);
-}
-
 }  // namespace snug::codegen

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -43,9 +44,15 @@ struct SlotKernel {
   std::vector<Slot> slots;
   void* fault;
 
-  /// The values of the slots, for a kernel that has other parameters too.
+  /// `leading` are the arguments that the kernel takes before its parameters, in exactly its types.
+  template <class... Leading>
+  void launch(const Addresses& at, Leading&&... leading) const {
+    std::vector<int64_t> values = parameters(at);
+    std::array<void*, sizeof...(Leading) + 1> arguments = {&leading..., values.data()};
+    kernel->launch_with(grid, at.stream, arguments.data());
+  }
+  /// The values of the slots.
   std::vector<int64_t> parameters(const Addresses& at) const;
-  void launch(const Addresses& at) const;
 };
 
 /// The subkernel that `write` makes for `count` positions of the loop's first axis, from `first` on.

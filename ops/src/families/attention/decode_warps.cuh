@@ -3,7 +3,7 @@
 // whole pieces.
 #pragma once
 
-#include "attention/decode_teams.cuh"
+#include "attention/decode_parts.cuh"
 #include "jit/kernels/tensor_cores.cuh"
 
 class WarpSums {

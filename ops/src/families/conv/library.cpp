@@ -64,7 +64,7 @@ int64_t cudnn_workspace(const Problem& p, int64_t limit) {
 
   // Winograd's transform turns 4 x 4 pixels into 6 x 6, and the tiles at the edges are partly empty.
   const int64_t transformed = p.winograd ? 3 * (p.x.nbytes() + p.y.nbytes()) + 4 * p.w.nbytes() : 0;
-  return std::min(limit, std::max(copies + sums, transformed) + 1_MiB);
+  return std::min(limit, std::max(copies + sums, transformed) + least_cudnn_workspace);
 }
 
 #if !SNUG_WITH_CUDNN

@@ -6,6 +6,9 @@
 
 namespace snug::conv {
 
+/// What its engines may need whatever the shapes.
+inline constexpr int64_t least_cudnn_workspace = 1_MiB;
+
 /// Whether it is worth asking. Like a plan, this depends on neither the card nor the build.
 bool suits_cudnn(const Problem& problem);
 /// Whether cuDNN has engines for it that lose precision without a numerical note to say so. In version 9.14

@@ -207,13 +207,10 @@ std::unique_ptr<Launch> Pipelined::prepare(const Fused& fused, const Target& tar
   const std::shared_ptr<Launch> totals = sums.empty() ? nullptr : prepare_totals(*this, fused, target);
   return jit::make_launch([kernel, list, totals, shape, a = left.source, b = right.source,
                            device = target.device](const Addresses& at) {
-    std::array maps = {tensor_map(a, at.inputs[0], device), tensor_map(b, at.inputs[1], device)};
     PipelinedShape sizes = shape;
     sizes.list = at.workspace;
     if (list) list->enqueue(at);
-    std::vector<int64_t> parameters = kernel.parameters(at);
-    std::array<void*, 4> arguments = {maps.data(), &maps[1], &sizes, parameters.data()};
-    kernel.kernel->launch_with(kernel.grid, at.stream, arguments.data());
+    kernel.launch(at, tensor_map(a, at.inputs[0], device), tensor_map(b, at.inputs[1], device), sizes);
     if (totals) totals->enqueue(at);
   });
 }

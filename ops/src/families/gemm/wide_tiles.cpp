@@ -112,11 +112,8 @@ std::unique_ptr<Launch> prepare_wide_tiles(const Matvec& matvec, const Target& t
                    stages * tile.stage_bytes(matvec) + barrier_bytes},
                   target);
   return jit::make_launch([kernel, sources, device = target.device](const Addresses& at) {
-    std::array maps = {tensor_map(sources[0], at.inputs[0], device),
-                       tensor_map(sources[1], at.inputs[1], device)};
-    std::vector<int64_t> parameters = kernel.parameters(at);
-    std::array<void*, 3> arguments = {maps.data(), &maps[1], parameters.data()};
-    kernel.kernel->launch_with(kernel.grid, at.stream, arguments.data());
+    kernel.launch(at, tensor_map(sources[0], at.inputs[0], device),
+                  tensor_map(sources[1], at.inputs[1], device));
   });
 }
 

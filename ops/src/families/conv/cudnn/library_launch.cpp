@@ -115,7 +115,7 @@ class Candidates {
   /// Our kernel is worth compiling only without tensor cores, where cuDNN's tiles are ragged, or where its
   /// fast engines may lack the workspace.
   bool may_beat_cudnn() const {
-    if (!problem_.uses_tensor_cores() || target_.workspace < 1_MiB) return true;
+    if (!problem_.uses_tensor_cores() || target_.workspace < least_cudnn_workspace) return true;
     const int64_t channels = problem_.w.shape(1), outputs = problem_.w.shape(0) / problem_.groups();
     return std::min(channels, outputs) < 32 || (channels | outputs) % 8 != 0;
   }
