@@ -80,6 +80,9 @@ TEST_P(CachedAttention, SharesKeysAmongHeadsInALargeBatch) {
 TEST_P(CachedAttention, GivesTheHeadsOfALargeCacheToTensorCores) {
   EXPECT_TRUE(holds(
       {.dtype = bf16, .positions = {700, 3}, .heads = 8, .key_heads = 2, .capacity = 16384, .size = 128}));
+  // The decoding kernel's tensor cores do not take this size, so it goes to the tiled kernel.
+  EXPECT_TRUE(holds(
+      {.dtype = bf16, .positions = {700, 3}, .heads = 8, .key_heads = 2, .capacity = 22'000, .size = 96}));
 }
 
 TEST_P(CachedAttention, DecodesGroupsOfHeadsOnTensorCores) {

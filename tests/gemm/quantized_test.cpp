@@ -81,8 +81,10 @@ TEST_P(Quantized, MultipliesAPrompt) {
   EXPECT_TRUE(holds(repeated, inputs_for(Format::i8, bf16, 1, outputs(40), 128)));
   if (!device().is_cuda()) return;
   for (const Format format : {Format::i8, Format::q4}) {
-    for (const int64_t rows : {130, 4000, 9000, 20'000})
-      EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, rows, rows < 1000 ? 2048 : 128), 1));
+    for (const int64_t rows : {130, 4000, 9000})
+      EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, rows, 1024), 1));
+    EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, 130, 2048), 1));
+    EXPECT_TRUE(holds(residual, inputs_for(format, bf16, 200, 20'000, 128), 1));
   }
 }
 
