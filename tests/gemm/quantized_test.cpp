@@ -68,6 +68,11 @@ TEST_P(Quantized, StreamsBytesForVectorsTooLongForSharedMemory) {
   EXPECT_TRUE(holds(gated, inputs_for(Format::i8, bf16, 8, outputs(34), 2064), 2));
 }
 
+TEST_P(Quantized, HoldsVectorsInRegistersForManyStrips) {
+  EXPECT_TRUE(holds(residual, inputs_for(Format::i8, f16, 7, outputs(301), 3088), 1));
+  EXPECT_TRUE(holds(gated, inputs_for(Format::q4, bf16, 8, outputs(150), 2112), 2));
+}
+
 TEST_P(Quantized, StreamsHalvesForVectorsTooLongForRegisters) {
   const Step step = [](List& in) { return List{nn::linear(in[0], in[1])}; };
   EXPECT_TRUE(holds(step, {sample({5, 4616}, bf16), sample({outputs(35), 4616}, bf16)}));
@@ -213,6 +218,7 @@ TEST(QuantizedKernels, Compile) {
   };
   EXPECT_TRUE(compiles(inputs_for(Format::q4, bf16, 70, 8, 64), {80, 90}));
   EXPECT_TRUE(compiles(inputs_for(Format::q4, f16, 2, 8, 64), {75, 90}));
+  EXPECT_TRUE(compiles(inputs_for(Format::q4, bf16, 8, 8, 4096), {90}));
   EXPECT_TRUE(compiles(inputs_for(Format::i8, f16, 70, 32, 64), {90}));
 }
 

@@ -15,6 +15,14 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
   const int64_t shares = std::min(std::max<int64_t>(target.gpu.multiprocessors / groups, 1),
                                   ceil_div(matvec.outputs(), fewest_outputs));
 
+  // L2 is little faster than memory, and reading 8 vectors for each strip adds half to the traffic of i8.
+  // Holding them pays for its registers from the third strip on, and in q4 takes none more.
+  constexpr int64_t most_held_terms = 4096;
+  const bool has_many_strips =
+      matvec.matrix.dtype() == i8 && matvec.outputs() * matvec.parts() > 2 * shares * strip_rows;
+  const bool is_held = !matvec.is_staged() && matvec.runs_on_tensor_cores(target.gpu) &&
+                       matvec.k() <= most_held_terms && (matvec.is_q4() || has_many_strips);
+
   MatvecSource source(matvec);
   // The lanes of a quad read 64 bytes apart, so the next vector starts in the banks between.
   const Vectors vectors = place_vectors(matvec, source, threads, 16);
@@ -24,11 +32,11 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
   const std::string head = fmt::format(
       "{}constexpr i64 vector_stride = {};\n"
       "constexpr int group = {}, threads = {}, stages = {}, sums_offset = {}, ring_offset = {};\n"
-      "constexpr bool on_tensor_cores = {}, is_constant = {}, is_staged = {};\n"
+      "constexpr bool on_tensor_cores = {}, is_constant = {}, is_staged = {}, is_held = {};\n"
       "#include \"gemm/kernels/strips.cuh\"\n",
       source.scale_strides(), vectors.stride, matvec.group(), threads,
       (shared_bytes - ring_offset) / stage_bytes, vectors.shared_bytes, ring_offset,
-      matvec.runs_on_tensor_cores(target.gpu), matvec.fused.is_constant, matvec.is_staged());
+      matvec.runs_on_tensor_cores(target.gpu), matvec.fused.is_constant, matvec.is_staged(), is_held);
 
   const std::array arguments = {source.hints(),
                                 groups > 1 ? source.number(groups) : "1",
@@ -38,8 +46,8 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
                                 source.scales(),
                                 matvec.group() > 1 ? source.number(matvec.count()) : "1"};
   // This kernel and the next wait beside a norm, and must leave it room. Otherwise its multiprocessors would
-  // take none of their blocks, and others two. Beside q4, a round's terms from L2 alone take 64 registers.
-  const int registers = matvec.is_q4() && !matvec.is_staged() ? 128 : 88;
+  // take none of their blocks, and others two. Held terms alone take 64 registers, as do q4's from L2.
+  const int registers = is_held || (matvec.is_q4() && !matvec.is_staged()) ? 128 : 88;
   const std::string kernel =
       fmt::format(R"(DEVICE void stage(const Parameters& parameters, u32 block) {{
 {}}}

@@ -9,6 +9,7 @@
 // The host defines what matvec.cuh lists up to `threads`, `stages` and its last four, and:
 //   scale_row_stride, scale_part_stride
 //   is_staged                            whether the vectors are in shared memory
+//   is_held                              whether they stay in registers from one strip to the next
 #pragma once
 
 #include "gemm/kernels/nibbles.cuh"
@@ -138,25 +139,29 @@ class TileStream {
 };
 
 // The order of a sum's terms does not matter, so a lane takes those of its own pieces, of the vector with its
-// quad's number. Those in L2 are loaded a round ahead.
+// quad's number. Those in L2 are loaded a round ahead, or all at once if they are held.
 template <class Half>
 class TensorCoreSums {
  public:
   DEVICE explicit TensorCoreSums(const Share& share)
       : vector_(share.vectors + min(int(quad_id()), share.count - 1) * vector_stride),
         has_vector_(quad_id() < share.count) {
-    if constexpr (!is_staged) load_round(0);
+    if constexpr (is_held) {
+      UNROLL for (int i = 0; i < 2 * rounds; ++i) load_terms(current_[i], i / 2, i % 2);
+    } else if constexpr (!is_staged) {
+      load_round(0);
+    }
   }
 
   DEVICE void start_round(int round) {
-    if constexpr (is_staged) return;
+    if constexpr (is_staged || is_held) return;
     UNROLL for (int i = 0; i < piece_k; ++i) current_[i / pairs][i % pairs] = next_[i / pairs][i % pairs];
     load_round(round + 1 == rounds ? 0 : round + 1);
   }
 
   DEVICE void add(int tile, int round, int i, const Piece& upper, const Piece& lower) {
     if constexpr (is_staged) load_terms(current_[0], round, i);
-    const Terms& x = current_[is_staged ? 0 : i];
+    const Terms& x = current_[is_held ? 2 * round + i : is_staged ? 0 : i];
     auto& sums = sums_[tile];
     if constexpr (is_q4) {
       const GroupScale<Half> above(upper.scale), below(lower.scale);
@@ -205,7 +210,7 @@ class TensorCoreSums {
 
   const T* vector_;
   bool has_vector_;
-  Terms current_[2] = {}, next_[2] = {};
+  Terms current_[is_held ? 2 * rounds : 2] = {}, next_[2] = {};
   // Two of each, so that a product need not wait for the one before.
   f32 sums_[tiles][2][2][2] = {};
 };
@@ -281,7 +286,8 @@ DEVICE void multiply(const Share& share, Stage stage, Epilogue epilogue) {
   Sums sums(share);
   _Pragma("unroll 1") for (u32 first = share.first; first < share.end; first += strip_outputs) {
     const auto finish = epilogue(min(vector, u32(share.count - 1)), min(first + row, share.end - 1));
-    _Pragma("unroll 1") for (int round = 0; round < rounds; ++round) add_round(sums, stream, round);
+    _Pragma("unroll (is_held ? rounds : 1)") for (int round = 0; round < rounds; ++round)
+        add_round(sums, stream, round);
     if (first != share.first) __syncthreads();
     sums.write(of_warps[warp_id()]);
     __syncthreads();
