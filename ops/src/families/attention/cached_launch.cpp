@@ -118,13 +118,16 @@ class DecodeLaunch final : public CachedLaunch {
     // two.
     if (on_tensor_cores && target.gpu.sm >= 90)
       grid_.blocks = std::max<int64_t>(grid_.blocks, target.gpu.multiprocessors);
+    // A narrower model's next products would all fetch their weights at once, and hold up the cache's rows.
+    const bool lets_products_in = on_tensor_cores && p.heads() * p.keys.shape(3) >= 4096;
     grid_.shrinks_l1 = merge_grid_.shrinks_l1 = grid_.blocks <= 2 * target.gpu.multiprocessors;
     const auto module = jit::load(
         fmt::format("{}constexpr int threads = {}, resident = {}, team = {}, depth = {}, block_heads = {};\n"
+                    "constexpr bool lets_products_in = {};\n"
                     "#include \"attention/decode_{}.cuh\"\nusing Sums = {};\n"
                     "#include \"attention/decode.cu\"\n",
                     definitions(p), split.block_threads, resident, split.team, Split::depth,
-                    split.block_heads, on_tensor_cores ? "warps" : "teams",
+                    split.block_heads, lets_products_in, on_tensor_cores ? "warps" : "teams",
                     on_tensor_cores ? "WarpSums" : "TeamSums"),
         target);
     decode_ = module->kernel("decode_attention");

@@ -7,6 +7,7 @@
 //   team         the threads for a row: a power of two, at most 32
 //   depth        the rows that a team loads before it uses any
 //   block_heads  the query heads of a block, which have one key head
+//   lets_products_in  whether the next kernel may start beside this
 //   Sums         of decode_teams.cuh or decode_warps.cuh, which it includes
 
 struct alignas(16) NewToken {
@@ -14,9 +15,10 @@ struct alignas(16) NewToken {
   T key[size], value[size];
 };
 
-// Its row is not read from the cache, as another block may be writing it.
+// Its row is not read from the cache, as another block may be writing it. The last warps have the fewest
+// rows.
 DEVICE void attend_to_itself(const NewToken& token, bool counts, W scale, Results& results) {
-  for (int h = threadIdx.x / 32; h < block_heads; h += warps) {
+  for (int h = warps - 1 - threadIdx.x / 32; h < block_heads; h += warps) {
     W product = 0;
     for (int i = threadIdx.x % 32; i < size; i += 32) {
       product += widen(token.queries[h][i]) * widen(token.key[i]);
@@ -71,8 +73,9 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
   __syncthreads();
   for (int i = threadIdx.x; i < block_heads * size; i += threads) {
     const int h = i / size;
-    Partial<1> whole;
-    UNROLL for (int warp = 0; warp <= warps; ++warp) whole.merge(results[h][warp].column(i % size));
+    Partial<1> whole, parts[warps + 1];
+    UNROLL for (int warp = 0; warp <= warps; ++warp) parts[warp] = results[h][warp].column(i % size);
+    whole.merge(parts);
     if (splits == 1) {
       Matrix<T>(a.out, batch, head + h)(0, i % size) = whole.result();
     } else {
@@ -85,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident) decode_attention
 extern "C" __global__ void merge_splits(const CacheArguments a) {
   const i64 element = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = element / size;
   const Matrix<T> out(a.out, row / a.heads, row % a.heads);
-  if (Sums::lets_products_in) start_next_kernel();
+  if (lets_products_in) start_next_kernel();
   await_inputs();
   if (row >= a.batch * a.heads) return;
   const Stored* stored = static_cast<const Stored*>(a.workspace) + row * a.splits;
@@ -96,7 +99,7 @@ extern "C" __global__ void merge_splits(const CacheArguments a) {
     UNROLL for (int i = 0; i < at_once; ++i) {
       if (first + i < a.splits) parts[i] = stored[first + i].column(element % size);
     }
-    UNROLL for (int i = 0; i < at_once; ++i) whole.merge(parts[i]);
+    whole.merge(parts);
   }
   out(0, element % size) = whole.result();
 }

@@ -27,10 +27,17 @@ struct Partial {
     return shift_for(peak);
   }
 
-  DEVICE void merge(const Partial& other) {
-    const W weight = exponential<T>(other.peak - raise(other.peak));
-    total += weight * other.total;
-    UNROLL for (int i = 0; i < Columns; ++i) sum[i] += weight * other.sum[i];
+  // With the peak of all found first, no exponential waits for another.
+  template <int Count>
+  DEVICE void merge(const Partial (&others)[Count]) {
+    W highest = others[0].peak;
+    UNROLL for (const Partial& other : others) highest = fmax(highest, other.peak);
+    const W shift = raise(highest);
+    UNROLL for (const Partial& other : others) {
+      const W weight = exponential<T>(other.peak - shift);
+      total += weight * other.total;
+      UNROLL for (int i = 0; i < Columns; ++i) sum[i] += weight * other.sum[i];
+    }
   }
 
   DEVICE T result() const { return cast<T>(total == 0 ? 0 : sum[0] / total); }

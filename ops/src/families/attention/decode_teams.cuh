@@ -13,8 +13,6 @@ DEVICE W element(const Piece& piece, int i) {
 
 class TeamSums {
  public:
-  static constexpr bool lets_products_in = false;
-
   DEVICE TeamSums(const OldRows& old, u32 split, u32 splits)
       : old_(old), first_(split * teams), stride_(i64(splits) * teams) {
     load_rows();
@@ -30,7 +28,7 @@ class TeamSums {
       if (first_ < old_.count) load_rows();
     }
     UNROLL for (int h = 0; h < block_heads; ++h) {
-      UNROLL for (int mask = team; mask < 32; mask *= 2) partials[h].merge(shuffle_xor(partials[h], mask));
+      UNROLL for (int mask = team; mask < 32; mask *= 2) partials[h].merge({shuffle_xor(partials[h], mask)});
       if (threadIdx.x % 32 < team && column() < size) results[h][threadIdx.x / 32].set(column(), partials[h]);
     }
   }

@@ -8,9 +8,6 @@
 
 class WarpSums {
  public:
-  // Its blocks are on every multiprocessor, so the next product can fetch its weights beside them.
-  static constexpr bool lets_products_in = true;
-
   DEVICE WarpSums(const OldRows& old, u32 split, u32 splits)
       : old_(old), first_((threadIdx.x / 32 * splits + split) * 16), stride_(i64(splits) * warps * 16) {
     load_keys(first_);
