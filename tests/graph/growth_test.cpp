@@ -3,6 +3,7 @@
 #include <snug/snug.h>
 
 #include <random>
+#include <utility>
 
 #include "graph/random_program.h"
 #include "ir/view_index.h"
@@ -59,6 +60,28 @@ TEST(Fusion, DoesNotKeepATensorAliveForAPartOfIt) {
       EXPECT_TRUE(takes_little_more_optimised(step, {Spec{shape}}, {.gemm_workspace = 0}));
     }
   }
+}
+
+TEST(Fusion, HoldsNoEarlierDirectionOfASolver) {
+  const Spec grid{{1024, 1024}, f64};
+  const auto solve = [](const Tensor& source) {
+    Tensor solution = zeros_like(source), residual = source, direction = source, norm = sum(square(source));
+    for (int i = 0; i < 10; ++i) {
+      const Tensor applied = 4 * direction - nn::roll(direction, 1, 0) - nn::roll(direction, -1, 0) -
+                             nn::roll(direction, 1, 1) - nn::roll(direction, -1, 1);
+      const Tensor length = norm / sum(direction * applied);
+      solution = solution + length * direction;
+      residual = residual - length * applied;
+      const Tensor before = std::exchange(norm, sum(square(residual)));
+      direction = residual + norm / before * direction;
+    }
+    return solution;
+  };
+  const Plan planned = plan(solve, grid);
+  // The residual, the direction and its image.
+  EXPECT_LT(planned.arena, 3 * 8_MiB + 1_MiB) << to_string(planned);
+  // The stencil is computed once, with the first dot product, and not again for each pass that needs it.
+  EXPECT_GE(planned.kernels.size(), 20);
 }
 
 TEST(Fusion, DoesNotHoldSlicesBelowAHigherPeak) {

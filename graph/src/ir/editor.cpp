@@ -132,13 +132,14 @@ int64_t Editor::workspace(size_t position) const {
   return round_up(node(position).op->workspace(node(position), ir_.workspace_limits), allocation_alignment);
 }
 
-int64_t Editor::bytes_held(size_t from, size_t to) const {
+int64_t Editor::bytes_held(size_t from, size_t to, size_t busy) const {
   std::set<const Storage*> held;
   int64_t bytes = 0;
   for (const Tensor& t : node(from).inputs) {
     const Storage& storage = *t.storage();
-    if (!is_needed_after(storage, to - 1) && is_far(previous_use(storage, to).value_or(to), to) &&
-        held.insert(&storage).second)
+    if (is_needed_after(storage, to - 1)) continue;
+    const size_t last = previous_use(storage, to).value_or(to);
+    if ((last < busy || is_far(last, to)) && held.insert(&storage).second)
       bytes = checked_add(bytes, storage.bytes());
   }
   return bytes;

@@ -45,8 +45,8 @@ class Editor {
   const LiveBytes& live_bytes();
   int64_t workspace(size_t position) const;
   /// The bytes of the temporaries that would stay alive across heavy work, only for the node at `from` to
-  /// read them at `to`.
-  int64_t bytes_held(size_t from, size_t to) const;
+  /// read them at `to`. The node at `busy` counts as heavy too.
+  int64_t bytes_held(size_t from, size_t to, size_t busy = 0) const;
 
   /// Whether nothing outside the step sees it.
   bool is_temporary(const Storage& storage) const {

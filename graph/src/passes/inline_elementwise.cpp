@@ -19,7 +19,7 @@ constexpr int cheap_to_repeat = 8;
 constexpr int64_t small_value = 64_KiB;
 constexpr int64_t few_bytes_held = 4 * small_value;
 
-bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
+bool pays(const Editor& editor, size_t from, size_t into, const Access& use, size_t last_reduction) {
   const Loop& producer = *editor.loop(from);
   const Loop& consumer = *editor.loop(into);
   const int64_t written = producer.outputs[0].traffic(producer.shape);
@@ -33,8 +33,9 @@ bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
 
   // The slack is for operands that are broadcast, such as a row's mean.
   const int64_t about_as_much = written + written / 4;
-  // A slice or a gathered row keeps all of its tensor alive.
-  if (editor.bytes_held(from, into) > std::max(about_as_much, few_bytes_held)) return false;
+  // A slice or a gathered row keeps all of its tensor alive. And a solver's `x += step * direction`, put off
+  // from one dot product to the next, would keep every direction.
+  if (editor.bytes_held(from, into, last_reduction) > std::max(about_as_much, few_bytes_held)) return false;
 
   const bool is_stored_anyway =
       !editor.is_temporary(*use.storage) || !editor.is_read_by_loops_only(*use.storage);
@@ -44,7 +45,7 @@ bool pays(const Editor& editor, size_t from, size_t into, const Access& use) {
   return read <= about_as_much || written <= small_value || !editor.is_far(from, into);
 }
 
-bool inline_an_input(Editor& editor, size_t position) {
+bool inline_an_input(Editor& editor, size_t position, size_t last_reduction) {
   const Loop& consumer = *editor.loop(position);
   for (size_t input = 0; input < consumer.inputs.size(); ++input) {
     const Access& use = consumer.inputs[input];
@@ -52,7 +53,9 @@ bool inline_an_input(Editor& editor, size_t position) {
     if (writers.size() != 1 || *writers.begin() >= position) continue;
     const size_t from = *writers.begin();
     const Loop* producer = editor.elementwise(from);
-    if (producer == nullptr || producer->outputs.size() != 1 || !pays(editor, from, position, use)) continue;
+    if (producer == nullptr || producer->outputs.size() != 1 ||
+        !pays(editor, from, position, use, last_reduction))
+      continue;
     // The producer may itself have overwritten an input.
     const auto has_changed = [&](const Tensor& t) {
       return t.storage() == use.storage || editor.is_written_between(t, from, position);
@@ -72,9 +75,12 @@ bool inline_an_input(Editor& editor, size_t position) {
 }  // namespace
 
 void inline_elementwise(Editor& editor) {
+  size_t last_reduction = 0;
   editor.sweep([&](size_t position) {
-    while (editor.loop(position) != nullptr && inline_an_input(editor, position)) {
+    if (editor.loop(position) == nullptr) return;
+    while (inline_an_input(editor, position, last_reduction)) {
     }
+    if (editor.loop(position)->reduces()) last_reduction = position;
   });
 }
 

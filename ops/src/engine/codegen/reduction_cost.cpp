@@ -27,8 +27,11 @@ int64_t cost_of(const Loop& loop) {
     const std::vector<bool> needed = passes.needed_in(pass, loop);
     for (size_t id = 0; id < needed.size(); ++id) {
       const int input = loop.program.code[id].input;
-      if (!needed[id] || input < 0 || !loop.varies_in_row(loop.inputs[input])) continue;
-      if (was_read[input]) bytes += loop.inputs[input].traffic(loop.shape);
+      if (!needed[id] || input < 0) continue;
+      // Each tap of a stencil counts, as no thread shares it with a neighbour.
+      const loop::Access& read = loop.inputs[input];
+      if (was_read[input] && (read.is_mapped() || loop.varies_in_row(read)))
+        bytes += read.traffic(loop.shape);
       was_read[input] = true;
     }
   }
