@@ -162,6 +162,14 @@ TEST(Layouts, AResidualStreamBetweenProductsOverTheChannelsStaysChannelsLast) {
   EXPECT_EQ(found.changes, 1);
 }
 
+TEST(Layouts, AProductOverTheChannelsReadsThemLast) {
+  const auto step = [](auto& in) {
+    const Tensor tokens = transpose(flatten(nn::group_norm(conv(in[0], in[1]), 4), 2));
+    return Tensors{matmul(tokens, in[2])};
+  };
+  EXPECT_EQ(layouts_in(step, {images, weight, Spec{{32, 48}, bf16}}).changes, 1);
+}
+
 TEST(Layouts, StayAsTheyAreOnlyIfTheirCopiesDoNotFit) {
   const auto keeps_layouts = [](const Plan& planned) {
     return std::ranges::count(planned.measures, Measure::Kind::keep_layouts, &Measure::kind) > 0;

@@ -1,7 +1,8 @@
 // Tensor cores want the channels of an image last in memory, and networks are written with them first. So a
 // storage that such an op touches gets a twin with its channels last, and that spreads through the loops that
-// touch it, to the storages that they touch. Those nodes then use the twins. Any other node, and the caller,
-// still see the original, which is copied from its twin or to it only when one of them is out of date.
+// touch it, to the storages that they touch. Those nodes then use the twins, as may a product that reads one.
+// Any other node, and the caller, still see the original, which is copied from its twin or to it only when
+// one of them is out of date.
 
 #include <snug/views.h>
 
@@ -238,7 +239,27 @@ class LayoutChoice {
         lined_up->split_axes(loop, *other);
         add_twin(other->tensor(loop.shape), *lined_up);
       }
+    } else {
+      is_chosen_[position] = product_of_twins(position).has_value();
     }
+  }
+
+  /// A product that alone reads an image, as a matrix of its pixels, can as well read the transpose.
+  std::optional<Node> product_of_twins(size_t position) const {
+    const Node& given = editor_.node(position);
+    const loop::HeavyOp* op = loop::HeavyOp::of(given);
+    if (op == nullptr || !op->takes_any_strides()) return {};
+    std::optional<Node> node;
+    for (size_t i = 0; i < given.inputs.size(); ++i) {
+      const Storage& storage = *given.inputs[i].storage();
+      const std::optional<Tensor> moved = in_twin(given.inputs[i]);
+      if (!moved || op->is_addend(i) || !editor_.is_temporary(storage) || editor_.readers(storage).size() > 1)
+        continue;
+      Node tried = node.value_or(given);
+      tried.inputs[i] = *moved;
+      if (!op->better_layout(tried, i)) node = std::move(tried);
+    }
+    return node;
   }
 
   std::optional<Tensor> in_twin(const Tensor& t) const {
@@ -254,8 +275,10 @@ class LayoutChoice {
       emit(node);
     } else if (const Loop* loop = editor_.loop(position)) {
       emit(with_twins(*loop, node.line));
-    } else {
+    } else if (image_op_of(node)) {
       emit_image_op(node);
+    } else {
+      emit(product_of_twins(position).value_or(node));
     }
     // The caller gets the original.
     for (const Tensor& t : node.outputs) {
