@@ -40,8 +40,8 @@ Tensor run_fused(const std::function<Tensor(const Tensor&)>& step, const Tensor&
 TEST_P(LongRows, VarianceInEverySchedule) {
   // In registers, read in batches, split, across memory with and without a split, and in subrows.
   const std::vector<std::pair<Shape, Axes>> cases = {
-      {{9, 3}, 1},   {{5, 1000}, 1},  {{2, 70001}, 1}, {{40, 6, 49}, {0, 2}},
-      {{7, 300}, 0}, {{3001, 24}, 0}, {{9000, 3}, 0},  {{2, 4100, 8, 8}, {1, 3}}};
+      {{9, 3}, 1},   {{5, 1000}, 1},  {{3, 1280}, 1}, {{2, 70001}, 1},          {{40, 6, 49}, {0, 2}},
+      {{7, 300}, 0}, {{3001, 24}, 0}, {{9000, 3}, 0}, {{2, 4100, 8, 8}, {1, 3}}};
   for (const auto& [shape, axes] : cases) {
     const auto step = [&axes = axes](const Tensor& x) { return var(x, axes); };
     // A mean so far from 0 that its rounding is a thousandth of the spread.
@@ -106,6 +106,18 @@ TEST_P(FusedNorm, MatchesItsParts) {
   for (const auto& [shape, axes] : cases) {
     const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
     const Tensor x = sample(shape).to(device());
+    Tensor expected;
+    on_reference([&] { expected = step(x.to(Device::cpu())); });
+    EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
+  }
+}
+
+TEST_P(FusedNorm, WritesHalvesInWiderVectorsThanItSums) {
+  // The vectors of the last straddle its groups.
+  const std::vector<std::pair<Shape, Axes>> cases = {{{3001, 24}, 0}, {{2, 3301, 8, 10}, {1, 3}}};
+  for (const auto& [shape, axes] : cases) {
+    const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
+    const Tensor x = sample(shape, f16).to(device());
     Tensor expected;
     on_reference([&] { expected = step(x.to(Device::cpu())); });
     EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);

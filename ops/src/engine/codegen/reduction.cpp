@@ -114,6 +114,7 @@ class ReductionWriter {
     write_start(schedule_.splits, /*backwards=*/schedule_.merges_apart() && pass % 2 == 1);
     if (schedule_.merges_apart()) {
       for (int stage = 1; stage < pass; ++stage) write_row_values(stage, /*are_merged=*/true);
+      if (pass > passes_.reducing) shared_bytes_ = 0;
     } else {
       write_merges(pass - 1);
     }
@@ -574,7 +575,9 @@ std::vector<Subkernel> reduction_subkernels(Loop loop, const GpuInfo& gpu, Sizes
   const ReductionSchedule merging = schedule_merge(scheduled.whole(), schedule);
   std::vector<Subkernel> subkernels;
   for (int pass = 1; pass <= passes.count(); ++pass) {
-    subkernels.push_back(ReductionWriter(scheduled.plane(), schedule, &workspace).one_pass(pass));
+    const ReductionSchedule own =
+        pass > passes.reducing ? schedule_stores(scheduled.plane(), schedule) : schedule;
+    subkernels.push_back(ReductionWriter(scheduled.plane(), own, &workspace).one_pass(pass));
     if (schedule.merges_after(pass, passes))
       subkernels.push_back(ReductionWriter(scheduled.whole(), merging, &workspace).merge(pass));
   }

@@ -149,7 +149,10 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   // Several waves of blocks even out the last, unless each would then have to merge too many partial results.
   const bool wants_waves =
       is_in_pieces || (plane.size(Direction::rows) >= 16 && Passes(plane.loop()).count() > 2);
-  split_if_few_rows(plane, schedule, wants_waves && is_long ? 4 * enough_blocks : enough_blocks);
+  // A stencil's taps are not loaded a batch ahead, so only more threads hide their latency.
+  const bool has_taps = std::ranges::any_of(plane.loop().inputs, &Access::is_mapped);
+  split_if_few_rows(plane, schedule, wants_waves && is_long ? 4 * enough_blocks : enough_blocks,
+                    has_taps ? 1 : 2);
   constexpr int64_t other_shared_bytes = 2_KiB;
   const int64_t shared_bytes = checked_mul(columns, kept_bytes(plane)) + other_shared_bytes;
   if (schedule.splits == 1 && Passes(plane.loop()).count() > 1 &&
@@ -168,7 +171,7 @@ ReductionSchedule along_rows(const Plane& plane, int widest, bool has_subrows) {
   // A sum of wide loads that stores nothing else does best in one wave of blocks.
   const Passes passes(plane.loop());
   const bool only_reads = widest > 1 && passes.count() == 1 && passes.storing == 0;
-  const int64_t blocks = enough_blocks / (are_large ? 4 : only_reads ? 2 : 1);
+  const int64_t blocks = enough_blocks / (are_large || only_reads ? 2 : 1);
   const int usual_row_threads = are_large ? warp / 2 : warp;
   // Each lane has its own states in registers, so fewer lanes leave room for more threads.
   int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
@@ -193,7 +196,7 @@ ReductionSchedule along_rows(const Plane& plane, int widest, bool has_subrows) {
     schedule.vectors =
         std::min<int64_t>(schedule.vectors, plane.is_generic() ? power_of_two_for(columns, warp) : columns);
   // What a thread should load to make up for merging its states.
-  const int64_t fewest_vectors = are_large ? 16 : schedule.vectors;
+  const int64_t fewest_vectors = !are_large ? schedule.vectors : is_brief(plane.loop()) ? 8 : 16;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
@@ -392,6 +395,25 @@ ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
   schedule.vectors = std::min(needed, most);
   schedule.holds_all = needed <= most;
   schedule.keep = schedule.holds_all ? Keep::registers : Keep::nowhere;
+  return schedule;
+}
+
+ReductionSchedule schedule_stores(const Plane& plane, const ReductionSchedule& split) {
+  if (!split.merges_apart() || plane.is_generic()) return split;
+  ReductionSchedule schedule = split;
+  const int64_t columns = plane.size(Direction::columns);
+  schedule.lanes = plane.best_lanes(vectored_operands(plane), Direction::rows);
+  const int fewest_row_threads = power_of_two_for(plane.size(Direction::rows) / schedule.lanes, warp / 2);
+  schedule.column_threads = power_of_two_for(columns, usual_threads / fewest_row_threads);
+  schedule.row_threads = usual_threads / schedule.column_threads;
+  // A thread has two batches at most, and less where that would leave multiprocessors idle.
+  const int64_t own = std::clamp<int64_t>(
+      element_count(plane.loop().shape) / schedule.lanes / (enough_blocks / 4 * usual_threads), 1,
+      ceil_div(columns, schedule.column_threads));
+  schedule.vectors = std::min(own, vectors_within(plane, schedule.lanes, 64, 32));
+  schedule.split_columns =
+      schedule.column_step() * schedule.vectors * std::min<int64_t>(own / schedule.vectors, 2);
+  schedule.splits = ceil_div(columns, schedule.split_columns);
   return schedule;
 }
 

@@ -107,6 +107,10 @@ int64_t rows_left_over(const loop::Loop& loop, Sizes sizes);
 /// For a block whose size and rows are given, and which has few registers to spare.
 ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows);
 
+/// For a pass of `split` that only stores. With no states to keep or to merge, it can have wider vectors and
+/// any number of blocks.
+ReductionSchedule schedule_stores(const Plane& plane, const ReductionSchedule& split);
+
 /// For a launch that only merges the partial results of `split` and stores each row's values.
 ReductionSchedule schedule_merge(const Plane& plane, const ReductionSchedule& split);
 

@@ -132,6 +132,16 @@ DEVICE typename Reduction::State merge_row(typename Reduction::State state, u32 
     if (threadIdx.x % threads_per_slot == 0) slots[threadIdx.x / threads_per_slot] = state;
     __syncthreads();
     const u32 first = threadIdx.x / span * span + threadIdx.x % step;
+    if (sizeof state >= 16 && step == 1) {
+      // Large states take long to merge, so each warp does it in a tree.
+      const u32 warps = count / 32, width = 1u << (32 - __clz(warps - 1)), own = threadIdx.x % width;
+      state = slots[first / 32 + at_most(own, warps - 1)];
+      if (own >= warps) state = Reduction::identity();
+      UNROLL for (u32 mask = 1; mask < 32; mask *= 2) {
+        if (mask < width) state = Reduction::merge(state, shuffle_xor(state, mask));
+      }
+      return state;
+    }
     state = slots[first / threads_per_slot];
     UNROLL for (u32 next = gap; next < span; next += gap) {
       state = Reduction::merge(state, slots[(first + next) / threads_per_slot]);
