@@ -11,6 +11,7 @@
 #include "ir/trace.h"
 #include "jit/module.h"
 #include "planner/planner.h"
+#include "runtime/prefetch.h"
 
 namespace bench {
 namespace {
@@ -79,8 +80,12 @@ std::string listing(const PoolOptions& options, const detail::FlatStep& step,
     Addresses at{.outputs = std::vector<void*>(node.outputs.size())};
     for (const Tensor& t : node.inputs)
       at.inputs.push_back(t.storage()->is_addressed() ? nullptr : t.storage()->data());
+    const std::vector<Tensor> state = detail::state_to_prefetch(planned, position, target.gpu);
+    text += describe("prefetches", state);
+    at.inputs.resize(at.inputs.size() + state.size());
     try {
-      node.op->prepare(node, target)->enqueue(at);
+      (state.empty() ? node.op->prepare(node, target) : detail::prepare_prefetching(node, state, target))
+          ->enqueue(at);
     } catch (const Error&) {
       text += "  needs a GPU\n";
     }

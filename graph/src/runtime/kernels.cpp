@@ -9,6 +9,7 @@
 #include "backend/under_sanitizer.h"
 #include "core/host_memory.h"
 #include "report/terminal_progress.h"
+#include "runtime/prefetch.h"
 #include "runtime/walk.h"
 
 namespace snug::detail {
@@ -51,8 +52,11 @@ PreparedKernel::PreparedKernel(const PlannedStep& step, size_t position, Device 
     slices_.push_back(slice != step.slices.end() ? &slice->second : nullptr);
   });
   if (device.is_cuda()) {
-    launch_ = node_->op->prepare(
-        *node_, {device, gpu_info(device), workspace_ ? step.plan.buffers[*workspace_].bytes : 0});
+    const Target target{device, gpu_info(device), workspace_ ? step.plan.buffers[*workspace_].bytes : 0};
+    const std::vector<Tensor> state = state_to_prefetch(step, position, target.gpu);
+    for (const Tensor& t : state)
+      prefetches_.emplace_back(step.buffer_of.at(t.storage().get()), first_byte(t));
+    launch_ = state.empty() ? node_->op->prepare(*node_, target) : prepare_prefetching(*node_, state, target);
   } else {
     launch_ = std::make_unique<ReferenceLaunch>(*node_);
   }
@@ -74,6 +78,7 @@ Addresses PreparedKernel::addresses(const Bases& bases, NativeStream stream,
   };
   Addresses at{.workspace = workspace_ ? bases[*workspace_] : nullptr, .stream = stream};
   for (const Tensor& t : node_->inputs) at.inputs.push_back(address(t));
+  for (const auto& [buffer, offset] : prefetches_) at.inputs.push_back(bases[buffer] + offset);
   for (const Tensor& t : node_->outputs) at.outputs.push_back(address(t));
   return at;
 }

@@ -43,6 +43,8 @@ class PreparedKernel {
   /// The same, and null unless it is a loop's slice.
   std::vector<const SlicePlace*> slices_;
   std::optional<size_t> workspace_;
+  /// The buffer and the offset of each range that it prefetches.
+  std::vector<std::pair<size_t, int64_t>> prefetches_;
 };
 
 /// Stands between each kernel that is prepared from now on and its callers. It is how tests plant faults. It

@@ -3,6 +3,7 @@
 #include "codegen/launch.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "codegen/subkernel.h"
 
@@ -32,6 +33,8 @@ class Batch {
     subkernels_.push_back(std::move(subkernel));
   }
 
+  void prefetch(std::vector<Slot> ranges) { prefetches_ = std::move(ranges); }
+
   const jit::Grid& grid() const { return grid_; }
 
   std::vector<Slot> slots() const {
@@ -45,6 +48,7 @@ class Batch {
     }
     // The first header needs no start, so it has the share of the blocks that are its own.
     if (alternates()) slots[0].value |= ceil_div(subkernels_[0].grid.blocks << 32, grid_.blocks);
+    slots.insert(slots.end(), prefetches_.begin(), prefetches_.end());
     return slots;
   }
 
@@ -58,9 +62,13 @@ class Batch {
     }
     text += fmt::format(
         "extern \"C\" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Parameters "
-        "parameters) {{\n"
-        "  await_inputs();\n",
+        "parameters) {{\n",
         grid_.threads, name);
+    if (!prefetches_.empty()) {
+      text += fmt::format("  prefetch_ranges<{}>(parameters.slots + {});\n", prefetches_.size() / 2,
+                          slots().size() - prefetches_.size());
+    }
+    text += "  await_inputs();\n";
     if (subkernels_.size() == 1) return text + "  body0(parameters, 0, blockIdx.x);\n}\n";
 
     text += fmt::format(
@@ -86,6 +94,7 @@ class Batch {
 
   std::vector<Subkernel> subkernels_;
   std::vector<std::string> bodies_;
+  std::vector<Slot> prefetches_;
   jit::Grid grid_{.blocks = 0};
   size_t slot_count_ = 0;
 };
@@ -138,15 +147,9 @@ std::vector<std::vector<Subkernel>> waves_of(const std::vector<Loop>& loops, con
   return waves;
 }
 
-}  // namespace
-
-int64_t workspace_for(const std::vector<Loop>& loops, Sizes sizes) {
-  int64_t bytes = 0;
-  for (const Loop& loop : loops) bytes += loop.reduces() ? reduction_workspace(loop, sizes) : 0;
-  return bytes;
-}
-
-std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& target, Sizes sizes) {
+/// The first kernel gets the `prefetches`.
+std::unique_ptr<Launch> launch_of(const std::vector<Loop>& loops, const Target& target, Sizes sizes,
+                                  std::vector<Slot> prefetches) {
   const std::string name = kernel_name(loops.front());
   std::vector<SlotKernel> kernels;
   for (std::vector<Subkernel>& wave : waves_of(loops, target.gpu, sizes)) {
@@ -159,6 +162,7 @@ std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& ta
       if (!batches.back().has_room_for(subkernel)) batches.emplace_back();
       batches.back().add(std::move(subkernel));
     }
+    batches[0].prefetch(std::exchange(prefetches, {}));
     for (const Batch& batch : batches) {
       jit::Grid grid = batch.grid();
       grid.shrinks_l1 = grid.blocks <= 2 * target.gpu.multiprocessors;
@@ -169,6 +173,29 @@ std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& ta
   return jit::make_launch([kernels = std::move(kernels)](const Addresses& at) {
     for (const SlotKernel& kernel : kernels) kernel.launch(at);
   });
+}
+
+}  // namespace
+
+int64_t workspace_for(const std::vector<Loop>& loops, Sizes sizes) {
+  int64_t bytes = 0;
+  for (const Loop& loop : loops) bytes += loop.reduces() ? reduction_workspace(loop, sizes) : 0;
+  return bytes;
+}
+
+std::unique_ptr<Launch> prepare(const std::vector<Loop>& loops, const Target& target, Sizes sizes) {
+  return launch_of(loops, target, sizes, {});
+}
+
+std::unique_ptr<Launch> prepare_prefetching(const Loop& loop, const std::vector<int64_t>& prefetched,
+                                            const Target& target) {
+  // Always as many, so that equal loops share a kernel whatever follows them.
+  std::vector<Slot> ranges(2 * most_prefetches, {Slot::Kind::number});
+  for (size_t i = 0; i < prefetched.size(); ++i) {
+    ranges.at(2 * i) = {Slot::Kind::input, static_cast<int64_t>(loop.inputs.size() + i)};
+    ranges.at(2 * i + 1).value = prefetched[i];
+  }
+  return launch_of({loop}, target, Sizes::fixed, std::move(ranges));
 }
 
 }  // namespace snug::codegen

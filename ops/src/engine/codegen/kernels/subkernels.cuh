@@ -1,4 +1,4 @@
-// How a block of a launch that several loops share finds its own.
+// What a block of a generated kernel does before its loop: it prefetches, and finds which loop is its own.
 #pragma once
 
 #include "jit/kernels/prelude.cuh"
@@ -30,4 +30,16 @@ DEVICE SubkernelBlock alternate_subkernels(const u64* slots) {
   const u64 bits = slots[is_first ? 0 : 1];
   const auto header = bit_cast<SubkernelBlock>(bits);
   return {is_first ? firsts : blockIdx.x - firsts, header.body, header.first_slot};
+}
+
+// Has the grid bring `Count` ranges into L2. Each has two slots: its address and its size.
+template <int Count>
+DEVICE void prefetch_ranges(const u64* slots) {
+  if (threadIdx.x % 32 != 0) return;
+  for (u32 i = threadIdx.x / 32; i < Count; i += blockDim.x / 32) {
+    const u32 bytes = slots[2 * i + 1], share = (bytes / gridDim.x | 127) + 1;
+    const u64 first = u64(blockIdx.x) * share;
+    if (first < bytes)
+      prefetch_to_l2(global_pointer<u8>(slots[2 * i] + first), min(share, bytes - u32(first)));
+  }
 }

@@ -94,6 +94,13 @@ DEVICE T* global_pointer(u64 address) {
 
 DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// The same for a range, whose address and size are multiples of 16. It needs sm_90.
+DEVICE void prefetch_to_l2(const void* address, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 // The launch's dynamic shared memory, aligned to 16 bytes.
 template <class T>
 DEVICE T* dynamic_shared(u32 byte_offset = 0) {

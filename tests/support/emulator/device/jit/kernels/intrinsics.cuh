@@ -50,6 +50,7 @@ DEVICE T* global_pointer(u64 address) {
 DEVICE f32 rough_exp2(f32 x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 DEVICE void prefetch_to_l2(const void*) {}
+DEVICE void prefetch_to_l2(const void*, u32) {}
 
 template <class T>
 DEVICE T* dynamic_shared(u32 byte_offset = 0) {
