@@ -59,6 +59,16 @@ void Measurement::set_plan(const Plan& plan) {
   uses_generator_ = std::ranges::count(plan.buffers, "generator", &PlannedBuffer::name) > 0;
 }
 
+void Measurement::adopt(const Pool& pool) {
+  pool_ = pool;
+  const PoolStats stats = pool.stats();
+  for (const char* field : {"plan_bytes", "lower_bound_bytes"}) set(field, static_cast<double>(stats.total));
+  if (stats.host_total > 0) set("plan_host_bytes", static_cast<double>(stats.host_total));
+  if (only_plans()) return set("plan_s", rounded(seconds_since(began_), 1000));
+  peak_before_adopting_ = memory_stats().peak;
+  reset_peak_memory();
+}
+
 void Measurement::set_counts(int64_t ledger_peak) {
   if (!pool_) return;
   // The generator that made the inputs lives on, whether or not the step draws from it.
@@ -98,7 +108,7 @@ void Measurement::of_step(const std::function<void()>& step, const std::function
   set("min_ms", rounded(times.front(), 10'000));
   set("max_ms", rounded(times.back(), 10'000));
   if (floor_ms_ > 0) set("share_of_bandwidth", rounded(floor_ms_ / (fields_["ms"] - allowance_ms_), 1000));
-  set("peak_MiB", to_mib(std::max(peak_before_check, memory_stats().peak)));
+  set("peak_MiB", to_mib(std::max({peak_before_adopting_, peak_before_check, memory_stats().peak})));
   set("reserved_MiB", to_mib(memory_stats().reserved));
   print();
   if (profile_) fmt::print(stderr, "{}\n", profile_());

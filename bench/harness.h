@@ -58,6 +58,10 @@ class Measurement {
     return graph;
   }
 
+  /// In place of `capture`, for graphs that share a pool. Its totals are the plan, which the ledger must show
+  /// from now on.
+  void adopt(const snug::Pool& pool);
+
   /// Replays the graph, verifies it, times it and prints the line. Throws if it is wrong.
   void of_graph(const snug::AnyGraph& graph, const std::vector<snug::Tensor>& inputs, Timing timing = {});
 
@@ -85,6 +89,7 @@ class Measurement {
   std::optional<snug::Pool> pool_;
   std::function<snug::Profile()> profile_;
   bool uses_generator_ = false;
+  int64_t peak_before_adopting_ = 0;
   /// The driver's count beyond snug's own before the capture: the context, and the modules loaded so far.
   int64_t driver_before_ = 0;
   double floor_ms_ = 0;

@@ -47,6 +47,32 @@ void measure_in_bands(const std::string& workload, const Step& step, const Tenso
   }
 }
 
+constexpr int64_t image_steps = 20;
+std::vector<int64_t> prompt() { return std::vector<int64_t>(77, 320); }
+std::vector<int64_t> negative_prompt() { return std::vector<int64_t>(77, 49407); }
+
+/// How several graphs share a pool shows only in their captures, so --plan makes those on the CPU.
+Device pool_device() { return bench::only_plans() ? Device::cpu() : default_device(); }
+
+StableDiffusion stable_diffusion() {
+  if (!bench::only_plans()) seed(0);
+  const Device device = pool_device();
+  return {seeded(ClipText({}, f16, device)), seeded(UNet({}, f16, device)),
+          seeded(VaeDecoder({}, f16, device))};
+}
+
+/// It is drawn once, as the peer's is.
+ImageHooks with_fixed_noise() {
+  return {.noise = [noise = randn({1, 4, 64, 64}, f32, Device::cpu())](const Shape&) { return noise; }};
+}
+
+void adopt(bench::Measurement& measurement, const ImageGenerator& generate, const StableDiffusion& model) {
+  measurement.adopt(generate.pool());
+  const auto seconds = [&](size_t graph) { return generate.graphs()[graph].plan().expected_seconds; };
+  const auto calls = static_cast<double>(Schedule(model.scheduler, image_steps).steps.size());
+  measurement.set("expected_ms", std::round(1e5 * (seconds(0) + calls * seconds(1) + seconds(2))) / 100);
+}
+
 }  // namespace
 
 // A 512 x 512 image, with and without its prompt.
@@ -91,48 +117,36 @@ SNUG_WORKLOAD(sd_vae_bands) {
 
 // From tokens to a 512 x 512 image on the host, by 20 steps of PNDM with guidance.
 SNUG_WORKLOAD(sd_txt2img) {
-  const StableDiffusion model{seeded(ClipText({}, f16)), seeded(UNet({}, f16)), seeded(VaeDecoder({}, f16))};
-  const ImageOptions options{.steps = 20, .pool = {.tune = !bench::only_compiles}};
+  const StableDiffusion model = stable_diffusion();
   bench::Measurement measurement("sd_txt2img");
-  if (bench::only_plans()) {
-    const auto [encode, denoise, decode] = ImageGenerator::check(model, options);
-    const auto calls = static_cast<double>(Schedule(model.scheduler, options.steps).steps.size());
-    measurement.set("expected_ms", 1000 * (encode.expected_seconds + calls * denoise.expected_seconds +
-                                           decode.expected_seconds));
-    return measurement.print();
-  }
-  const ImageGenerator generate(model, options);
-  const std::vector<int64_t> prompt(77, 320), negative(77, 49407);
-  // Drawn once, as the peer's is.
-  Tensor noise = randn({1, 4, 64, 64}, f32, Device::cpu());
+  const ImageGenerator generate(model, {.steps = image_steps, .pool = {.tune = !bench::only_compiles}});
+  adopt(measurement, generate, model);
+  const ImageHooks hooks = with_fixed_noise();
   const auto check = [&] {
     const ImageGenerator small(model, {.height = 128, .width = 128, .steps = 2});
-    small(prompt, negative);
+    small(prompt(), negative_prompt());
     for (const AnyGraph& graph : small.graphs()) bench::require_verified(graph, {}, 0x1p24);
   };
-  measurement.of_step([&] { generate(prompt, negative, {.noise = [&](const Shape&) { return noise; }}); },
-                      check, {.runs = 7});
+  measurement.of_step([&] { generate(prompt(), negative_prompt(), hooks); }, check, {.runs = 7});
 }
 
 SNUG_WORKLOAD(sd_txt2img_offloaded) {
-  const ImageOptions options{.steps = 20,
-                             .pool = {.budget = 1_GiB, .tune = !bench::only_compiles, .host_budget = 4_GiB}};
-  const auto make = [] {
-    seed(0);
-    return StableDiffusion{seeded(ClipText({}, f16)), seeded(UNet({}, f16)), seeded(VaeDecoder({}, f16))};
-  };
-  if (bench::only_plans()) return void(ImageGenerator::check(make(), options));
-  const std::vector<int64_t> prompt(77, 320), negative(77, 49407);
-  Tensor noise = randn({1, 4, 64, 64}, f32, Device::cpu());
-  const ImageHooks hooks{.noise = [&](const Shape&) { return noise; }};
-  const Tensor expected =
-      ImageGenerator(make(), {.steps = options.steps, .pool = {.tune = false}})(prompt, negative, hooks);
+  const PoolOptions budgets{.budget = 1_GiB, .tune = !bench::only_compiles, .host_budget = 4_GiB};
+  const ImageHooks hooks = with_fixed_noise();
+  Tensor expected;
+  if (!bench::only_plans()) {
+    expected = ImageGenerator(stable_diffusion(), {.steps = image_steps, .pool = {.tune = false}})(
+        prompt(), negative_prompt(), hooks);
+  }
 
   bench::Measurement measurement("sd_txt2img_offloaded");
-  const ImageGenerator generate(with_offloading(options.pool, make), options);
+  const StableDiffusion model = with_offloading(budgets, stable_diffusion, pool_device());
+  const ImageGenerator generate(model, {.steps = image_steps, .pool = budgets});
+  adopt(measurement, generate, model);
+  const auto image = [&] { return generate(prompt(), negative_prompt(), hooks); };
   const auto check = [&] {
-    const int64_t kernels = options.steps * std::ssize(generate.graphs()[1].plan().kernels);
-    bench::require_as_eager(generate(prompt, negative, hooks).to(f16), expected, kernels);
+    const int64_t kernels = image_steps * std::ssize(generate.graphs()[1].plan().kernels);
+    bench::require_as_eager(image().to(f16), expected, kernels);
   };
-  measurement.of_step([&] { generate(prompt, negative, hooks); }, check, {.runs = 3});
+  measurement.of_step(image, check, {.runs = 3});
 }
