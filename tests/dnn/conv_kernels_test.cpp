@@ -1,9 +1,11 @@
 // The three passes of the convolution op against the reference, on every path that a GPU can take.
 
+#include <snug/pointwise.h>
 #include <snug/views.h>
 
 #include "conv/conv_op.h"
 #include "conv/library.h"
+#include "conv/unfolded.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -110,6 +112,41 @@ TEST_P(ConvKernels, DepthwiseHoldsSquareKernelsInTilesOfAnySize) {
 TEST_P(ConvKernels, DepthwiseTakesLargeKernelsByRows) {
   EXPECT_TRUE(all_passes_match({{2, 6, 25, 30}, {6, 1, 9, 9}, {2, 1, 4, 4}, {1, 11, 40, 45}, f32, true}));
   EXPECT_TRUE(all_passes_match({{2, 2, 20, 28}, {4, 1, 3, 12}, {5, 1, 1, 1}, {6, 1, 3, 3}, f64}));
+}
+
+SNUG_SUITE(Unfolded, (std::array{Mode::emulated, Mode::gpu}));
+
+TEST_P(Unfolded, GivesTheConvolutionAndItsEpilogue) {
+  const Window same{1, 1, 1, 1};
+  for (const Case& c : {Case{{2, 16, 4, 5}, {48, 16, 3, 3}, same, same, f16, true, false},
+                        Case{{1, 8, 7, 9}, {40, 8, 2, 3}, {2, 1, 0, 1}, {1, 2, 3, 0}, bf16, true, false},
+                        Case{{2, 24, 6, 6}, {32, 24, 1, 1}, {2, 1, 0, 0}, {2, 1, 0, 0}, f16, true, false},
+                        Case{{3, 24, 9, 5}, {16, 24, 1, 1}, {}, {}, f16, true, false}}) {
+    const auto op = std::make_shared<ConvOp>(c.settings(Pass::y));
+    Operands host = c.operands(Pass::y);
+    const Tensor y = host.outputs[0], bias = sample({y.shape(1), 1, 1}, c.dtype),
+                 residual = sample(y.shape(), c.dtype).with_layout(y.layout());
+    Tensor expected;
+    on_reference([&] {
+      run(op, host.inputs, host.outputs);
+      expected = relu(y.to(f32) + bias + residual).to(c.dtype);
+    });
+    host.inputs.insert(host.inputs.end(), {residual, bias});
+    const Operands there{mirror(host.inputs, device()), mirror(host.outputs, device())};
+    const conv::Problem problem(c.settings(Pass::y),
+                                Operands{{there.inputs[0], there.inputs[1]}, there.outputs});
+    Target target = device().is_cuda() ? Target{device(), gpu_info(device())} : emulated_target();
+    target.workspace = 1_MiB;
+    ASSERT_TRUE(suits_unfolding(problem, target.workspace));
+
+    const Tensor workspace = empty({target.workspace}, u8);
+    Addresses at{{}, {there.outputs[0].data()}, workspace.data(), Stream::current(device()).native()};
+    for (const Tensor& t : there.inputs) at.inputs.push_back(t.data());
+    prepare_unfolded(problem, there, {.residual = 2, .bias = 3, .relu = true}, target)->enqueue(at);
+    // The reference has rounded the convolution before it adds.
+    const double error = op->relative_error(host) + epsilon(c.dtype);
+    EXPECT_TRUE(close(there.outputs[0], expected, {.roundings = error / epsilon(f32)})) << format_shape(c.w);
+  }
 }
 
 TEST(ConvKernelsOnAnyCard, NeedNoWorkspace) {

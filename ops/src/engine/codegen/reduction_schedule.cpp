@@ -15,6 +15,8 @@ constexpr int warp = 32;
 constexpr int usual_threads = 256;
 // Enough blocks of that size to fill the largest cards.
 constexpr int64_t enough_blocks = 1024;
+// With fewer points, threads that each have enough to make up for merging large states leave the card idle.
+constexpr int64_t few_points = 3 << 20;
 
 int power_of_two_for(int64_t count, int limit) {
   return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, limit)));
@@ -171,7 +173,10 @@ ReductionSchedule along_rows(const Plane& plane, int widest, bool has_subrows) {
   // A sum of wide loads that stores nothing else does best in one wave of blocks.
   const Passes passes(plane.loop());
   const bool only_reads = widest > 1 && passes.count() == 1 && passes.storing == 0;
-  const int64_t blocks = enough_blocks / (are_large || only_reads ? 2 : 1);
+  // From 2^24 points on, the loads in flight matter more than the merges.
+  const int64_t points = element_count(plane.loop().shape);
+  const bool merges_matter = points >= few_points && points < int64_t{1} << 24;
+  const int64_t blocks = enough_blocks / (are_large && merges_matter ? 4 : are_large || only_reads ? 2 : 1);
   const int usual_row_threads = are_large ? warp / 2 : warp;
   // Each lane has its own states in registers, so fewer lanes leave room for more threads.
   int lanes = power_of_two_for(std::max<int64_t>(64 / states, 4), widest);
@@ -196,12 +201,12 @@ ReductionSchedule along_rows(const Plane& plane, int widest, bool has_subrows) {
     schedule.vectors =
         std::min<int64_t>(schedule.vectors, plane.is_generic() ? power_of_two_for(columns, warp) : columns);
   // What a thread should load to make up for merging its states.
-  const int64_t fewest_vectors = !are_large ? schedule.vectors : is_brief(plane.loop()) ? 8 : 16;
+  const int64_t fewest_vectors = !are_large ? schedule.vectors : points < few_points ? 8 : 16;
 
   // Threads share a row only as far as it takes to fill a GPU, as they must then merge their results.
   const int64_t wanted =
       std::min(ceil_div(blocks * usual_threads, row_vectors), ceil_div(columns, fewest_vectors));
-  const bool is_small = plane.size(Direction::rows) * columns <= int64_t{1} << 20;
+  const bool is_small = points <= int64_t{1} << 20;
   const int fewest_row_threads = power_of_two_for(row_vectors, is_small ? warp / 4 : usual_row_threads);
   schedule.column_threads = power_of_two_for(wanted, usual_threads / fewest_row_threads);
   const int holders = power_of_two_for(ceil_div(columns, schedule.vectors), usual_threads);
@@ -399,7 +404,10 @@ ReductionSchedule schedule_in_block(const Plane& plane, int threads, int rows) {
 }
 
 ReductionSchedule schedule_stores(const Plane& plane, const ReductionSchedule& split) {
-  if (!split.merges_apart() || plane.is_generic()) return split;
+  // The split's one wave of blocks is the faster if it fills the card and reads from L2.
+  const int64_t points = element_count(plane.loop().shape);
+  if (!split.merges_apart() || plane.is_generic() || (points >= few_points && points < int64_t{1} << 23))
+    return split;
   ReductionSchedule schedule = split;
   const int64_t columns = plane.size(Direction::columns);
   schedule.lanes = plane.best_lanes(vectored_operands(plane), Direction::rows);
@@ -408,7 +416,7 @@ ReductionSchedule schedule_stores(const Plane& plane, const ReductionSchedule& s
   schedule.row_threads = usual_threads / schedule.column_threads;
   // A thread has two batches at most, and less where that would leave multiprocessors idle.
   const int64_t own = std::clamp<int64_t>(
-      element_count(plane.loop().shape) / schedule.lanes / (enough_blocks / 4 * usual_threads), 1,
+      points / schedule.lanes / (enough_blocks / 4 * usual_threads), 1,
       ceil_div(columns, schedule.column_threads));
   schedule.vectors = std::min(own, vectors_within(plane, schedule.lanes, 64, 32));
   schedule.split_columns =

@@ -62,6 +62,8 @@ class Builder {
   void set_plain_reference(PlainReference reference) { loop_.plain_reference = reference; }
   /// Does nothing if the shape is empty.
   void run();
+  /// For an op that launches it itself.
+  Node node() const { return loop_.to_node({}); }
 
   Value add(Instruction instruction) { return {this, loop_.program.add(std::move(instruction))}; }
   /// If so, a reduction has nothing to do.

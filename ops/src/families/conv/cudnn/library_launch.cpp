@@ -7,6 +7,7 @@
 #include "conv/cudnn/library_graph.h"
 #include "conv/generated.h"
 #include "conv/library.h"
+#include "conv/unfolded.h"
 #include "cuda/api.h"
 #include "cudnn/plan.h"
 #include "gemm/rivals.h"
@@ -20,8 +21,8 @@ using Launches = std::vector<std::unique_ptr<Launch>>;
 
 /// With `ranked` and `plain` engines, an epilogue is a second kernel. `ranked` is cuDNN's first choice of
 /// all.
-enum class Route : uint8_t { fusing, ranked, plain, generated };
-constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated};
+enum class Route : uint8_t { fusing, ranked, plain, generated, unfolded };
+constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated, Route::unfolded};
 constexpr size_t engines_timed = 8;
 constexpr size_t choice_count = routes.size() * engines_timed;
 
@@ -73,6 +74,11 @@ class Candidates {
       if (may_beat_cudnn()) launches.push_back(prepare_generated(problem_, fused_, target_));
       return launches;
     }
+    if (first.route == Route::unfolded) {
+      if (suits_unfolding(problem_, target_.workspace))
+        launches.push_back(prepare_unfolded(problem_, fused_.operands(), epilogue_, target_));
+      return launches;
+    }
     // For gradients and f32, others than the first choice may lose precision without a note.
     const bool is_16_bit_forward = problem_.pass == Pass::y && itemsize(problem_.dtype()) == 2;
     const bool has_rivals =
@@ -99,9 +105,10 @@ class Candidates {
 
   /// Equal for problems that have the same candidates.
   std::string key() const {
-    std::string key = fmt::format("fastest {} by {} in {} bytes, {} {} {} {}", problem_.key(),
-                                  cudnn::platform(target_), target_.workspace, problem_.dtype(),
-                                  epilogue_.bias.has_value(), epilogue_.residual.has_value(), epilogue_.relu);
+    std::string key =
+        fmt::format("fastest of {} for {} by {} in {} bytes, {} {} {} {}", routes.size(), problem_.key(),
+                    cudnn::platform(target_), target_.workspace, problem_.dtype(), epilogue_.bias.has_value(),
+                    epilogue_.residual.has_value(), epilogue_.relu);
     for (const Tensor& t : {problem_.x, problem_.w, problem_.y})
       key += fmt::format(" {} {} {}", t.shape(), t.strides(), std::min<int64_t>(t.alignment(), 16));
     return key;
@@ -165,7 +172,9 @@ class LibraryLaunch final : public jit::NamedLaunch {
   bool is_supported() const { return launch_ != nullptr; }
   void enqueue(const Addresses& at) const override { launch_->enqueue(at); }
   std::string_view implementation() const override {
-    return route_ == Route::generated ? "implicit GEMM" : "cuDNN";
+    return route_ == Route::generated  ? "implicit GEMM"
+           : route_ == Route::unfolded ? "unfolded product"
+                                       : "cuDNN";
   }
   bool wants_tuning() const override { return !is_settled_; }
 
@@ -194,6 +203,7 @@ class LibraryLaunch final : public jit::NamedLaunch {
           choices[0].route == Route::fusing)
         continue;
       for (size_t place = 0; std::unique_ptr<Launch> & launch : candidates_.along({route}, engines_timed)) {
+        launch->tune(at);
         choices.push_back({route, place++});
         launches.push_back(std::move(launch));
       }
