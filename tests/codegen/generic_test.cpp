@@ -2,6 +2,9 @@
 
 #include <snug/snug.h>
 
+#include "core/size_generic.h"
+#include "ir/body.h"
+#include "support/emulator.h"
 #include "support/fixtures.h"
 #include "support/guards.h"
 
@@ -79,6 +82,27 @@ TEST_P(GenericKernel, MoreStridesThanItsTableOfSizesHolds) {
 TEST_P(GenericKernel, PartsOfOneTensorAsOperands) {
   const auto step = [](const Tensor& x) { return std::tuple(x * x, x * flip(x), x * clone(x)); };
   EXPECT_TRUE(matches_reference(step, {sample({64})}));
+}
+
+// NVRTC 13 never finishes some ways to choose between two states that are structs.
+TEST(GenericSource, CompilesForEachStateOfAReduction) {
+  SNUG_NEEDS_NVRTC();
+  const auto work = [] {
+    for (const Shape& shape : {Shape{50, 1000}, Shape{3, 5'000'000}}) {
+      const Tensor x = empty(shape, f32, Device::meta());
+      for (const int64_t axis : {0, 1}) {
+        var(x, axis);
+        argmax(x, axis);
+      }
+      sum(empty(shape, DType::c128, Device::meta()), 1);
+    }
+  };
+  const std::vector<Node> nodes = detail::record_nodes(work);
+  ASSERT_GE(nodes.size(), 10);
+  for (const Node& node : nodes) {
+    const auto& op = dynamic_cast<const detail::SizeGeneric&>(*node.op);
+    EXPECT_NE(op.prepare_generic(node, compile_only_target(90)).launch, nullptr);
+  }
 }
 
 }  // namespace

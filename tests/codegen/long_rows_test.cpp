@@ -132,6 +132,7 @@ TEST(GeneratedSource, EveryStateOfALongRowCompiles) {
     var(meta({9000, 64}, f64), 0);
     var(meta({9000, 64}, f64), 1);
     var(meta({4, 90000}, f32), 1);
+    var(meta({4, 640}, f64), 1);
     argmax(meta({9000, 64}, i8), 0);
     log_softmax(meta({9000, 64}, f16), 0);
   };

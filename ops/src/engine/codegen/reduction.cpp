@@ -266,6 +266,8 @@ class ReductionWriter {
     if (column_threads_ == "1") return;
     if (row_lanes().count > 1)
       return out_.line("merge_rows<R{0}>(state{0}, {1}, {2});", id, column_threads_, thread_step());
+    if (is_deviance(id) && !is_generic() && thread_step() == "1" && schedule_.column_threads >= 128)
+      return out_.line("state{0}[0] = merge_row_in_tree<R{0}, {1}>(state{0}[0]);", id, column_threads_);
     out_.line("state{0}[0] = merge_row<R{0}>(state{0}[0], {1}, {2});", id, column_threads_, thread_step());
   }
 

@@ -132,22 +132,27 @@ DEVICE typename Reduction::State merge_row(typename Reduction::State state, u32 
     if (threadIdx.x % threads_per_slot == 0) slots[threadIdx.x / threads_per_slot] = state;
     __syncthreads();
     const u32 first = threadIdx.x / span * span + threadIdx.x % step;
-    if (sizeof state >= 16 && step == 1) {
-      // Large states take long to merge, so each warp does it in a tree.
-      const u32 warps = count / 32, width = 1u << (32 - __clz(warps - 1)), own = threadIdx.x % width;
-      state = slots[first / 32 + at_most(own, warps - 1)];
-      if (own >= warps) state = Reduction::identity();
-      UNROLL for (u32 mask = 1; mask < 32; mask *= 2) {
-        if (mask < width) state = Reduction::merge(state, shuffle_xor(state, mask));
-      }
-      return state;
-    }
     state = slots[first / threads_per_slot];
     UNROLL for (u32 next = gap; next < span; next += gap) {
       state = Reduction::merge(state, slots[(first + next) / threads_per_slot]);
     }
   }
   return state;
+}
+
+// The same for a `step` of 1 and a `Count` of several warps, whose states take so long to merge that it pays
+// to do so in a tree. With a count that is a parameter, NVRTC 13 never finishes this.
+template <class Reduction, u32 Count>
+DEVICE typename Reduction::State merge_row_in_tree(typename Reduction::State state) {
+  constexpr u32 warps = Count / 32, width = warps > 16 ? 32 : warps > 8 ? 16 : warps > 4 ? 8 : 4;
+  state = merge_row<Reduction>(state, 32, 1);
+  auto* slots = dynamic_shared<typename Reduction::State>() + threadIdx.x / Count * width;
+  const u32 own = threadIdx.x % Count;
+  __syncthreads();
+  if (own % 32 == 0) slots[own / 32] = state;
+  if (own >= warps && own < width) slots[own] = Reduction::identity();
+  __syncthreads();
+  return merge_row<Reduction>(slots[own % width], width, 1);
 }
 
 // The same for threads that each have `Lanes` rows, in a block of `count * step`. The threads share the
