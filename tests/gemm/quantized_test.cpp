@@ -61,7 +61,8 @@ TEST_P(Quantized, StreamsQ4ForAFewVectors) {
 
 TEST_P(Quantized, MultipliesQ4ByABatch) {
   EXPECT_TRUE(holds(plain, inputs_for(Format::q4, bf16, 19, outputs(37), 128)));
-  EXPECT_TRUE(holds(plain, inputs_for(Format::q4, bf16, 11, outputs(9), 4224)));
+  EXPECT_TRUE(holds(plain, inputs_for(Format::q4, bf16, 17, outputs(9), 4224)));
+  EXPECT_TRUE(holds(residual, inputs_for(Format::q4, f16, 11, outputs(70), 2112), 1));
 }
 
 TEST_P(Quantized, StreamsBytesForVectorsTooLongForSharedMemory) {

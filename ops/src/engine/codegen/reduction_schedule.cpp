@@ -415,9 +415,8 @@ ReductionSchedule schedule_stores(const Plane& plane, const ReductionSchedule& s
   schedule.column_threads = power_of_two_for(columns, usual_threads / fewest_row_threads);
   schedule.row_threads = usual_threads / schedule.column_threads;
   // A thread has two batches at most, and less where that would leave multiprocessors idle.
-  const int64_t own = std::clamp<int64_t>(
-      points / schedule.lanes / (enough_blocks / 4 * usual_threads), 1,
-      ceil_div(columns, schedule.column_threads));
+  const int64_t own = std::clamp<int64_t>(points / schedule.lanes / (enough_blocks / 4 * usual_threads), 1,
+                                          ceil_div(columns, schedule.column_threads));
   schedule.vectors = std::min(own, vectors_within(plane, schedule.lanes, 64, 32));
   schedule.split_columns =
       schedule.column_step() * schedule.vectors * std::min<int64_t>(own / schedule.vectors, 2);

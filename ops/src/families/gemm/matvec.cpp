@@ -164,8 +164,7 @@ std::optional<Node> as_q4_matvec(const Tensor& out, const Tensor& x, const Tenso
 Matvec::Kernel Matvec::kernel(const GpuInfo& gpu) const {
   if (!runs_on_tensor_cores(gpu)) return is_q4() ? Kernel::strips : Kernel::matvec;
   // With fewer vectors the matrix's bytes set the time, and tiles of many rows leave much of the card idle.
-  const int64_t most_streamed =
-      jit::has_warpgroups(gpu) ? (is_q4() ? largest_group : 16) : (is_q4() ? 64 : INT64_MAX);
+  const int64_t most_streamed = jit::has_warpgroups(gpu) ? 16 : is_q4() ? 64 : INT64_MAX;
   if (count() > most_streamed) return Kernel::wide_tiles;
   if (is_q4()) return Kernel::strips;
   if (count() > largest_group) return Kernel::byte_tiles;
