@@ -1,5 +1,6 @@
 // The three passes of the convolution op against the reference, on every path that a GPU can take.
 
+#include <snug/bytes.h>
 #include <snug/pointwise.h>
 #include <snug/views.h>
 
@@ -147,6 +148,25 @@ TEST_P(Unfolded, GivesTheConvolutionAndItsEpilogue) {
     const double error = op->relative_error(host) + epsilon(c.dtype);
     EXPECT_TRUE(close(there.outputs[0], expected, {.roundings = error / epsilon(f32)})) << format_shape(c.w);
   }
+}
+
+TEST(ConvKernelsOnAnyCard, UnfoldNoGradientAndNoImageThatStartsInsideAWord) {
+  const auto suits = [](Pass pass, const Shape& image, const Shape& weight, int64_t offset) {
+    const auto packed = [](const Shape& shape, int64_t first) {
+      Layout layout = conv::packed_layout(shape, true);
+      layout.offset = first;
+      return empty({element_count(shape) + first}, f16, Device::meta()).with_layout(layout);
+    };
+    const Tensor x = packed(image, offset), w = packed(weight, 0),
+                 y = packed({1, weight[0], image[2], image[3]}, 0);
+    const Window same{1, 1, 1, 1};
+    const conv::Settings settings{pass, {same, same}};
+    return conv::suits_unfolding({settings, pass == Pass::y ? Operands{{x, w}, {y}} : Operands{{x, y}, {w}}},
+                                 1_GiB);
+  };
+  EXPECT_TRUE(suits(Pass::y, {1, 512, 8, 8}, {512, 512, 3, 3}, 8));
+  EXPECT_FALSE(suits(Pass::y, {1, 512, 8, 8}, {512, 512, 3, 3}, 2));
+  EXPECT_FALSE(suits(Pass::w, {1, 2, 65536, 65536}, {2, 2, 3, 3}, 0));
 }
 
 TEST(ConvKernelsOnAnyCard, NeedNoWorkspace) {

@@ -142,8 +142,11 @@ class LayoutChoice {
       for (const size_t position : editor_.readers(*storage)) choose(position, storage);
     }
     for (size_t position = 0; position < editor_.size(); ++position) {
-      for_each_addressed(editor_.node(position), [&](const Tensor& t, bool /*is_output*/) {
-        if (Twins* twins = twins_of(*t.storage()); twins && is_chosen_[position])
+      if (!is_chosen_[position]) continue;
+      const std::optional<Node> product = product_of_twins(position);
+      for_each_addressed(product ? *product : editor_.node(position), [&](const Tensor& t,
+                                                                          bool /*is_output*/) {
+        if (Twins* twins = twins_of(*t.storage()); twins && (!product || t.storage() == twins->storages[1]))
           twins->users.insert(position);
       });
     }

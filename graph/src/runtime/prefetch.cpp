@@ -18,8 +18,8 @@ bool is_brief(const Node& node, const GpuInfo& gpu) {
   return loop && loop->busiest().traffic(loop->shape) <= gpu.l2_bytes / 3;
 }
 
-/// As a matrix-vector product does.
-bool fetches_for_itself(const Node& node) {
+/// A matrix-vector product prefetches its own weights, and an FFT has none.
+bool gains_nothing(const Node& node) {
   const loop::HeavyOp* op = loop::HeavyOp::of(node);
   return op != nullptr && op->takes_merged_loops();
 }
@@ -38,7 +38,7 @@ std::vector<Tensor> state_to_prefetch(const PlannedStep& step, size_t position, 
   std::vector<Tensor> state;
   int64_t room = most_bytes;
   for (size_t next = position; next < std::min(nodes.size(), position + most_nodes_ahead); ++next) {
-    if (fetches_for_itself(nodes[next])) return {};
+    if (gains_nothing(nodes[next])) return {};
     for (const Tensor& t : nodes[next].inputs) {
       if (!is_state(*t.storage()) || t.storage()->alignment() < word || t.size() == 0) continue;
       const int64_t first = round_up(first_byte(t), word), bytes = end_byte(t) / word * word - first;

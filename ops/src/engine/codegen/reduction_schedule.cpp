@@ -15,7 +15,7 @@ constexpr int warp = 32;
 constexpr int usual_threads = 256;
 // Enough blocks of that size to fill the largest cards.
 constexpr int64_t enough_blocks = 1024;
-// With fewer points, threads that each have enough to make up for merging large states leave the card idle.
+// Under this, 16 vectors for each thread would leave too few blocks to fill the card.
 constexpr int64_t few_points = 3 << 20;
 
 int power_of_two_for(int64_t count, int limit) {

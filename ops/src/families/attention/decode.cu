@@ -7,7 +7,7 @@
 //   team         the threads for a row: a power of two, at most 32
 //   depth        the rows that a team loads before it uses any
 //   block_heads  the query heads of a block, which have one key head
-//   lets_products_in  whether the next kernel may start beside this
+//   lets_products_in  whether the next kernel may start before merge_splits has its inputs
 //   Sums         of decode_teams.cuh or decode_warps.cuh, which it includes
 
 struct alignas(16) NewToken {

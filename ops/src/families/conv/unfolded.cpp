@@ -96,9 +96,12 @@ class UnfoldedLaunch final : public Launch {
 }  // namespace
 
 bool suits_unfolding(const Problem& p, int64_t workspace) {
+  // An eager launch serves any input of the same alignment, and the loop knows where its words start.
+  if (p.pass != Pass::y || itemsize(p.dtype()) != 2 || p.groups() > 1 || shared_packing(p) != true ||
+      p.x.alignment() < 16)
+    return false;
   const int64_t bytes = bytes_of_patches(p);
-  return p.pass == Pass::y && itemsize(p.dtype()) == 2 && p.groups() == 1 && shared_packing(p) == true &&
-         (bytes == 0 || (pixels(p) <= p.y.shape(1) && bytes <= workspace));
+  return bytes == 0 || (pixels(p) <= p.y.shape(1) && bytes <= workspace);
 }
 
 std::unique_ptr<Launch> prepare_unfolded(const Problem& problem, const Operands& operands,

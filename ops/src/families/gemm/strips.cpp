@@ -16,7 +16,7 @@ std::unique_ptr<Launch> prepare_strips(const Matvec& matvec, const Target& targe
                                   ceil_div(matvec.outputs(), fewest_outputs));
 
   // L2 is little faster than memory, and reading 8 vectors for each strip adds half to the traffic of i8.
-  // Holding them pays for its registers from the third strip on, and in q4 takes none more.
+  // Holding them pays from the third strip on. In q4 it needs no more registers than streaming them does.
   constexpr int64_t most_held_terms = 4096;
   const bool has_many_strips =
       matvec.matrix.dtype() == i8 && matvec.outputs() * matvec.parts() > 2 * shares * strip_rows;
