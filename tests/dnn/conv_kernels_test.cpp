@@ -4,9 +4,9 @@
 #include <snug/pointwise.h>
 #include <snug/views.h>
 
+#include "conv/as_product.h"
 #include "conv/conv_op.h"
 #include "conv/library.h"
-#include "conv/unfolded.h"
 #include "support/emulator.h"
 #include "support/fixtures.h"
 
@@ -115,14 +115,17 @@ TEST_P(ConvKernels, DepthwiseTakesLargeKernelsByRows) {
   EXPECT_TRUE(all_passes_match({{2, 2, 20, 28}, {4, 1, 3, 12}, {5, 1, 1, 1}, {6, 1, 3, 3}, f64}));
 }
 
-SNUG_SUITE(Unfolded, (std::array{Mode::emulated, Mode::gpu}));
+SNUG_SUITE(ConvAsProduct, (std::array{Mode::emulated, Mode::gpu}));
 
-TEST_P(Unfolded, GivesTheConvolutionAndItsEpilogue) {
+TEST_P(ConvAsProduct, GivesTheConvolutionAndItsEpilogue) {
   const Window same{1, 1, 1, 1};
   for (const Case& c : {Case{{2, 16, 4, 5}, {48, 16, 3, 3}, same, same, f16, true, false},
                         Case{{1, 8, 7, 9}, {40, 8, 2, 3}, {2, 1, 0, 1}, {1, 2, 3, 0}, bf16, true, false},
                         Case{{2, 24, 6, 6}, {32, 24, 1, 1}, {2, 1, 0, 0}, {2, 1, 0, 0}, f16, true, false},
-                        Case{{3, 24, 9, 5}, {16, 24, 1, 1}, {}, {}, f16, true, false}}) {
+                        Case{{3, 24, 9, 5}, {16, 24, 1, 1}, {}, {}, f16, true, false},
+                        Case{{2, 32, 24, 40}, {3, 32, 3, 3}, same, same, f16, true, false},
+                        Case{{1, 24, 7, 5}, {8, 24, 2, 3}, {1, 3, 0, 4}, {}, bf16, true, false},
+                        Case{{3, 16, 1, 1}, {1, 16, 3, 3}, same, same, f16, true, false}}) {
     const auto op = std::make_shared<ConvOp>(c.settings(Pass::y));
     Operands host = c.operands(Pass::y);
     const Tensor y = host.outputs[0], bias = sample({y.shape(1), 1, 1}, c.dtype),
@@ -138,19 +141,19 @@ TEST_P(Unfolded, GivesTheConvolutionAndItsEpilogue) {
                                 Operands{{there.inputs[0], there.inputs[1]}, there.outputs});
     Target target = device().is_cuda() ? Target{device(), gpu_info(device())} : emulated_target();
     target.workspace = 1_MiB;
-    ASSERT_TRUE(suits_unfolding(problem, target.workspace));
+    ASSERT_TRUE(suits_product(problem, target.workspace));
 
     const Tensor workspace = empty({target.workspace}, u8);
     Addresses at{{}, {there.outputs[0].data()}, workspace.data(), Stream::current(device()).native()};
     for (const Tensor& t : there.inputs) at.inputs.push_back(t.data());
-    prepare_unfolded(problem, there, {.residual = 2, .bias = 3, .relu = true}, target)->enqueue(at);
+    prepare_as_product(problem, there, {.residual = 2, .bias = 3, .relu = true}, target)->enqueue(at);
     // The reference has rounded the convolution before it adds.
     const double error = op->relative_error(host) + epsilon(c.dtype);
     EXPECT_TRUE(close(there.outputs[0], expected, {.roundings = error / epsilon(f32)})) << format_shape(c.w);
   }
 }
 
-TEST(ConvKernelsOnAnyCard, UnfoldNoGradientAndNoImageThatStartsInsideAWord) {
+TEST(ConvKernelsOnAnyCard, MakeNoProductOfAGradientOrOfAnImageThatStartsInsideAWord) {
   const auto suits = [](Pass pass, const Shape& image, const Shape& weight, int64_t offset) {
     const auto packed = [](const Shape& shape, int64_t first) {
       Layout layout = conv::packed_layout(shape, true);
@@ -161,8 +164,8 @@ TEST(ConvKernelsOnAnyCard, UnfoldNoGradientAndNoImageThatStartsInsideAWord) {
                  y = packed({1, weight[0], image[2], image[3]}, 0);
     const Window same{1, 1, 1, 1};
     const conv::Settings settings{pass, {same, same}};
-    return conv::suits_unfolding({settings, pass == Pass::y ? Operands{{x, w}, {y}} : Operands{{x, y}, {w}}},
-                                 1_GiB);
+    return conv::suits_product({settings, pass == Pass::y ? Operands{{x, w}, {y}} : Operands{{x, y}, {w}}},
+                               1_GiB);
   };
   EXPECT_TRUE(suits(Pass::y, {1, 512, 8, 8}, {512, 512, 3, 3}, 8));
   EXPECT_FALSE(suits(Pass::y, {1, 512, 8, 8}, {512, 512, 3, 3}, 2));

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "conv/as_product.h"
 #include "conv/cudnn/library_graph.h"
 #include "conv/generated.h"
 #include "conv/library.h"
-#include "conv/unfolded.h"
 #include "cuda/api.h"
 #include "cudnn/plan.h"
 #include "gemm/rivals.h"
@@ -21,8 +21,8 @@ using Launches = std::vector<std::unique_ptr<Launch>>;
 
 /// With `ranked` and `plain` engines, an epilogue is a second kernel. `ranked` is cuDNN's first choice of
 /// all.
-enum class Route : uint8_t { fusing, ranked, plain, generated, unfolded };
-constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated, Route::unfolded};
+enum class Route : uint8_t { fusing, ranked, plain, generated, product };
+constexpr std::array routes = {Route::fusing, Route::ranked, Route::plain, Route::generated, Route::product};
 constexpr size_t engines_timed = 8;
 constexpr size_t choice_count = routes.size() * engines_timed;
 
@@ -74,9 +74,9 @@ class Candidates {
       if (may_beat_cudnn()) launches.push_back(prepare_generated(problem_, fused_, target_));
       return launches;
     }
-    if (first.route == Route::unfolded) {
-      if (suits_unfolding(problem_, target_.workspace))
-        launches.push_back(prepare_unfolded(problem_, fused_.operands(), epilogue_, target_));
+    if (first.route == Route::product) {
+      if (suits_product(problem_, target_.workspace))
+        launches.push_back(prepare_as_product(problem_, fused_.operands(), epilogue_, target_));
       return launches;
     }
     // For gradients and f32, others than the first choice may lose precision without a note.
@@ -172,9 +172,9 @@ class LibraryLaunch final : public jit::NamedLaunch {
   bool is_supported() const { return launch_ != nullptr; }
   void enqueue(const Addresses& at) const override { launch_->enqueue(at); }
   std::string_view implementation() const override {
-    return route_ == Route::generated  ? "implicit GEMM"
-           : route_ == Route::unfolded ? "unfolded product"
-                                       : "cuDNN";
+    return route_ == Route::generated ? "implicit GEMM"
+           : route_ == Route::product ? "plain product"
+                                      : "cuDNN";
   }
   bool wants_tuning() const override { return !is_settled_; }
 
