@@ -78,10 +78,10 @@ TEST(Fusion, HoldsNoEarlierDirectionOfASolver) {
     return solution;
   };
   const Plan planned = plan(solve, grid);
-  // The residual, the direction and its image.
-  EXPECT_LT(planned.arena, 3 * 8_MiB + 1_MiB) << to_string(planned);
-  // The stencil is computed once, with the first dot product, and not again for each pass that needs it.
-  EXPECT_GE(planned.kernels.size(), 20);
+  // The residual and the direction.
+  EXPECT_LT(planned.arena, 2 * 8_MiB + 1_MiB) << to_string(planned);
+  // The stencil is not computed a third time, so the new direction has a kernel of its own.
+  EXPECT_GE(planned.kernels.size(), 2 * 10 - 1);
 }
 
 TEST(Fusion, DoesNotHoldSlicesBelowAHigherPeak) {

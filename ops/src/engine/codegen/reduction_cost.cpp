@@ -27,15 +27,28 @@ int64_t cost_of(const Loop& loop) {
     const std::vector<bool> needed = passes.needed_in(pass, loop);
     for (size_t id = 0; id < needed.size(); ++id) {
       const int input = loop.program.code[id].input;
-      if (!needed[id] || input < 0) continue;
-      // Each tap of a stencil counts, as no thread shares it with a neighbour.
-      const loop::Access& read = loop.inputs[input];
-      if (was_read[input] && (read.is_mapped() || loop.varies_in_row(read)))
-        bytes += read.traffic(loop.shape);
+      if (!needed[id] || input < 0 || !loop.varies_in_row(loop.inputs[input])) continue;
+      if (was_read[input]) bytes += loop.inputs[input].traffic(loop.shape);
       was_read[input] = true;
     }
   }
   return bytes;
+}
+
+/// The passes that read several taps through index maps.
+int passes_with_stencil(const Loop& loop) {
+  const Passes passes(loop);
+  int count = 0;
+  for (int pass = 1; pass <= passes.count(); ++pass) {
+    const std::vector<bool> needed = passes.needed_in(pass, loop);
+    int taps = 0;
+    for (size_t id = 0; id < needed.size(); ++id) {
+      const int input = loop.program.code[id].input;
+      taps += needed[id] && input >= 0 && loop.inputs[input].is_mapped() ? 1 : 0;
+    }
+    count += taps > 2 ? 1 : 0;
+  }
+  return count;
 }
 
 }  // namespace
@@ -44,7 +57,9 @@ bool beats_its_parts(const Loop& fused, const Loop& first, const Loop& second) {
   // With one pass it only saves traffic, and the cache serves the later passes of a small loop.
   if (!fused.reduces() || fused.busiest().traffic(fused.shape) <= launch_bytes || Passes(fused).count() == 1)
     return true;
-  return cost_of(fused) <= cost_of(first) + cost_of(second);
+  // Computing a stencil twice takes about as long as storing it, and needs no memory. Three times takes
+  // longer.
+  return passes_with_stencil(fused) <= 2 && cost_of(fused) <= cost_of(first) + cost_of(second);
 }
 
 }  // namespace snug::codegen

@@ -151,8 +151,10 @@ ReductionSchedule along_columns(const Plane& plane, int lanes, const GpuInfo& gp
   // Several waves of blocks even out the last, unless each would then have to merge too many partial results.
   const bool wants_waves =
       is_in_pieces || (plane.size(Direction::rows) >= 16 && Passes(plane.loop()).count() > 2);
-  // A stencil's taps are not loaded a batch ahead, so only more threads hide their latency.
-  const bool has_taps = std::ranges::any_of(plane.loop().inputs, &Access::is_mapped);
+  // A stencil's taps are not loaded a batch ahead, so only more threads hide their latency. In a later pass
+  // each block would merge more partial results.
+  const bool has_taps =
+      std::ranges::any_of(plane.loop().inputs, &Access::is_mapped) && Passes(plane.loop()).count() == 1;
   split_if_few_rows(plane, schedule, wants_waves && is_long ? 4 * enough_blocks : enough_blocks,
                     has_taps ? 1 : 2);
   constexpr int64_t other_shared_bytes = 2_KiB;
