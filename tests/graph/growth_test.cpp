@@ -62,13 +62,12 @@ TEST(Fusion, DoesNotKeepATensorAliveForAPartOfIt) {
   }
 }
 
-TEST(Fusion, HoldsNoEarlierDirectionOfASolver) {
-  const Spec grid{{1024, 1024}, f64};
-  const auto solve = [](const Tensor& source) {
+/// Ten iterations of conjugate gradients, on a grid of 8 MiB.
+Plan solver_plan(const std::function<Tensor(const Tensor&)>& sum_of_neighbours) {
+  const auto solve = [&](const Tensor& source) {
     Tensor solution = zeros_like(source), residual = source, direction = source, norm = sum(square(source));
     for (int i = 0; i < 10; ++i) {
-      const Tensor applied = 4 * direction - nn::roll(direction, 1, 0) - nn::roll(direction, -1, 0) -
-                             nn::roll(direction, 1, 1) - nn::roll(direction, -1, 1);
+      const Tensor applied = 4 * direction - sum_of_neighbours(direction);
       const Tensor length = norm / sum(direction * applied);
       solution = solution + length * direction;
       residual = residual - length * applied;
@@ -77,11 +76,26 @@ TEST(Fusion, HoldsNoEarlierDirectionOfASolver) {
     }
     return solution;
   };
-  const Plan planned = plan(solve, grid);
-  // The residual and the direction.
-  EXPECT_LT(planned.arena, 2 * 8_MiB + 1_MiB) << to_string(planned);
-  // The stencil is not computed a third time, so the new direction has a kernel of its own.
-  EXPECT_GE(planned.kernels.size(), 2 * 10 - 1);
+  return plan(solve, Spec{{1024, 1024}, f64});
+}
+
+TEST(Fusion, HoldsNoEarlierDirectionOfASolver) {
+  const Plan periodic = solver_plan([](const Tensor& x) {
+    return nn::roll(x, 1, 0) + nn::roll(x, -1, 0) + nn::roll(x, 1, 1) + nn::roll(x, -1, 1);
+  });
+  // The residual, the direction and its image.
+  EXPECT_LT(periodic.arena, 3 * 8_MiB + 1_MiB) << to_string(periodic);
+}
+
+TEST(Fusion, ComputesASolversStencilTwiceButNotThreeTimes) {
+  const Plan padded = solver_plan([](const Tensor& x) {
+    const Tensor all = pad(x, {{1, 1}, {1, 1}});
+    const auto tap = [&](int64_t i, int64_t j) { return slice(slice(all, 0, i, i + 1024), 1, j, j + 1024); };
+    return tap(0, 1) + tap(2, 1) + tap(1, 0) + tap(1, 2);
+  });
+  // The image is not stored, and each new direction has a kernel of its own.
+  EXPECT_LT(padded.arena, 2 * 8_MiB + 1_MiB) << to_string(padded);
+  EXPECT_GE(padded.kernels.size(), 2 * 10 - 1);
 }
 
 TEST(Fusion, DoesNotHoldSlicesBelowAHigherPeak) {
