@@ -34,10 +34,10 @@ Spec Appearances::of(const std::shared_ptr<Storage>& storage) const {
 }
 
 std::shared_ptr<Storage> Appearances::derive(const std::shared_ptr<Storage>& original, int64_t bytes,
-                                             const std::optional<Spec>& spec) {
+                                             const std::optional<Spec>& spec, int64_t alignment) {
   // A storage takes the line of the latest call.
   const nn::Scope as_the_original(original->line());
-  std::shared_ptr<Storage> storage = Storage::symbolic(original->device(), bytes, trace_);
+  std::shared_ptr<Storage> storage = Storage::symbolic(original->device(), bytes, trace_, alignment);
   storage->set_name(original->name());
   known_[storage.get()] = {bytes_of(storage), spec ? *spec : of(original)};
   return storage;

@@ -18,7 +18,8 @@ class Appearances {
 
   /// A new temporary that reports show as they show `original`, and as `spec` if that is given.
   std::shared_ptr<Storage> derive(const std::shared_ptr<Storage>& original, int64_t bytes,
-                                  const std::optional<Spec>& spec = {});
+                                  const std::optional<Spec>& spec = {},
+                                  int64_t alignment = allocation_alignment);
 
  private:
   struct Appearance {
@@ -65,13 +66,26 @@ bool reorder(Draft& draft);
 bool recompute(Draft& draft, int64_t target);
 /// The same for all that are idle during the node at `position` and have `least_bytes` or more.
 bool recompute_across(Draft& draft, size_t position, int64_t least_bytes);
+/// Like `recompute`, but only what is alive at the nodes with the op of `marker` counts. It visits each of
+/// them.
+void recompute_at_markers(Draft& draft, const Node& marker, int64_t target, int64_t least_bytes);
 
 /// Runs the nodes around each peak in tiles, so that the large temporaries among them never exist whole. It
 /// spends at most `seconds_per_byte` on the last byte that it saves.
 bool tile(Draft& draft, int64_t target, double seconds_per_byte);
 
-/// Runs the ops on large images in bands of rows. They are as fine as the target needs, and have at most
-/// `largest_band` bytes unless that is 0.
-bool band(Draft& draft, int64_t target, int64_t largest_band = 0);
+struct BandOptions {
+  /// The most bytes in a band, or 0.
+  int64_t largest_band = 0;
+  /// Whether an image that waits for its statistics may be computed again.
+  bool recomputes = false;
+  /// Whether it may take the place of one that has been read. Its bands can then not be offloaded alone.
+  bool interleaves = true;
+  /// Whether loops may share a launch, for which they hold their bands at the same time.
+  bool packs = false;
+};
+
+/// Runs the ops on large images in bands of rows, which are as fine as the target needs.
+bool band(Draft& draft, int64_t target, const BandOptions& options = {});
 
 }  // namespace snug::detail

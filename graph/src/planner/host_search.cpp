@@ -125,7 +125,9 @@ void HostSearch::add_squeezed(const Draft& original, const Draft& reordered) {
     add(smaller);
   }
   if (Draft in_bands = lean(original);
-      estimate > room_.bytes && band(in_bands, room_.bytes, share_of(room_.bytes, band_share))) {
+      estimate > room_.bytes &&
+      band(in_bands, room_.bytes,
+           {.largest_band = share_of(room_.bytes, band_share), .interleaves = false})) {
     reorder(in_bands);
     add(in_bands);
   }

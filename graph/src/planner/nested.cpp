@@ -2,6 +2,7 @@
 
 #include <snug/views.h>
 
+#include <map>
 #include <utility>
 
 #include "fusion/heavy_op.h"
@@ -35,11 +36,12 @@ class Nested final : public Op {
     size_t operand;
   };
 
-  Nested(std::string name, Repetition given, Ir optimized, std::vector<Binding> of_inputs)
+  Nested(std::string name, Repetition given, Ir optimized, std::vector<Binding> of_inputs, bool must_unroll)
       : repetition(given),
         body(std::move(optimized)),
         bindings(std::move(of_inputs)),
-        name_(std::move(name)) {
+        name_(std::move(name)),
+        must_unroll_(must_unroll) {
     int64_t each = 0, slice_bytes = 0;
     for (const Node& node : body.nodes) {
       each += of(node) != nullptr ? of(node)->launches_ : 1;
@@ -114,7 +116,7 @@ class Nested final : public Op {
   double seconds_ = 0;
   int64_t staged_ = 0;
   bool has_side_effects_ = false;
-  bool must_unroll_ = false;
+  bool must_unroll_;
 };
 
 /// Appends the nodes for one Nested node.
@@ -134,6 +136,8 @@ class Inliner {
     if (Nested::of(node) == nullptr) return nodes.push_back(std::move(node));
     Inliner(node, nodes, appearances).run();
   }
+
+  const Tensors& stacks() const { return stacks_; }
 
   void copy_iterations() {
     inlines_nested_ = false;
@@ -247,6 +251,68 @@ class Inliner {
   bool inlines_nested_ = true;
 };
 
+/// Gives `node` the `actuals` that the body uses, and leaves the body those of its inputs. The first `slices`
+/// of them are stacks.
+std::vector<Nested::Binding> bind_body(Ir& body, const Tensors& actuals, size_t slices, size_t updatable,
+                                       Node& node) {
+  const Tensors formals = std::exchange(body.inputs, {});
+  StorageSet read, written;
+  for (const Node& each : body.nodes)
+    for_each_addressed(each, [&](const Tensor& t, bool is_output) {
+      (is_output ? written : read).insert(t.storage().get());
+    });
+  std::vector<Nested::Binding> bindings;
+  for (size_t i = 0; i < formals.size(); ++i) {
+    const bool is_sliced = i < slices, is_written = written.contains(formals[i].storage().get());
+    // A slice that is filled is read only afterwards.
+    const bool is_read = is_sliced && is_written ? i < updatable : read.contains(formals[i].storage().get());
+    if (!is_read && !is_written) continue;
+    body.inputs.push_back(formals[i]);
+    bindings.push_back({is_sliced, is_read, is_written, (is_written ? node.outputs : node.inputs).size()});
+    if (is_read) node.inputs.push_back(actuals[i]);
+    if (is_written) node.outputs.push_back(actuals[i]);
+  }
+  return bindings;
+}
+
+/// Gives each part of a stack that no view leaves a storage of its own, and so a lifetime and a memory.
+void separate_slices(Ir& ir, const StorageSet& stacks, Appearances& appearances) {
+  struct Part {
+    int64_t end;
+    Spec spec;
+    std::shared_ptr<Storage> storage;
+  };
+  // By their first bytes.
+  StorageMap<std::map<int64_t, Part>> parts;
+  const auto is_in_stack = [&](const Tensor& t) {
+    return stacks.contains(t.storage().get()) && t.size() > 0;
+  };
+  for (const Node& node : ir.nodes) {
+    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+      if (!is_in_stack(t)) return;
+      std::map<int64_t, Part>& all = parts[t.storage().get()];
+      int64_t first = first_byte(t), end = end_byte(t);
+      for (auto next = all.lower_bound(end); next != all.begin() && std::prev(next)->second.end > first;) {
+        --next;
+        first = std::min(first, next->first);
+        end = std::max(end, next->second.end);
+        next = all.erase(next);
+      }
+      all[first] = {end, {{(end - first) / itemsize(t.dtype())}, t.dtype()}};
+    });
+  }
+  for (Node& node : ir.nodes) {
+    transform_operands(node, [&](const Tensor& t) {
+      if (!is_in_stack(t) || parts.at(t.storage().get()).size() == 1) return t;
+      auto& [first, part] = *std::prev(parts.at(t.storage().get()).upper_bound(first_byte(t)));
+      const int64_t origin = first / allocation_alignment * allocation_alignment;
+      if (!part.storage) part.storage = appearances.derive(t.storage(), part.end - origin, part.spec);
+      return Tensor(part.storage, t.dtype(),
+                    {t.shape(), t.strides(), t.layout().offset - origin / itemsize(t.dtype())});
+    });
+  }
+}
+
 }  // namespace
 
 Node nested_node(std::string name, Repetition repetition, const Tensor& flag, Body body,
@@ -260,25 +326,19 @@ Node nested_node(std::string name, Repetition repetition, const Tensor& flag, Bo
 
   Node node{.line = SourceLine::last_call()};
   if (flag.defined()) node.inputs.push_back(flag);
-  const Tensors actuals = joined({body.stacks, captures.actuals()}), formals = std::exchange(ir.inputs, {});
-  StorageSet read, written;
-  for (const Node& each : ir.nodes)
-    for_each_addressed(each, [&](const Tensor& t, bool is_output) {
-      (is_output ? written : read).insert(t.storage().get());
-    });
-  std::vector<Nested::Binding> bindings;
-  for (size_t i = 0; i < formals.size(); ++i) {
-    const bool is_sliced = i < body.slices.size(), is_written = written.contains(formals[i].storage().get());
-    // A slice that is filled is read only afterwards.
-    const bool is_read =
-        is_sliced && is_written ? i < body.updatable : read.contains(formals[i].storage().get());
-    if (!is_read && !is_written) continue;
-    ir.inputs.push_back(formals[i]);
-    bindings.push_back({is_sliced, is_read, is_written, (is_written ? node.outputs : node.inputs).size()});
-    if (is_read) node.inputs.push_back(actuals[i]);
-    if (is_written) node.outputs.push_back(actuals[i]);
-  }
-  node.op = std::make_shared<Nested>(std::move(name), repetition, std::move(ir), std::move(bindings));
+  auto bindings =
+      bind_body(ir, joined({body.stacks, captures.actuals()}), body.slices.size(), body.updatable, node);
+  node.op = std::make_shared<Nested>(std::move(name), repetition, std::move(ir), std::move(bindings),
+                                     /*must_unroll=*/false);
+  return node;
+}
+
+Node unrolled_node(std::string name, int64_t count, Ir body, const Tensors& stacks, const Tensors& captures,
+                   SourceLine line) {
+  Node node{.line = line};
+  auto bindings = bind_body(body, joined({stacks, captures}), stacks.size(), stacks.size(), node);
+  node.op = std::make_shared<Nested>(std::move(name), Repetition{Kind::counted, count}, std::move(body),
+                                     std::move(bindings), /*must_unroll=*/true);
   return node;
 }
 
@@ -322,14 +382,21 @@ Ir with_stacks_in_place(Ir ir) {
 }
 
 Ir with_short_scans_unrolled(Ir ir, Appearances& appearances) {
+  StorageSet stacks;
   for (Node& node : std::exchange(ir.nodes, {})) {
     const Nested* const op = Nested::of(node);
     if (op != nullptr && !op->repetition.has_flag() && op->chunk == 0 && op->repetition.count <= short_loop) {
-      Inliner(node, ir.nodes, appearances).copy_iterations();
+      Inliner inliner(node, ir.nodes, appearances);
+      inliner.copy_iterations();
+      for (const Tensor& stack : inliner.stacks()) {
+        if (!is_state(*stack.storage())) stacks.insert(stack.storage().get());
+      }
     } else {
       ir.nodes.push_back(std::move(node));
     }
   }
+  for (const Tensor& t : joined({ir.inputs, ir.outputs})) stacks.erase(t.storage().get());
+  separate_slices(ir, stacks, appearances);
   // A body reads early what it does not write itself, which only the fence of its bracket made safe.
   StorageSet written;
   for (const Node& node : ir.nodes) {

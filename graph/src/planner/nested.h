@@ -23,11 +23,16 @@ struct Body {
 Node nested_node(std::string name, Repetition repetition, const Tensor& flag, Body body,
                  const std::function<Ir(Ir)>& optimize);
 
+/// A loop that is always recorded unrolled. The body is optimised already, and its inputs stand for a slice
+/// of each of the `stacks`, and then for the `captures`.
+Node unrolled_node(std::string name, int64_t count, Ir body, const Tensors& stacks, const Tensors& captures,
+                   SourceLine line);
+
 /// Lets a loop fill a stack over one that it reads for the last time.
 Ir with_stacks_in_place(Ir ir);
 
 /// Puts a copy of the body in the list for each iteration of a short `scan`, such as one over a model's
-/// layers. Its slices can then be streamed from host memory.
+/// layers, or over an image's bands. Its slices can then be streamed from host memory.
 Ir with_short_scans_unrolled(Ir ir, Appearances& appearances);
 
 /// Puts the nodes of each body in the list, between brackets.

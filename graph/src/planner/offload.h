@@ -22,6 +22,8 @@ struct ByteRange {
   bool contains(const ByteRange& other) const { return first <= other.first && other.end <= end; }
   /// The least range that has both. Either may be empty.
   ByteRange hull(const ByteRange& other) const;
+
+  friend bool operator==(const ByteRange&, const ByteRange&) = default;
 };
 
 /// Uses of a storage, with no other between them, for which one range of it is on the device.

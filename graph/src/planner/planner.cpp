@@ -113,10 +113,11 @@ class Search {
     drafts.push_back(lean);
     for (const double price : {tile_prices.front(), tile_prices.back()})
       drafts.push_back(squeezed(lean, 0, price));
-    if (Draft in_bands = drafts.front(); band(in_bands, 0)) {
+    for (const bool recomputes : {false, true}) {
+      Draft in_bands = drafts.front();
+      if (!band(in_bands, 0, {.recomputes = recomputes, .interleaves = recomputes})) break;
       reorder(in_bands);
       drafts.push_back(squeezed(in_bands, 0, tile_prices.front()));
-      if (recompute_at_peaks(in_bands, 0)) drafts.push_back(std::move(in_bands));
     }
     return drafts;
   }
@@ -182,12 +183,11 @@ class Search {
       const int64_t target = share_of(room, share);
       // Where bands are computed again, several are alive at once, so their size falls faster than the
       // target.
-      if (!band(in_bands, target, share_of(target, share))) return;
+      if (!band(in_bands, target, {share_of(target, share), /*recomputes=*/true})) return;
       reorder(in_bands);
       squeeze_into(in_bands, room, tile_prices.front());
       // Loops that share a launch hold bands of several images at once, which leaves wider gaps.
       if (!best_ && estimate_of(in_bands) <= room) consider(in_bands, /*packs=*/false);
-      if (!best_ && recompute_at_peaks(in_bands, target)) consider(in_bands);
     }
   }
 

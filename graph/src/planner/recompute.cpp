@@ -14,6 +14,9 @@ constexpr double least_share = 1.0 / 8192;
 // The peak does not fall steadily with the number of evictions, so this many numbers are tried before
 // bisecting.
 constexpr size_t samples = 16;
+// Starting again from the input at each marker takes work with the square of their number. It stops at so
+// many times the nodes.
+constexpr size_t most_growth = 8;
 
 /// The order of the nodes once some values are evicted, with the repeated ones in it. It is all numbers, so
 /// that many can be tried. Values past those of the Usage are the repeats' results.
@@ -35,6 +38,15 @@ class Repeats {
   }
 
   int64_t peak() const { return most_live_bytes(steps_, bytes_); }
+
+  /// The sum of what is over the target, at the nodes that count.
+  int64_t excess(int64_t target, const std::function<bool(size_t)>& counts) const {
+    const std::vector<int64_t> live = live_bytes(steps_, bytes_);
+    int64_t sum = 0;
+    for (size_t i = 0; i < live.size(); ++i)
+      sum = checked_add(sum, counts(origins_[i]) ? std::max<int64_t>(live[i] - target, 0) : 0);
+    return sum;
+  }
 
   void apply(Draft& draft, size_t cut) const {
     std::vector<std::shared_ptr<Storage>> storages(bytes_.size());
@@ -120,20 +132,19 @@ class Repeats {
 
 /// The fewest evictions from the front that meet the target, or else that come nearest. More is not always
 /// less: in the end everything is made again at once.
-size_t count_needed(const Usage& usage, size_t cut, std::span<const Eviction> evictions, int64_t peak,
+size_t count_needed(size_t evictions, const std::function<int64_t(size_t count)>& bytes_with, int64_t bytes,
                     int64_t target) {
-  const auto peak_with = [&](size_t count) { return Repeats(usage, cut, evictions.first(count)).peak(); };
-  const size_t stride = (evictions.size() + samples - 1) / samples;
+  const size_t stride = (evictions + samples - 1) / samples;
   size_t best = 0;
-  for (size_t count = 0; count < evictions.size() && peak > target;) {
-    count = std::min(count + stride, evictions.size());
-    if (const int64_t reached = peak_with(count); reached < peak)
-      std::tie(best, peak) = std::pair(count, reached);
+  for (size_t count = 0; count < evictions && bytes > target;) {
+    count = std::min(count + stride, evictions);
+    if (const int64_t reached = bytes_with(count); reached < bytes)
+      std::tie(best, bytes) = std::pair(count, reached);
   }
-  target = std::max(target, peak);
+  target = std::max(target, bytes);
   for (size_t too_few = best - std::min(best, stride); too_few + 1 < best;) {
     const size_t middle = (too_few + best) / 2;
-    (peak_with(middle) <= target ? best : too_few) = middle;
+    (bytes_with(middle) <= target ? best : too_few) = middle;
   }
   return best;
 }
@@ -169,7 +180,10 @@ bool recompute(Draft& draft, int64_t target) {
 
   const std::vector<Eviction> evictions =
       rank_evictions(draft.ir, usage, cut, excess, share_of(peak, least_share));
-  const size_t count = count_needed(usage, cut, evictions, peak, target);
+  const auto peak_with = [&](size_t count) {
+    return Repeats(usage, cut, std::span(evictions).first(count)).peak();
+  };
+  const size_t count = count_needed(evictions.size(), peak_with, peak, target);
   if (count > 0) apply(draft, usage, cut, std::span(evictions).first(count));
   return count > 0;
 }
@@ -180,6 +194,33 @@ bool recompute_across(Draft& draft, size_t position, int64_t least_bytes) {
       rank_evictions(draft.ir, usage, position, std::vector<int64_t>(usage.steps().size(), 1), least_bytes);
   if (!evictions.empty()) apply(draft, usage, position, evictions);
   return !evictions.empty();
+}
+
+void recompute_at_markers(Draft& draft, const Node& marker, int64_t target, int64_t least_bytes) {
+  const size_t most_nodes = most_growth * draft.ir.nodes.size();
+  const auto is_marker = [&](size_t position) { return draft.ir.nodes[position].op == marker.op; };
+  // What is computed again after one marker may be alive at the next, so they go in order.
+  for (size_t visited = 0; draft.ir.nodes.size() < most_nodes; ++visited) {
+    const Usage usage(draft.ir, draft.limits);
+    std::vector<int64_t> excess = live_bytes(usage.steps(), usage.bytes());
+    std::vector<size_t> markers;
+    for (size_t position = 0; position < excess.size(); ++position) {
+      excess[position] = is_marker(position) ? std::max<int64_t>(excess[position] - target, 0) : 0;
+      if (is_marker(position)) markers.push_back(position);
+    }
+    while (visited < markers.size() && excess[markers[visited]] == 0) ++visited;
+    if (visited == markers.size()) return;
+
+    const size_t cut = markers[visited];
+    const std::vector<Eviction> evictions = rank_evictions(draft.ir, usage, cut, excess, least_bytes);
+    const auto excess_with = [&](size_t count) {
+      const auto is_passed = [&](size_t position) { return position <= cut && is_marker(position); };
+      return Repeats(usage, cut, std::span(evictions).first(count)).excess(target, is_passed);
+    };
+    const int64_t so_far = excess_with(0);
+    const size_t count = count_needed(evictions.size(), excess_with, so_far, so_far - excess[cut]);
+    if (count > 0) apply(draft, usage, cut, std::span(evictions).first(count));
+  }
 }
 
 }  // namespace snug::detail

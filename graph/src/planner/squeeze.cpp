@@ -15,8 +15,6 @@ constexpr int most_rounds = 6;
 constexpr double least_gain = 0.01;
 // Each tile of one region is a peak of its own, so a step of this many nodes gets no tiles inside its tiles.
 constexpr size_t most_nodes_to_retile = 20'000;
-// The work grows with the square of the peaks, so a step of more nodes gets no further round of them.
-constexpr size_t most_nodes_at_peaks = 4000;
 
 }  // namespace
 
@@ -55,25 +53,6 @@ Draft squeezed(Draft draft, int64_t target, double tile_price) {
     if (!has_tiled && before - estimate < share_of(before, least_gain)) break;
   }
   return draft;
-}
-
-bool recompute_at_peaks(Draft& draft, int64_t target) {
-  const int64_t before = estimate_of(draft);
-  int64_t least = before;
-  Draft next = draft;
-  for (int round = 0; round < most_rounds && next.ir.nodes.size() < most_nodes_at_peaks; ++round) {
-    const Usage usage(next.ir, next.limits);
-    const std::vector<int64_t> live = live_bytes(usage.steps(), usage.bytes());
-    // Halos are small, and cut the chain from one band to the next.
-    const int64_t least_bytes = std::ranges::max(usage.bytes()) / 4;
-    if (!recompute_across(next, std::ranges::max_element(live) - live.begin(), least_bytes)) break;
-    if (const int64_t estimate = estimate_of(next); estimate < least - share_of(least, least_gain)) {
-      least = estimate;
-      draft = next;
-    }
-    if (least <= target) break;
-  }
-  return least < before;
 }
 
 Ir joined(const Draft& draft, const PoolOptions& options, bool packs) {

@@ -24,10 +24,6 @@ int64_t estimate_of(const Draft& draft);
 /// Tiles and recomputes in turn, until the estimate meets the target or stops falling.
 Draft squeezed(Draft draft, int64_t target, double tile_price);
 
-/// Evicts all that it can at each of a few highest peaks, which together may give what none does alone: each
-/// of an image's statistics holds all of its bands. Returns whether that lowers the estimate.
-bool recompute_at_peaks(Draft& draft, int64_t target);
-
 /// The draft after the remaining passes. Each loop or branch is still one node.
 Ir joined(const Draft& draft, const PoolOptions& options, bool packs);
 /// Places the buffers of `ir`, which comes from that.

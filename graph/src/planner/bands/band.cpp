@@ -9,9 +9,9 @@
 #include "core/labels.h"
 #include "loop/loop.h"
 #include "passes/passes.h"
+#include "planner/bands/wavefront.h"
 #include "planner/region.h"
 #include "planner/squeeze.h"
-#include "planner/sweep.h"
 
 namespace snug::detail {
 namespace {
@@ -21,7 +21,7 @@ constexpr double share_of_target = 1.0 / 32, share_of_largest = 1.0 / 64;
 constexpr int64_t fewest_bands = 4, most_bands = 128;
 // Smaller bands lose more to their alignment and their halos than they save.
 constexpr int64_t least_band = 2_KiB;
-// More take longer to plan and to capture than anyone would wait.
+// More take longer to capture, and to offload, than anyone would wait.
 constexpr int64_t most_banded_nodes = 12'000;
 // More bands must lower the peak by this share.
 constexpr double least_gain = 1.0 / 64;
@@ -50,6 +50,8 @@ class BandFinder {
   }
 
   int64_t largest() const { return largest_; }
+  /// Smaller temporaries stay whole.
+  int64_t least() const { return least_; }
 
  private:
   std::vector<size_t> large_values(size_t position) const {
@@ -185,7 +187,12 @@ void separate_passes(Draft& draft, const Banding& banding) {
   draft.ir.nodes = std::move(nodes);
 }
 
-Measure describe(const Draft& draft, const Banding& banding, int64_t count) {
+Measure describe(const Draft& draft, const Wavefront& wavefront) {
+  const Banding& banding = wavefront.banding;
+  int64_t count = 0;
+  for (const Phase& phase : wavefront.phases) {
+    for (const Round& round : phase.rounds) count = std::max(count, round.number + round.repeats);
+  }
   const Usage usage(draft.ir, draft.limits);
   std::pair<int64_t, size_t> largest;
   for (size_t value = 0; value < usage.values().size(); ++value) {
@@ -199,39 +206,109 @@ Measure describe(const Draft& draft, const Banding& banding, int64_t count) {
                       describe(draft, usage, largest.second))};
 }
 
+/// A step in the fewest bands that meet a target, or in as many as help.
+class Bands {
+ public:
+  Bands(Draft whole, int64_t target, const BandOptions& options)
+      : whole_(std::move(whole)), target_(target), options_(options) {
+    BandFinder finder(whole_, target, /*may_need_passes=*/false);
+    banding_ = finder.run();
+    largest_ = finder.largest();
+    least_ = finder.least();
+  }
+
+  bool empty() const { return banding_.periods.empty(); }
+
+  Draft cut() const {
+    const int64_t most =
+        std::clamp(std::min(most_banded_nodes / std::ssize(banding_.sweeps), largest_ / least_band),
+                   fewest_bands, most_bands);
+    const int64_t wanted = options_.largest_band > 0 ? ceil_div(largest_, options_.largest_band) : 0;
+    int64_t count = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(wanted, most)));
+    // A power of two gives equal bands, but may make them half as large as they could be.
+    if (count / 4 * 3 >= wanted) count = count / 4 * 3;
+    count = std::clamp(count, fewest_bands, most);
+    Draft draft = cut_into(count);
+    for (int64_t estimate = estimate_of(draft); estimate > target_;) {
+      count = static_cast<int64_t>(2 * std::bit_floor<uint64_t>(count));
+      if (count > most) break;
+      Draft finer = cut_into(count);
+      const int64_t before = std::exchange(estimate, estimate_of(finer));
+      if (before - estimate < share_of(before, least_gain)) break;
+      draft = std::move(finer);
+    }
+    return draft;
+  }
+
+  /// The step, with up to `bytes` less waiting between its phases. Later phases compute that again.
+  Draft with_less_kept(int64_t bytes) const {
+    Draft draft = whole_;
+    draft.ir.nodes.clear();
+    Banding banding = banding_;
+    for (const Phase& phase : phases_of(whole_.ir, banding)) {
+      for (const auto* positions : {&phase.before, &phase.banded, &phase.after}) {
+        for (const size_t position : *positions) draft.ir.nodes.push_back(whole_.ir.nodes[position]);
+      }
+      draft.ir.nodes.push_back(end_of_phase());
+    }
+    const Usage usage(draft.ir, draft.limits);
+    const std::vector<int64_t> live = live_bytes(usage.steps(), usage.bytes());
+    int64_t most = 0;
+    for (size_t position = 0; position < live.size(); ++position)
+      most = std::max(most, draft.ir.nodes[position].op == end_of_phase().op ? live[position] : 0);
+    recompute_at_markers(draft, end_of_phase(), std::max<int64_t>(most - bytes, 0), least_);
+    draft.ir = without_barriers(std::move(draft.ir));
+    return draft;
+  }
+
+ private:
+  Draft cut_into(int64_t count) const {
+    const Wavefront wavefront(whole_.ir, banding_, count);
+    Draft draft = whole_;
+    const StorageMap<Slots> slots = place_slots(wavefront, options_.interleaves, *draft.appearances);
+    draft.ir.nodes = in_bands(whole_, wavefront, slots, [&](Ir ir) {
+      ir.workspace_limits = whole_.ir.workspace_limits;
+      Draft body{.ir = std::move(ir), .limits = whole_.limits, .appearances = whole_.appearances};
+      reorder(body);
+      limit_growth(body);
+      return join_loops(std::move(body.ir), options_.packs);
+    });
+    limit_growth(draft);
+    draft.measures.push_back(describe(whole_, wavefront));
+    return draft;
+  }
+
+  /// Joining the two copies of a halo holds the next band early, which the whole step's limit would allow.
+  static void limit_growth(Draft& draft) {
+    draft.ir.arena_limit = static_cast<double>(estimate_of(draft)) * allowed_growth;
+  }
+
+  Draft whole_;
+  int64_t target_;
+  BandOptions options_;
+  Banding banding_;
+  int64_t largest_ = 0;
+  int64_t least_ = 0;
+};
+
 }  // namespace
 
-bool band(Draft& draft, int64_t target, int64_t largest_band) {
+bool band(Draft& draft, int64_t target, const BandOptions& options) {
   if (std::ranges::none_of(draft.ir.nodes, has_halos)) return false;
   Draft whole = draft;
   separate_outputs(whole);
   separate_passes(whole, BandFinder(whole, target, /*may_need_passes=*/true).run());
-  BandFinder finder(whole, target, /*may_need_passes=*/false);
-  const Banding banding = finder.run();
-  if (banding.periods.empty()) return false;
-
-  const int64_t most =
-      std::clamp(std::min(most_banded_nodes / std::ssize(banding.sweeps), finder.largest() / least_band),
-                 fewest_bands, most_bands);
-  const int64_t wanted = largest_band > 0 ? ceil_div(finder.largest(), largest_band) : 0;
-  int64_t count = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(wanted, most)));
-  // A power of two gives equal bands, but may make them half as large as they could be.
-  if (count / 4 * 3 >= wanted) count = count / 4 * 3;
-  count = std::clamp(count, fewest_bands, most);
-  draft.ir.nodes = in_bands(whole, banding, count);
-  for (int64_t estimate = estimate_of(draft); estimate > target;) {
-    const auto more = static_cast<int64_t>(2 * std::bit_floor<uint64_t>(count));
-    if (more > most) break;
-    Draft finer = draft;
-    finer.ir.nodes = in_bands(whole, banding, more);
-    const int64_t before = std::exchange(estimate, estimate_of(finer));
-    if (before - estimate < share_of(before, least_gain)) break;
-    draft = std::move(finer);
-    count = more;
-  }
-  // Joining the two copies of a halo holds the next band early, which the whole step's limit would allow.
-  draft.ir.arena_limit = static_cast<double>(estimate_of(draft)) * allowed_growth;
-  draft.measures.push_back(describe(whole, banding, count));
+  // A node that frees an image may then run a phase earlier.
+  reorder(whole);
+  const Bands bands(std::move(whole), target, options);
+  if (bands.empty()) return false;
+  draft = bands.cut();
+  const int64_t estimate = estimate_of(draft);
+  if (!options.recomputes || estimate <= target) return true;
+  const Bands again(bands.with_less_kept(estimate - target), target, options);
+  if (again.empty()) return true;
+  if (Draft leaner = again.cut(); estimate_of(leaner) < estimate - share_of(estimate, least_gain))
+    draft = std::move(leaner);
   return true;
 }
 

@@ -1,6 +1,6 @@
 // Cuts one node into bands, and reads their halos off its windows and index maps.
 
-#include "planner/sweep.h"
+#include "planner/bands/sweep.h"
 
 #include <snug/views.h>
 
@@ -31,22 +31,36 @@ bool is_iota(const Loop& loop, const Instruction& instruction) {
          loop.inputs[instruction.input].storage->kind() == Storage::Kind::iota;
 }
 
-/// The positions that an `index` instruction gives. Where a boundary rule applies, they include that end.
-Bounds positions_of(const Loop& loop, const Instruction& index) {
-  const auto [size, shift, divisor, boundary] = index.map;
-  const Instruction& coordinate = loop.program.code[index.args[0]];
-  Bounds bounds{0, size - 1};
+Bounds positions_of(const Loop& loop, const Instruction& index);
+
+/// What an instruction's map gives before its boundary rule, unless the coordinate is data.
+std::optional<Bounds> reach_of(const Loop& loop, const Instruction& mapping) {
+  const Instruction& coordinate = loop.program.code[mapping.args[0]];
+  Bounds bounds{};
   if (is_iota(loop, coordinate)) {
     const Layout layout = loop.inputs[coordinate.input].tensor(loop.shape).layout();
     bounds = {layout.lowest(), layout.highest()};
   } else if (coordinate.code == Code::index) {
     bounds = positions_of(loop, coordinate);
   } else {
-    return bounds;
+    return {};
   }
-  if (boundary == Boundary::wrap) return {0, size - 1};
-  const int64_t lowest = (bounds.lowest + shift) / divisor, highest = (bounds.highest + shift) / divisor;
-  bounds = {lowest, highest};
+  const auto [size, shift, divisor, boundary] = mapping.map;
+  return Bounds{(bounds.lowest + shift) / divisor, (bounds.highest + shift) / divisor};
+}
+
+bool stays_on_axis(const Loop& loop, const Instruction& mapping) {
+  const std::optional<Bounds> reach = reach_of(loop, mapping);
+  return reach && reach->lowest >= 0 && reach->highest < mapping.map.size;
+}
+
+/// The positions that an `index` instruction gives. Where a boundary rule applies, they include that end.
+Bounds positions_of(const Loop& loop, const Instruction& index) {
+  const auto [size, shift, divisor, boundary] = index.map;
+  const std::optional<Bounds> reach = reach_of(loop, index);
+  if (!reach || (boundary == Boundary::wrap && !stays_on_axis(loop, index))) return {0, size - 1};
+  const auto [lowest, highest] = *reach;
+  Bounds bounds = *reach;
   if (boundary == Boundary::reflect)
     bounds = {std::min(lowest, 2 * (size - 1) - highest), std::max(highest, -lowest)};
   return {std::clamp<int64_t>(bounds.lowest, 0, size - 1), std::clamp<int64_t>(bounds.highest, 0, size - 1)};
@@ -69,10 +83,12 @@ int narrowed(Loop& loop, Instruction index, const Bounds& kept) {
   return loop.program.add(std::move(index));
 }
 
-/// Leaves of each input that is read through index maps only what they reach.
+/// Leaves of each input that is read through index maps only what they reach, and drops the padding that they
+/// do not.
 Node with_tables_narrowed(const Node& node) {
   Loop loop = Loop::of(node).value();
-  if (std::ranges::none_of(loop.inputs, &Access::is_mapped)) return node;
+  if (std::ranges::none_of(loop.program.code, [](const Instruction& i) { return i.map.size != 0; }))
+    return node;
   std::map<int, std::vector<Bounds>> reached;
   for (const Instruction& gather : loop.program.code) {
     if (gather.code != Code::gather || !loop.inputs[gather.input].is_mapped()) continue;
@@ -85,6 +101,7 @@ Node with_tables_narrowed(const Node& node) {
   }
   const loop::Program old = std::exchange(loop.program, {});
   loop.program.results = old.replay([&](Instruction instruction) {
+    if (instruction.code == Code::inside && stays_on_axis(loop, instruction)) return instruction.args[1];
     if (const auto axes = reached.find(instruction.input); axes != reached.end()) {
       Access table = loop.inputs[instruction.input];
       auto& [sizes, strides, is_mapped] = table.indexed.value();

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "loop/loop.h"
-#include "planner/sweep.h"
+#include "planner/bands/sweep.h"
 
 namespace snug::detail {
 namespace {

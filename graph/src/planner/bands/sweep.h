@@ -33,14 +33,4 @@ std::optional<ByteRange> range_in_period(const Operands& operands, const Storage
 /// A loop as one for each of its reductions, which are then plain sums or extremes, and one for the rest.
 std::vector<Node> in_passes(const Node& node, int64_t axis, Appearances& appearances);
 
-/// The nodes of a step that run in bands, and the temporaries that exist only as bands.
-struct Banding {
-  std::map<size_t, Sweep> sweeps;
-  StorageMap<int64_t> periods;
-};
-
-/// The step's nodes, with those in `count` bands each. Bands run as a wavefront, as far through the step as
-/// they can before a node needs all of them.
-std::vector<Node> in_bands(const Draft& draft, Banding banding, int64_t count);
-
 }  // namespace snug::detail

@@ -1,0 +1,111 @@
+// Chooses how far each node gets in a round. If every reader moves through a temporary as fast as its writer,
+// one round is like the next, whatever the sizes, strides and scale factors.
+
+#include <numeric>
+
+#include "planner/bands/wavefront.h"
+
+namespace snug::detail {
+namespace {
+
+// The largest factor of an upsampling, or stride of a transposed convolution, that is looked for.
+constexpr int64_t longest_cycle = 32;
+// A long axis is cut at multiples of this, which keeps loops in whole vectors, if a band has this many of
+// them.
+constexpr int64_t granule = 128, fewest_granules = 8;
+
+/// The fewest positions after which a node's work repeats, and how far that takes it in each banded operand.
+struct Cycle {
+  int64_t positions = 1;
+  std::vector<std::pair<const Storage*, int64_t>> bytes;
+};
+
+Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
+  Cycle cycle;
+  for (int64_t length = 1; length <= std::min(longest_cycle, sweep.size / 2); ++length) {
+    const int64_t middle = sweep.size / 2;
+    const Node band = sweep.band(middle - length, middle);
+    const std::optional<Shifts> shifts = shifts_between(band, sweep.band(middle, middle + length));
+    Cycle tried{length};
+    for (size_t i = 0; shifts && i < band.inputs.size(); ++i) {
+      const Storage* const storage = band.inputs[i].storage().get();
+      if (banding.periods.contains(storage)) tried.bytes.emplace_back(storage, (*shifts)[i]);
+    }
+    if (!shifts || std::ranges::any_of(tried.bytes, [](const auto& move) { return move.second <= 0; }))
+      continue;
+    cycle = std::move(tried);
+    break;
+  }
+  const auto period = banding.periods.find(sweep.node.outputs[0].storage().get());
+  if (period != banding.periods.end())
+    cycle.bytes.emplace_back(period->first, period->second / sweep.size * cycle.positions);
+  return cycle;
+}
+
+class Pacer {
+ public:
+  explicit Pacer(const Banding& banding) : banding_(banding) {
+    for (const auto& [position, sweep] : banding.sweeps) {
+      for (const auto& [storage, bytes] : (cycles_[position] = cycle_of(sweep, banding)).bytes)
+        users_[storage].emplace_back(position, bytes);
+    }
+  }
+
+  Pace run(int64_t count) && {
+    Pace pace;
+    for (const auto& [position, sweep] : banding_.sweeps) {
+      if (pace.positions.contains(position)) continue;
+      Pace part = slowest_around(position);
+      int64_t factor = 1, shortest = INT64_MAX;
+      for (const auto& [member, step] : part.positions) {
+        factor = std::max(factor, ceil_div(ceil_div(banding_.sweeps.at(member).size, count), step));
+        shortest = std::min(shortest, step);
+      }
+      scale(part, factor * shortest >= granule * fewest_granules ? round_up(factor, granule) : factor);
+      pace.positions.merge(part.positions);
+      pace.bytes.merge(part.bytes);
+    }
+    return pace;
+  }
+
+ private:
+  static void scale(Pace& pace, int64_t factor) {
+    for (auto& [position, step] : pace.positions) step = checked_mul(step, factor);
+    for (auto& [storage, bytes] : pace.bytes) bytes = checked_mul(bytes, factor);
+  }
+
+  /// For the nodes that banded temporaries connect to the seed. Where two paths disagree the first counts,
+  /// and the rounds will differ.
+  Pace slowest_around(size_t seed) const {
+    Pace pace{{{seed, cycles_.at(seed).positions}}};
+    for (std::vector<size_t> open = {seed}; !open.empty();) {
+      const size_t position = open.back();
+      open.pop_back();
+      const Cycle& cycle = cycles_.at(position);
+      for (const auto& [storage, bytes] : cycle.bytes) {
+        const int64_t cycles = pace.positions.at(position) / cycle.positions;
+        const auto [entry, is_new] = pace.bytes.try_emplace(storage, checked_mul(cycles, bytes));
+        if (!is_new) continue;
+        for (const auto& [user, in_its_cycle] : users_.at(storage)) {
+          if (pace.positions.contains(user)) continue;
+          if (entry->second % in_its_cycle != 0)
+            scale(pace, in_its_cycle / std::gcd(entry->second, in_its_cycle));
+          pace.positions[user] = entry->second / in_its_cycle * cycles_.at(user).positions;
+          open.push_back(user);
+        }
+      }
+    }
+    return pace;
+  }
+
+  const Banding& banding_;
+  std::map<size_t, Cycle> cycles_;
+  /// For each temporary, its nodes and the bytes of their cycles.
+  StorageMap<std::vector<std::pair<size_t, int64_t>>> users_;
+};
+
+}  // namespace
+
+Pace pace_of(const Banding& banding, int64_t count) { return Pacer(banding).run(count); }
+
+}  // namespace snug::detail
