@@ -58,8 +58,10 @@ Ir without_barriers(Ir ir);
 /// A step of up to this many nodes is quick to plan, so more is tried before it is refused.
 inline constexpr size_t small_step = 400;
 
-/// Runs the nodes that free memory as early as the data flow allows, such as the update of a weight.
-bool reorder(Draft& draft);
+/// Runs the nodes that free memory as early as the data flow allows, such as the update of a weight. With
+/// `takes_others_along`, so do the nodes that they wait for, unless those need more memory than they free.
+/// Otherwise only small ones do.
+bool reorder(Draft& draft, bool takes_others_along = true);
 
 /// Evicts temporaries that are idle at the peak, and computes them again where they are next read: those that
 /// cost the least time for their bytes, and no more than the target needs.

@@ -30,12 +30,12 @@ constexpr double estimate_error = 0.25;
 constexpr int64_t estimate_error_bytes = 1_MiB;
 // If reordering lowers the peak by less than this share of the room, the step may be faster without it.
 constexpr double idle_reordering = 0.1;
-// Bands aim at these shares of the room in turn, as their many buffers leave gaps.
+// Bands aim at each of these shares of the room. Their buffers leave gaps, and a lower target also cuts
+// smaller images and computes more again, which may be faster than ever finer bands.
 constexpr std::array shares_for_bands = {0.95, 0.7, 0.4};
 // The libraries have no use for a smaller workspace, so the next to try is none.
 constexpr int64_t least_workspace = 64_KiB;
-// Loops that share a launch need their memory at the same time, which matters among bands, and in an arena
-// under this.
+// Loops that share a launch need their memory at the same time, which matters in an arena under this.
 constexpr int64_t small_arena = 64_MiB;
 
 WorkspaceLimits limits_of(const PoolOptions& options) {
@@ -69,9 +69,9 @@ class Search {
   }
 
   /// Keeps the draft's plan if it is the fastest that fits so far. Returns the size of its arena.
-  int64_t consider(const Draft& draft, bool packs = true) {
-    PlannedStep step = finish(draft, packs);
-    if (packs && !fits(step) && step.plan.arena < small_arena) step = finish(draft, /*packs=*/false);
+  int64_t consider(const Draft& draft) {
+    PlannedStep step = finish(draft, /*packs=*/true);
+    if (!fits(step) && step.plan.arena < small_arena) step = finish(draft, /*packs=*/false);
     const int64_t arena = step.plan.arena;
     if (fits(step) && (!best_ || step.plan.expected_seconds < best_->plan.expected_seconds))
       best_ = std::move(step);
@@ -113,12 +113,17 @@ class Search {
     drafts.push_back(lean);
     for (const double price : {tile_prices.front(), tile_prices.back()})
       drafts.push_back(squeezed(lean, 0, price));
-    for (const bool recomputes : {false, true}) {
+    const auto add_bands = [&](int64_t target, const BandOptions& options) {
       Draft in_bands = drafts.front();
-      if (!band(in_bands, 0, {.recomputes = recomputes, .interleaves = recomputes})) break;
+      if (!band(in_bands, target, options)) return false;
       reorder(in_bands);
       drafts.push_back(squeezed(in_bands, 0, tile_prices.front()));
-    }
+      return true;
+    };
+    if (!add_bands(0, {.interleaves = false})) return drafts;
+    // Computing everything again makes so many nodes that the bands stay coarse.
+    for (const int64_t target : {estimate_of(drafts.back()) / 4, int64_t{0}})
+      add_bands(target, {.recomputes = true});
     return drafts;
   }
 
@@ -177,17 +182,16 @@ class Search {
         for (const double price : std::span(tile_prices).first(2)) squeeze_into(unmoved, room, price);
       }
     }
+    if (!best_ && room > 0 && may_rewrite()) search_in_bands(original, room);
+  }
+
+  void search_in_bands(const Draft& original, int64_t room) {
     for (const double share : shares_for_bands) {
-      if (best_ || room <= 0 || !may_rewrite()) return;
       Draft in_bands = with_workspaces_under(original, share_of(room, workspace_share));
       const int64_t target = share_of(room, share);
-      // Where bands are computed again, several are alive at once, so their size falls faster than the
-      // target.
-      if (!band(in_bands, target, {share_of(target, share), /*recomputes=*/true})) return;
+      if (!band(in_bands, target, {.largest_band = target, .recomputes = true, .packs = true})) return;
       reorder(in_bands);
       squeeze_into(in_bands, room, tile_prices.front());
-      // Loops that share a launch hold bands of several images at once, which leaves wider gaps.
-      if (!best_ && estimate_of(in_bands) <= room) consider(in_bands, /*packs=*/false);
     }
   }
 

@@ -30,7 +30,7 @@ int64_t growth_at(const Usage& usage, size_t position, const std::vector<size_t>
 
 }  // namespace
 
-bool reorder(Draft& draft) {
+bool reorder(Draft& draft, bool takes_others_along) {
   const Usage usage(draft.ir, draft.limits);
   const size_t count = usage.steps().size();
   const int64_t negligible = share_of(most_live_bytes(usage.steps(), usage.bytes()), negligible_share);
@@ -45,7 +45,10 @@ bool reorder(Draft& draft) {
     const std::vector<size_t> freed = freed_by(usage, position, negligible);
     const int64_t growth = growth_at(usage, position, freed);
     time[position] = position;
-    if (growth > negligible || draft.ir.nodes[position].op->has_side_effects()) {
+    const auto is_large = [&](size_t value) { return usage.bytes()[value] > negligible; };
+    const bool holds_back = !takes_others_along && growth >= -negligible &&
+                            std::ranges::any_of(usage.steps()[position].reads, is_large);
+    if (growth > negligible || holds_back || draft.ir.nodes[position].op->has_side_effects()) {
       soonest[position] = position;
       continue;
     }

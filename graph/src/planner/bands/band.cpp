@@ -298,8 +298,8 @@ bool band(Draft& draft, int64_t target, const BandOptions& options) {
   Draft whole = draft;
   separate_outputs(whole);
   separate_passes(whole, BandFinder(whole, target, /*may_need_passes=*/true).run());
-  // A node that frees an image may then run a phase earlier.
-  reorder(whole);
+  // A node that frees an image, such as a residual block's projection, may then run a phase earlier.
+  reorder(whole, /*takes_others_along=*/false);
   const Bands bands(std::move(whole), target, options);
   if (bands.empty()) return false;
   draft = bands.cut();

@@ -40,9 +40,11 @@ class BandedValue {
         slots_(slots),
         appearances_(appearances) {}
 
+  bool stores_late() const { return slots_ != nullptr && slots_->stores_late; }
+
   /// Makes the band that the round's writers fill.
   void open(const Round::Stretch& stretch, int64_t number, Sink& sink) {
-    const bool is_slot = slots_ != nullptr && slot(number).range.contains(stretch.held);
+    const bool is_slot = slots_ != nullptr && !stores_late() && slot(number).range.contains(stretch.held);
     const Band band = is_slot ? slot(number) : make(stretch.held);
     fill(band, {stretch.held.first, stretch.start}, sink);
     bands_.push_back(band);
@@ -245,9 +247,12 @@ class Rewriter {
         member.result->open(member.stretch_in(round), round.number, sink);
       if (is_busy) write_band(round, i, sink);
       if (!member.is_last_writer) continue;
-      member.result->store(round.number, sink);
+      if (!member.result->stores_late()) member.result->store(round.number, sink);
       if (round.repeats > 1) member.result->pass_halo_on(member.halo_in(round), sink);
       if (is_busy && next != nullptr) member.result->keep_halo(member.halo_in(*next), sink);
+    }
+    for (const Member& member : members_) {
+      if (member.is_last_writer && member.result->stores_late()) member.result->store(round.number, sink);
     }
   }
 

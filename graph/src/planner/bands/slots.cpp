@@ -11,18 +11,18 @@ namespace {
 
 struct Kept {
   std::shared_ptr<Storage> storage;
-  /// One slot. Its life counts the banded nodes of all phases.
-  Block block;
   int64_t slots;
-  /// The end of the last phase that reads it.
-  int64_t needed_until = 0;
+  /// One slot, from its writer to its last reader. Time counts the banded nodes of all phases.
+  Block by_node;
+  /// The same if each round reads all its slots, at time `2 * phase`, before it stores any.
+  Block by_phase;
 };
 
 /// In the order of their first writers.
 std::vector<Kept> list_kept(const Wavefront& wavefront) {
   std::vector<Kept> kept;
   StorageMap<size_t> numbers;
-  int64_t time = 0;
+  int64_t time = 0, reading = 0;
   for (const Phase& phase : wavefront.phases) {
     const int64_t last = time + std::ssize(phase.banded) - 1;
     for (size_t member = 0; member < phase.banded.size(); ++member, ++time) {
@@ -34,9 +34,9 @@ std::vector<Kept> list_kept(const Wavefront& wavefront) {
                       share = wavefront.pace.bytes.at(&storage);
         const auto [entry, is_new] = numbers.try_emplace(&storage, kept.size());
         if (is_new) {
-          const int64_t bytes = checked_mul(storage.bytes() / period, std::min(share, period));
-          kept.push_back(
-              {t.storage(), {round_up(bytes, allocation_alignment), time}, ceil_div(period, share)});
+          const int64_t bytes =
+              round_up(storage.bytes() / period * std::min(share, period), allocation_alignment);
+          kept.push_back({t.storage(), ceil_div(period, share), {bytes, time}, {bytes, reading + 1}});
         }
         // A slot that a later round reads must outlast the whole of its own.
         const bool looks_back = std::ranges::any_of(phase.rounds, [&](const Round& round) {
@@ -44,27 +44,41 @@ std::vector<Kept> list_kept(const Wavefront& wavefront) {
           return band.op && wavefront.range_of(band, storage).first < round.number * share;
         });
         Kept& value = kept[entry->second];
-        value.block.last = std::max(value.block.last, looks_back ? last : time);
-        value.needed_until = last;
+        value.by_node.last = std::max(value.by_node.last, looks_back ? last : time);
+        value.by_phase.last = std::max(value.by_phase.last, looks_back ? reading + 1 : reading);
       });
     }
+    reading += 2;
   }
   return kept;
 }
 
-void place_together(std::span<const Kept> group, Appearances& appearances, StorageMap<Slots>& places) {
+Placement place_by(std::span<const Kept> group, Block Kept::*life) {
   std::vector<Block> blocks;
-  for (const Kept& kept : group) blocks.push_back(kept.block);
-  const Placement placement = place(blocks);
+  for (const Kept& kept : group) blocks.push_back(kept.*life);
+  return place(blocks);
+}
+
+void place_together(std::span<const Kept> group, Appearances& appearances, StorageMap<Slots>& places) {
+  // Storing late takes a copy.
+  const Placement direct = place_by(group, &Kept::by_node), late = place_by(group, &Kept::by_phase);
+  const Placement& placement = late.size < direct.size ? late : direct;
   const Kept& largest =
-      *std::ranges::max_element(group, {}, [](const Kept& kept) { return kept.block.bytes; });
+      *std::ranges::max_element(group, {}, [](const Kept& kept) { return kept.by_node.bytes; });
   const int64_t rounds = std::ranges::max(group, {}, &Kept::slots).slots;
   const auto storage = appearances.derive(
       largest.storage, checked_mul(rounds, placement.size),
       group.size() > 1 ? Spec{{rounds, placement.size}, u8} : appearances.of(largest.storage));
   if (group.size() > 1) storage->set_name(fmt::format("bands of {} images", group.size()));
-  for (size_t i = 0; i < group.size(); ++i)
-    places[group[i].storage.get()] = {storage, placement.offsets[i], placement.size};
+  const auto range_of = [&](size_t i) {
+    return ByteRange{placement.offsets[i], placement.offsets[i] + group[i].by_node.bytes};
+  };
+  for (size_t i = 0; i < group.size(); ++i) {
+    Slots& slots = places[group[i].storage.get()] = {storage, placement.offsets[i], placement.size};
+    for (size_t earlier = 0; earlier < i; ++earlier)
+      slots.stores_late |=
+          group[earlier].by_node.last >= group[i].by_node.first && range_of(earlier).overlaps(range_of(i));
+  }
 }
 
 }  // namespace
@@ -74,9 +88,9 @@ StorageMap<Slots> place_slots(const Wavefront& wavefront, bool interleaves, Appe
   StorageMap<Slots> places;
   for (auto first = kept.begin(), end = first; first != kept.end(); first = end) {
     // A group ends when none of it is alive, so that others can have the memory.
-    int64_t until = end++->needed_until;
-    for (; interleaves && end != kept.end() && end->block.first <= until; ++end)
-      until = std::max(until, end->needed_until);
+    int64_t last = end++->by_phase.last;
+    for (; interleaves && end != kept.end() && end->by_phase.first / 2 <= last / 2; ++end)
+      last = std::max(last, end->by_phase.last);
     place_together({first, end}, appearances, places);
   }
   return places;

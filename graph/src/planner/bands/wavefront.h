@@ -77,6 +77,8 @@ struct Slots {
   std::shared_ptr<Storage> storage;
   int64_t offset = 0;
   int64_t stride = 0;
+  /// Whether a slot is free only at the end of its round.
+  bool stores_late = false;
 };
 
 /// With `interleaves`, the temporaries' slots for one round lie together, and one is written over another
