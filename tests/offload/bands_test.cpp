@@ -3,6 +3,7 @@
 #include <snug/snug.h>
 
 #include <algorithm>
+#include <array>
 
 #include "support/fixtures.h"
 
@@ -12,6 +13,18 @@ namespace {
 bool has_bands(const Plan& plan) {
   return std::ranges::any_of(plan.measures, [](const Measure& measure) {
     return measure.description.find("bands") != std::string::npos;
+  });
+}
+
+int64_t launches_of(const Plan& plan) {
+  int64_t launches = 0;
+  for (const PlannedKernel& kernel : plan.kernels) launches += kernel.runs;
+  return launches;
+}
+
+bool has_loop_of_bands(const Plan& plan) {
+  return std::ranges::any_of(plan.kernels, [](const PlannedKernel& kernel) {
+    return kernel.name.starts_with("bands of") && kernel.implementation == "unrolled";
   });
 }
 
@@ -29,6 +42,80 @@ TEST(BandPlans, FitTwoConvolutionsInAnEighthOfWhatLiesBetweenThem) {
       plan({.budget = 256_MiB}, hourglass(bf16, 256, Device::meta()), Spec{{1, 8, 2048, 2048}, bf16});
   EXPECT_TRUE(planned.fits() && has_bands(planned)) << to_string(planned);
   EXPECT_EQ(planned.host_peak, 0);
+}
+
+/// A layer between two convolutions, which keeps the 32 channels.
+struct Middle {
+  const char* name;
+  Tensor (*layer)(const Tensor&);
+};
+
+Tensor ones_like_a_kernel(const Tensor& h, int64_t taps) {
+  return full({32, 32, taps, taps}, 0.01, h.dtype(), h.device());
+}
+
+constexpr std::array<Middle, 9> middles = {{
+    {"relu", [](const Tensor& h) { return relu(h); }},
+    {"norm", [](const Tensor& h) { return silu(nn::group_norm(h, 4)); }},
+    {"max_pool", [](const Tensor& h) { return nn::max_pool2d(h, 3, {.stride = 2, .padding = 1}); }},
+    {"avg_pool", [](const Tensor& h) { return sin(nn::avg_pool2d(h, 3, {.stride = 1, .padding = 1})); }},
+    {"valid_stride",
+     [](const Tensor& h) { return tanh(conv2d(h, ones_like_a_kernel(h, 4), {}, {.stride = 3})); }},
+    {"transposed",
+     [](const Tensor& h) { return nn::conv_transpose2d(h, ones_like_a_kernel(h, 3), {}, {.stride = 2}); }},
+    {"nearest", [](const Tensor& h) { return nn::interpolate(h, {.scale_factor = 3}); }},
+    {"bilinear",
+     [](const Tensor& h) {
+       return nn::interpolate(h, {.scale_factor = 2, .mode = nn::Interpolation::bilinear});
+     }},
+    {"positions",
+     [](const Tensor& h) { return h * cos(reshape(arange(h.size(), h.device()), h.shape()).to(h.dtype())); }},
+}};
+
+/// The gradients of both convolutions' weights.
+auto training_around(const Middle& middle, DType dtype, Device device) {
+  seed(1);
+  return [middle, up = randn({32, 2, 3, 3}, dtype, device) / 4,
+          down = randn({2, 32, 3, 3}, dtype, device) / 16](const Tensor& x) {
+    const auto loss = [&] {
+      return mean(square(conv2d(middle.layer(conv2d(x, up, {}, {.padding = 1})), down, {}, {.padding = 1})));
+    };
+    return value_and_grad(loss, {up, down}).grads;
+  };
+}
+
+TEST(BandPlans, ListAsManyKernelsForManyBandsAsForFew) {
+  for (const Middle& middle : middles) {
+    for (const int64_t rows : {4096, 4099}) {
+      SCOPED_TRACE(fmt::format("{} on {} rows", middle.name, rows));
+      const auto step = training_around(middle, f32, Device::meta());
+      const Spec image{{1, 2, rows, 1024}};
+      const Plan finest = plan({.budget = 0}, step, image);
+      EXPECT_TRUE(has_loop_of_bands(finest));
+      EXPECT_LT(finest.peak, finest.unconstrained_peak / 5);
+      // The first round, the loop's body, and those at the far edge.
+      EXPECT_LT(std::ssize(finest.kernels), launches_of(finest) / 12) << to_string(finest);
+    }
+  }
+}
+
+TEST(BandPlans, FreeAnImageAsTheNextIsMade) {
+  const Tensor narrow = empty({64, 128, 3, 3}, bf16, Device::meta()),
+               projection = empty({64, 128, 1, 1}, bf16, Device::meta()),
+               first = empty({128, 8, 3, 3}, bf16, Device::meta()),
+               same = empty({64, 64, 3, 3}, bf16, Device::meta());
+  const auto block = [&](const Tensor& x) {
+    const auto layer = [](const Tensor& h, const Tensor& w) {
+      return conv2d(silu(nn::group_norm(h, 8)), w, {}, {.padding = 1});
+    };
+    const Tensor wide = conv2d(x, first, {}, {.padding = 1}), branch = layer(layer(wide, narrow), same);
+    return mean(branch + conv2d(wide, projection));
+  };
+  // The wide image takes 1 GiB, and so do the two that are made of it.
+  const Plan planned = plan({.budget = 1400_MiB}, block, Spec{{1, 8, 2048, 2048}, bf16});
+  EXPECT_TRUE(planned.fits() && has_loop_of_bands(planned)) << to_string(planned);
+  EXPECT_EQ(std::ranges::count(planned.measures, Measure::Kind::recompute, &Measure::kind), 0)
+      << to_string(planned);
 }
 
 TEST(BandPlans, KeepAWorkspaceInAnyBudgetWithRoomForOne) {
@@ -102,6 +189,31 @@ TEST_P(Bands, OfChannelsLastGiveTheWholeImage) {
   options.budget = free.peak - free.arena * 2 / 3;
   const auto graph = Pool(device(), options).capture(step, x);
   EXPECT_TRUE(has_bands(graph.plan()));
+  EXPECT_TRUE(verify(graph, {x}, {.each_kernel = true}).ok());
+}
+
+TEST_P(Bands, InALoopGiveTheGradientsOfTheWholeImage) {
+  for (const Middle& middle : middles) {
+    SCOPED_TRACE(middle.name);
+    const auto step = training_around(middle, f64, device());
+    const Tensor x = sample({1, 2, 67, 5}, f64).to(device());
+    PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
+    options.budget = plan(options, step, x).peak;
+    const auto graph = Pool(device(), options).capture(step, x);
+    EXPECT_TRUE(has_loop_of_bands(graph.plan()));
+    EXPECT_TRUE(verify(graph, x).ok());
+  }
+}
+
+TEST_P(Bands, DrawTheRandomNumbersOfTheWholeImage) {
+  const Tensor w = sample({32, 2, 3, 3}).to(device()), x = sample({1, 2, 67, 6}).to(device());
+  const auto step = [&](const Tensor& image) {
+    return sum(nn::dropout(conv2d(image, w, {}, {.padding = 1}), 0.5), 1);
+  };
+  PoolOptions options{.budget = 0, .conv_workspace = 0};
+  options.budget = plan(options, step, x).peak;
+  const auto graph = Pool(device(), options).capture(step, x);
+  EXPECT_TRUE(has_loop_of_bands(graph.plan()));
   EXPECT_TRUE(verify(graph, {x}, {.each_kernel = true}).ok());
 }
 

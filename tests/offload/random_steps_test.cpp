@@ -225,6 +225,8 @@ class RandomSteps : public ModeTest {
     EXPECT_EQ(memory_stats().live - before, planned.peak + (unused - free.state - free.inputs));
     for (const Measure& measure : planned.measures)
       seen_["bands"] += measure.description.find("bands") != std::string::npos;
+    for (const PlannedKernel& kernel : planned.kernels)
+      seen_["loops of bands"] += kernel.name.starts_with("bands of");
     seen_["host state"] += planned.host_state > 0;
     seen_["host temporaries"] += planned.host_arena > 0;
 
@@ -247,7 +249,8 @@ TEST_P(RandomSteps, OfDenseLayersFitBothBudgetsOrHaveARemedy) {
 }
 
 TEST_P(RandomSteps, OnImagesFitBothBudgetsOrHaveARemedy) {
-  check_many(16, /*is_for_images=*/true, {"bands", "host remedy", "budget remedy", "host temporaries"});
+  check_many(16, /*is_for_images=*/true,
+             {"bands", "loops of bands", "host remedy", "budget remedy", "host temporaries"});
 }
 
 constexpr std::array cpu_only = {Mode::cpu_captured};

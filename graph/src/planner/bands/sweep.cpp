@@ -77,6 +77,11 @@ int narrowed(Loop& loop, Instruction index, const Bounds& kept) {
     distance -= moved;
     coordinate.input = loop.add_input(iota);
     index.args[0] = loop.program.add(coordinate);
+  } else if (coordinate.code == Code::index) {
+    Bounds inner = positions_of(loop, coordinate);
+    inner.lowest = std::min(inner.lowest, distance);
+    distance -= inner.lowest;
+    index.args[0] = narrowed(loop, std::move(coordinate), inner);
   }
   index.map.shift -= distance;
   index.map.size = kept.highest - kept.lowest + 1;
