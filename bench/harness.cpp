@@ -62,7 +62,7 @@ void Measurement::set_plan(const Plan& plan) {
 void Measurement::adopt(const Pool& pool) {
   pool_ = pool;
   const PoolStats stats = pool.stats();
-  for (const char* field : {"plan_bytes", "lower_bound_bytes"}) set(field, static_cast<double>(stats.total));
+  set("plan_bytes", static_cast<double>(stats.total));
   if (stats.host_total > 0) set("plan_host_bytes", static_cast<double>(stats.host_total));
   if (only_plans()) return set("plan_s", rounded(seconds_since(began_), 1000));
   peak_before_adopting_ = memory_stats().peak;

@@ -84,8 +84,7 @@ std::string listing(const PoolOptions& options, const detail::FlatStep& step,
     text += describe("prefetches", state);
     at.inputs.resize(at.inputs.size() + state.size());
     try {
-      (state.empty() ? node.op->prepare(node, target) : detail::prepare_prefetching(node, state, target))
-          ->enqueue(at);
+      detail::prepare_prefetching(node, state, target)->enqueue(at);
     } catch (const Error&) {
       text += "  needs a GPU\n";
     }

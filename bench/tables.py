@@ -96,7 +96,7 @@ def plan_table(rows: list[Row]) -> str:
                 name_of(row),
                 f"{peak:,}",
                 f"{row['ledger_bytes'] - peak:+,}",
-                f"{peak / plan['lower_bound_bytes'] - 1:.2%}",
+                f"{peak / plan['lower_bound_bytes'] - 1:.2%}" if "lower_bound_bytes" in plan else "",
                 f"{row['overhead_MiB']:,} ({row['rounding_bytes'] / 2**20:.0f})",
                 f"{beyond / peak:+.2%}",
             ]

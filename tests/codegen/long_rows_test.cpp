@@ -100,27 +100,18 @@ struct FusedNorm : ModeTest {};
 SNUG_RUN_IN(FusedNorm, (std::array{Mode::emulated, Mode::gpu}));
 
 TEST_P(FusedNorm, MatchesItsParts) {
-  // Batch norm with channels last and first, instance norm and group norm.
-  const std::vector<std::pair<Shape, Axes>> cases = {
-      {{3001, 24}, 0}, {{400, 3, 196}, {0, 2}}, {{3, 2500, 16}, 1}, {{2, 3301, 8, 10}, {1, 3}}};
-  for (const auto& [shape, axes] : cases) {
+  // Batch norm with channels last and first, instance norm and group norm. Halves are written in wider
+  // vectors than they are summed in, which straddle the groups of the last.
+  const std::vector<std::pair<Spec, Axes>> cases = {
+      {{{3001, 24}}, 0},      {{{400, 3, 196}}, {0, 2}},
+      {{{3, 2500, 16}}, 1},   {{{2, 3301, 8, 10}}, {1, 3}},
+      {{{3001, 24}, f16}, 0}, {{{2, 3301, 8, 10}, f16}, {1, 3}}};
+  for (const auto& [spec, axes] : cases) {
     const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
-    const Tensor x = sample(shape).to(device());
+    const Tensor x = sample(spec.shape, spec.dtype).to(device());
     Tensor expected;
     on_reference([&] { expected = step(x.to(Device::cpu())); });
-    EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
-  }
-}
-
-TEST_P(FusedNorm, WritesHalvesInWiderVectorsThanItSums) {
-  // The vectors of the last straddle its groups.
-  const std::vector<std::pair<Shape, Axes>> cases = {{{3001, 24}, 0}, {{2, 3301, 8, 10}, {1, 3}}};
-  for (const auto& [shape, axes] : cases) {
-    const auto step = [&axes = axes](const Tensor& x) { return normalized(x, axes); };
-    const Tensor x = sample(shape, f16).to(device());
-    Tensor expected;
-    on_reference([&] { expected = step(x.to(Device::cpu())); });
-    EXPECT_TRUE(close(run_fused(step, x), expected)) << format_shape(shape);
+    EXPECT_TRUE(close(run_fused(step, x), expected)) << fmt::format("{}", spec);
   }
 }
 

@@ -99,23 +99,38 @@ TEST(BandPlans, ListAsManyKernelsForManyBandsAsForFew) {
   }
 }
 
-TEST(BandPlans, FreeAnImageAsTheNextIsMade) {
-  const Tensor narrow = empty({64, 128, 3, 3}, bf16, Device::meta()),
-               projection = empty({64, 128, 1, 1}, bf16, Device::meta()),
-               first = empty({128, 8, 3, 3}, bf16, Device::meta()),
-               same = empty({64, 64, 3, 3}, bf16, Device::meta());
-  const auto block = [&](const Tensor& x) {
-    const auto layer = [](const Tensor& h, const Tensor& w) {
-      return conv2d(silu(nn::group_norm(h, 8)), w, {}, {.padding = 1});
+/// A residual block that halves the channels of a wide image, so the two that it makes are as large together.
+/// Nothing can be computed again if it `changes_weights` once it has used them.
+auto narrowing_block(int64_t channels, DType dtype, Device device, bool changes_weights) {
+  seed(1);
+  const auto convolution = [&](int64_t outputs, int64_t inputs, int64_t taps) {
+    return [=, w = randn({outputs, inputs, taps, taps}, dtype, device) / 8](const Tensor& h) {
+      Tensor result = conv2d(h, w, {}, {.padding = taps / 2});
+      if (changes_weights) w.assign(-w);
+      return result;
     };
-    const Tensor wide = conv2d(x, first, {}, {.padding = 1}), branch = layer(layer(wide, narrow), same);
-    return mean(branch + conv2d(wide, projection));
   };
-  // The wide image takes 1 GiB, and so do the two that are made of it.
-  const Plan planned = plan({.budget = 1400_MiB}, block, Spec{{1, 8, 2048, 2048}, bf16});
-  EXPECT_TRUE(planned.fits() && has_loop_of_bands(planned)) << to_string(planned);
-  EXPECT_EQ(std::ranges::count(planned.measures, Measure::Kind::recompute, &Measure::kind), 0)
-      << to_string(planned);
+  return [first = convolution(2 * channels, 2, 3), narrow = convolution(channels, 2 * channels, 3),
+          same = convolution(channels, channels, 3),
+          projection = convolution(channels, 2 * channels, 1)](const Tensor& x) {
+    const auto activate = [](const Tensor& h) { return silu(nn::group_norm(h, 4)); };
+    const Tensor wide = first(x), branch = same(activate(narrow(activate(wide))));
+    return mean(branch + projection(wide), 1);
+  };
+}
+
+bool recomputes(const Plan& plan) {
+  return std::ranges::count(plan.measures, Measure::Kind::recompute, &Measure::kind) > 0;
+}
+
+TEST(BandPlans, FreeAnImageAsTheNextIsMadeOrElseComputeItAgain) {
+  // The wide image takes 1 GiB.
+  for (const int64_t budget : {1300_MiB, 300_MiB}) {
+    const auto block = narrowing_block(16, f64, Device::meta(), /*changes_weights=*/budget > 1_GiB);
+    const Plan planned = plan({.budget = budget}, block, Spec{{1, 2, 2048, 2048}, f64});
+    EXPECT_TRUE(planned.fits() && has_loop_of_bands(planned)) << to_string(planned);
+    EXPECT_EQ(recomputes(planned), budget < 1_GiB) << to_string(planned);
+  }
 }
 
 TEST(BandPlans, KeepAWorkspaceInAnyBudgetWithRoomForOne) {
@@ -201,6 +216,21 @@ TEST_P(Bands, InALoopGiveTheGradientsOfTheWholeImage) {
     options.budget = plan(options, step, x).peak;
     const auto graph = Pool(device(), options).capture(step, x);
     EXPECT_TRUE(has_loop_of_bands(graph.plan()));
+    EXPECT_TRUE(verify(graph, x).ok());
+  }
+}
+
+TEST_P(Bands, OfOneImageMayLieWhereThoseOfAnotherDid) {
+  const Tensor x = sample({1, 2, 131, 8}, f64).to(device());
+  const int64_t wide = 8 * x.nbytes();
+  for (const int64_t arena : {wide * 7 / 5, wide / 2}) {
+    const auto block = narrowing_block(8, f64, device(), /*changes_weights=*/arena > wide);
+    PoolOptions options{.conv_workspace = 0, .tune = false};
+    const Plan free = plan(options, block, x);
+    options.budget = free.peak - free.arena + arena;
+    const auto graph = Pool(device(), options).capture(block, x);
+    EXPECT_TRUE(has_loop_of_bands(graph.plan()));
+    EXPECT_EQ(recomputes(graph.plan()), arena < wide) << to_string(graph.plan());
     EXPECT_TRUE(verify(graph, x).ok());
   }
 }

@@ -113,7 +113,7 @@ class RandomNetwork {
 
   Layer image_layer(const Shape& shape) {
     const int64_t channels = shape[1], outputs = 2 * between(1, 4), size = between(2, 3),
-                  choice = between(0, 15);
+                  choice = between(0, 17);
     const bool can_shrink = shape[2] >= 20, can_grow = shape[2] <= 50;
     switch (choice) {
       case 0: return convolution(channels, outputs, !can_shrink);
@@ -169,6 +169,13 @@ class RandomNetwork {
           return x + reshape(transpose(attention(tokens, few, few)), x.shape());
         };
       case 14: return [](const Tensor& x) { return x * sigmoid(mean(x, {2, 3}, true)) + flip(x, 2); };
+      case 15:
+      case 16:  // Its images wait for their statistics, and then make room for each other.
+        return [first = convolution(channels, outputs, true), second = convolution(outputs, outputs, true),
+                projection = weight({outputs, channels, 1, 1})](const Tensor& x) {
+          const Tensor branch = second(nn::group_norm(first(nn::group_norm(x, 2)), 2));
+          return branch + conv2d(x, projection);
+        };
       default: break;
     }
     return convolution(channels, outputs, true);
@@ -192,7 +199,7 @@ testing::AssertionResult agree(const std::vector<Tensor>& got, const std::vector
 
 class RandomSteps : public ModeTest {
  protected:
-  void check(unsigned seed, bool is_for_images) {
+  void check(unsigned seed, bool is_for_images, bool has_host) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     const RandomNetwork unconstrained(seed, is_for_images);
     const std::vector<Tensor> expected = unconstrained.results_of(unconstrained);
@@ -207,12 +214,13 @@ class RandomSteps : public ModeTest {
     std::mt19937 random(seed);
     options.budget = free.peak * (1 + static_cast<int64_t>(random() % 8)) / 10;
     options.host_budget = std::array{int64_t{0}, free.peak / 4, free.peak, 8 * free.peak}[random() % 4];
+    if (!has_host) options.host_budget = 0;
 
     const auto capture = [&] { return Pool(device(), options).capture(network, network.input); };
     try {
       capture();
     } catch (const OverBudget& error) {
-      const bool takes_host = error.host_budget_needed() > 0 && random() % 2 == 0;
+      const bool takes_host = has_host && error.host_budget_needed() > 0 && random() % 2 == 0;
       ++seen_[takes_host ? "host remedy" : "budget remedy"];
       (takes_host ? options.host_budget : options.budget) =
           takes_host ? error.host_budget_needed() : error.needed();
@@ -233,9 +241,10 @@ class RandomSteps : public ModeTest {
     EXPECT_TRUE(agree(network.results_of(graph), expected));
   }
 
-  void check_many(unsigned count, bool is_for_images, const std::vector<std::string>& expected) {
+  void check_many(unsigned count, bool is_for_images, const std::vector<std::string>& expected,
+                  bool has_host = true) {
     for (unsigned i = 0; i < program_count(device().is_cuda() ? count / 4 : count) && !HasFailure(); ++i)
-      check(first_seed() + i, is_for_images);
+      check(first_seed() + i, is_for_images, has_host);
     for (const std::string& kind : expected) EXPECT_TRUE(device().is_cuda() || seen_[kind] > 0) << kind;
   }
 
@@ -249,8 +258,11 @@ TEST_P(RandomSteps, OfDenseLayersFitBothBudgetsOrHaveARemedy) {
 }
 
 TEST_P(RandomSteps, OnImagesFitBothBudgetsOrHaveARemedy) {
-  check_many(16, /*is_for_images=*/true,
-             {"bands", "loops of bands", "host remedy", "budget remedy", "host temporaries"});
+  check_many(16, /*is_for_images=*/true, {"bands", "host remedy", "budget remedy", "host temporaries"});
+}
+
+TEST_P(RandomSteps, OnImagesRunInLoopsOfBandsWithoutTheHost) {
+  check_many(16, /*is_for_images=*/true, {"loops of bands", "budget remedy"}, /*has_host=*/false);
 }
 
 constexpr std::array cpu_only = {Mode::cpu_captured};

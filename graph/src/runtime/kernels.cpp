@@ -56,7 +56,7 @@ PreparedKernel::PreparedKernel(const PlannedStep& step, size_t position, Device 
     const std::vector<Tensor> state = state_to_prefetch(step, position, target.gpu);
     for (const Tensor& t : state)
       prefetches_.emplace_back(step.buffer_of.at(t.storage().get()), first_byte(t));
-    launch_ = state.empty() ? node_->op->prepare(*node_, target) : prepare_prefetching(*node_, state, target);
+    launch_ = prepare_prefetching(*node_, state, target);
   } else {
     launch_ = std::make_unique<ReferenceLaunch>(*node_);
   }

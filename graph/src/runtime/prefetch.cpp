@@ -13,7 +13,7 @@ constexpr size_t most_nodes_ahead = 8;
 constexpr int64_t most_bytes = 8_MiB;
 constexpr int64_t word = 16;
 
-bool is_brief(const Node& node, const GpuInfo& gpu) {
+bool leaves_memory_idle(const Node& node, const GpuInfo& gpu) {
   const std::optional<loop::Loop> loop = loop::Loop::of(node);
   return loop && loop->busiest().traffic(loop->shape) <= gpu.l2_bytes / 3;
 }
@@ -32,7 +32,7 @@ std::vector<Tensor> state_to_prefetch(const PlannedStep& step, size_t position, 
   // A small model's weights stay in L2 from one replay to the next, and a body's from one iteration to the
   // next.
   if (gpu.sm < 90 || step.plan.state <= gpu.l2_bytes || !step.ir.on_host.empty() ||
-      !is_brief(nodes[position], gpu) || std::ranges::any_of(step.ends, is_around))
+      !leaves_memory_idle(nodes[position], gpu) || std::ranges::any_of(step.ends, is_around))
     return {};
 
   std::vector<Tensor> state;
@@ -53,6 +53,7 @@ std::vector<Tensor> state_to_prefetch(const PlannedStep& step, size_t position, 
 
 std::unique_ptr<Launch> prepare_prefetching(const Node& node, const std::vector<Tensor>& state,
                                             const Target& target) {
+  if (state.empty()) return node.op->prepare(node, target);
   std::vector<int64_t> sizes(state.size());
   std::ranges::transform(state, sizes.begin(), &Tensor::size);
   return codegen::prepare_prefetching(loop::Loop::of(node).value(), sizes, target);

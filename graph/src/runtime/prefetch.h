@@ -11,7 +11,8 @@ namespace snug::detail {
 /// that of the nodes up to the next loop.
 std::vector<Tensor> state_to_prefetch(const PlannedStep& step, size_t position, const GpuInfo& gpu);
 
-/// The launch of a loop that prefetches `state`, whose addresses follow those of the loop's inputs.
+/// The node's launch, which prefetches that `state` if there is any. Its addresses follow those of the
+/// inputs.
 std::unique_ptr<Launch> prepare_prefetching(const Node& node, const std::vector<Tensor>& state,
                                             const Target& target);
 

@@ -43,6 +43,20 @@ TEST_P(EmbeddedLoops, ALongScanIsUnrolledInAChildGraph) {
   EXPECT_TRUE(equal(step.outputs()[0], cumsum(xs, 0)));
 }
 
+TEST_P(EmbeddedLoops, TheBandsOfAnImageNeedNoConditionalNode) {
+  const Tensor w = randn({32, 2, 3, 3}), x = randn({1, 2, 256, 16});
+  const auto step = [&](const Tensor& image) { return sum(tanh(conv2d(image, w, {}, {.padding = 1})), 1); };
+  PoolOptions options{.budget = 0, .conv_workspace = 0};
+  options.budget = plan(options, step, x).peak;
+  const auto captured = Pool(device(), options).capture(step, x);
+  ASSERT_GT(std::ranges::max(captured.plan().kernels, {}, &PlannedKernel::runs).runs, 16);
+  const EmbeddedStep embedded(captured, {x});
+  const cuda::Owned<cudaGraph_t> graph = new_graph();
+  embedded.add_to(graph.get());
+  launch_and_wait(graph.get());
+  EXPECT_TRUE(equal(embedded.outputs()[0], captured(x)));
+}
+
 TEST_P(EmbeddedLoops, AWhileLoopJoinsACaptureButNoChildGraph) {
   const Tensor x = ones({});
   const auto grow = [&] {
