@@ -26,14 +26,15 @@ Network seeded(Network network) {
   return network;
 }
 
-/// With no budget, and then with `tight`, which must give the same image. Op by op, a step with more than 4
-/// GiB of temporaries may not fit the card, so then the two plans are only each other's check.
+/// With no budget, and then with each of `tight`, which must give the same image. Op by op, a step with more
+/// than 4 GiB of temporaries may not fit the card, so then the plans are only each other's check.
 template <class Step>
 void measure_in_bands(const std::string& workload, const Step& step, const Tensor& input,
-                      const PoolOptions& tight, bench::Timing timing) {
+                      std::vector<PoolOptions> tight, bench::Timing timing) {
   Tensor whole;
   int64_t kernels = 0;
-  for (const PoolOptions& options : {PoolOptions(), tight}) {
+  tight.emplace(tight.begin());
+  for (const PoolOptions& options : tight) {
     bench::Measurement measurement(workload, "snug: budget " + format_bytes(options.budget));
     const auto graph = measurement.capture(options, step, input);
     const auto check = [&] {
@@ -103,16 +104,17 @@ SNUG_WORKLOAD(conv_bands) {
   const auto step = [&](const Tensor& x) {
     return conv2d(relu(conv2d(x, up, {}, {.padding = 1})), down, {}, {.padding = 1});
   };
-  measure_in_bands("conv_bands", step, randn({1, 8, 2048, 2048}, bf16), {.budget = 256_MiB},
+  measure_in_bands("conv_bands", step, randn({1, 8, 2048, 2048}, bf16), {{.budget = 256_MiB}},
                    {.runs = 7, .inner = 10});
 }
 
 SNUG_WORKLOAD(sd_vae_bands) {
   const VaeDecoder decode = seeded(VaeDecoder({}, bf16));
-  measure_in_bands("sd_vae_bands 4096", decode, randn({1, 4, 512, 512}, bf16), {.budget = 10_GiB},
+  measure_in_bands("sd_vae_bands 4096", decode, randn({1, 4, 512, 512}, bf16), {{.budget = 10_GiB}},
                    {.runs = 3});
   measure_in_bands("sd_vae_bands 1024", decode, randn({1, 4, 128, 128}, bf16),
-                   {.budget = 512_MiB, .host_budget = 4_GiB}, {.runs = 3});
+                   {{.budget = 512_MiB, .host_budget = 4_GiB}, {.budget = 256_MiB, .host_budget = 4_GiB}},
+                   {.runs = 3});
 }
 
 // From tokens to a 512 x 512 image on the host, by 20 steps of PNDM with guidance.

@@ -46,7 +46,7 @@ TEST_P(EmbeddedLoops, ALongScanIsUnrolledInAChildGraph) {
 TEST_P(EmbeddedLoops, TheBandsOfAnImageNeedNoConditionalNode) {
   const Tensor w = randn({32, 2, 3, 3}), x = randn({1, 2, 256, 16});
   const auto step = [&](const Tensor& image) { return sum(tanh(conv2d(image, w, {}, {.padding = 1})), 1); };
-  PoolOptions options{.budget = 0, .conv_workspace = 0};
+  PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
   options.budget = plan(options, step, x).peak;
   const auto captured = Pool(device(), options).capture(step, x);
   ASSERT_GT(std::ranges::max(captured.plan().kernels, {}, &PlannedKernel::runs).runs, 16);
@@ -54,7 +54,7 @@ TEST_P(EmbeddedLoops, TheBandsOfAnImageNeedNoConditionalNode) {
   const cuda::Owned<cudaGraph_t> graph = new_graph();
   embedded.add_to(graph.get());
   launch_and_wait(graph.get());
-  EXPECT_TRUE(equal(embedded.outputs()[0], captured(x)));
+  EXPECT_TRUE(equal(embedded.outputs()[0], Pool(device(), options).capture(step, x)(x)));
 }
 
 TEST_P(EmbeddedLoops, AWhileLoopJoinsACaptureButNoChildGraph) {

@@ -240,17 +240,25 @@ class Rewriter {
   }
 
   void write_round(const Round& round, const Round* next, Sink& sink) {
+    // A halo is saved after the next has been fetched, so that the two copies can share a launch.
+    std::vector<const Member*> unsaved;
+    const auto save_halos = [&] {
+      for (const Member* member : std::exchange(unsaved, {})) {
+        if (round.repeats > 1) member->result->pass_halo_on(member->halo_in(round), sink);
+        if (next != nullptr) member->result->keep_halo(member->halo_in(*next), sink);
+      }
+    };
     for (size_t i = 0; i < members_.size(); ++i) {
       Member& member = members_[i];
-      const bool is_busy = round.bands[i].op != nullptr;
-      if (is_busy && member.is_first_writer)
-        member.result->open(member.stretch_in(round), round.number, sink);
-      if (is_busy) write_band(round, i, sink);
-      if (!member.is_last_writer) continue;
-      if (!member.result->stores_late()) member.result->store(round.number, sink);
-      if (round.repeats > 1) member.result->pass_halo_on(member.halo_in(round), sink);
-      if (is_busy && next != nullptr) member.result->keep_halo(member.halo_in(*next), sink);
+      if (round.bands[i].op) {
+        if (member.is_first_writer) member.result->open(member.stretch_in(round), round.number, sink);
+        save_halos();
+        write_band(round, i, sink);
+        if (member.is_last_writer) unsaved.push_back(&member);
+      }
+      if (member.is_last_writer && !member.result->stores_late()) member.result->store(round.number, sink);
     }
+    save_halos();
     for (const Member& member : members_) {
       if (member.is_last_writer && member.result->stores_late()) member.result->store(round.number, sink);
     }
