@@ -183,6 +183,31 @@ TEST_P(SmallMatmul, SlicesLongSumsInEveryLayout) {
   }
 }
 
+SNUG_SUITE(NarrowMatmul, kernel_modes);
+
+TEST_P(NarrowMatmul, MatchesTheReferenceInEveryLayout) {
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& addend) {
+    Tensor out = clone(addend);
+    run(std::make_shared<RivalProduct>(prepare_narrow), {a, b, out}, {out});
+    return out;
+  };
+  const auto matrices = [](int64_t rows, int64_t columns, bool is_transposed) {
+    return is_transposed ? transpose(sample({2, columns, rows})) : sample({2, rows, columns});
+  };
+  // Either side is the short one. The sums end with a stage, in one, and before the
+  // first.
+  const std::vector<std::array<int64_t, 3>> sizes = {
+      {80, 43, 301}, {391, 40, 75}, {33, 5, 257}, {270, 17, 10}};
+  for (int layout = 0; const auto& [m, k, n] : sizes) {
+    for (const int each : {layout, 3 - layout}) {
+      EXPECT_TRUE(matches_reference(
+          step, {matrices(m, k, each % 2 == 1), matrices(k, n, each >= 2), sample({2, m, n})}))
+          << m << " " << k << " " << n << " " << each;
+    }
+    layout = layout == 0 ? 1 : 0;
+  }
+}
+
 TEST(RivalKernels, SliceOnlyWholeWords) {
   const auto suits = [](int64_t m, int64_t k, int64_t pitch, bool is_transposed) {
     const Tensor rows =
@@ -205,6 +230,11 @@ TEST(RivalKernels, Compile) {
   const Problem problem({{heads, transpose(heads)}, {empty({5, 3, 4, 4}, Device::meta())}}, {});
   for (const auto prepare : {prepare_small, prepare_sliced_k, prepare_tiny, prepare_address_lists})
     EXPECT_NE(prepare(problem, compile_only_target(75)), nullptr);
+  const auto meta = [](const Shape& shape) { return empty(shape, Device::meta()); };
+  // Its offsets pass 2^32.
+  const Problem narrow({{meta({1 << 26, 201}), meta({201, 80})}, {meta({1 << 26, 80})}}, {});
+  EXPECT_TRUE(is_narrow(narrow, compile_only_target(90).gpu));
+  for (const int sm : {75, 90}) EXPECT_NE(prepare_narrow(narrow, compile_only_target(sm)), nullptr);
 }
 
 SNUG_SUITE(TinyMatmul, kernel_modes);

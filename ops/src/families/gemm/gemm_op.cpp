@@ -82,6 +82,8 @@ std::unique_ptr<Launch> GemmOp::prepare(const Operands& operands, const Target& 
   if (is_small(problem)) rivals.push_back({"small kernel", [=] { return prepare_small(problem, target); }});
   if (suits_sliced_k(problem, target.gpu))
     rivals.push_back({"sliced-K kernel", [=] { return prepare_sliced_k(problem, target); }});
+  if (is_narrow(problem, target.gpu))
+    rivals.push_back({"narrow kernel", [=] { return prepare_narrow(problem, target); }});
   if (is_tiny(problem)) rivals.push_back({"tiny kernel", [=] { return prepare_tiny(problem, target); }});
   // With no loop to hide, it gains only where the library has no fast kernel.
   if (std::optional<Rival> rival =

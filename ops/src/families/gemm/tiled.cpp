@@ -15,6 +15,7 @@ namespace {
 /// A block is a square of threads with this side.
 constexpr int64_t side = 16;
 constexpr int64_t sliced_k_stages = 4, sliced_k_shared_bytes = sliced_k_stages * 20_KiB;
+constexpr int64_t narrow_length = 256;
 
 struct Tile {
   int64_t m, n;
@@ -38,13 +39,18 @@ Tile choose_tile(const Problem& problem, DType accumulator, const GpuInfo& gpu) 
   return tile;
 }
 
+Tile narrow_tile(const Problem& problem) {
+  const int64_t m = problem.m.size, n = problem.n.size;
+  return m >= n ? Tile{narrow_length, round_up(n, side)} : Tile{round_up(m, side), narrow_length};
+}
+
 DType accumulator_of(const Problem& problem) {
   return accumulator_dtype(problem[left].dtype, problem[right].dtype, problem[result].dtype);
 }
 
 /// With the sizes as constants, or else as the kernel's second parameter.
 std::string kernel_source(const Problem& problem, std::string_view file, bool has_constant_axes,
-                          const std::string& members) {
+                          const std::string& members, int resident_blocks = 1) {
   const DType accumulator = accumulator_of(problem);
   // Unsigned, because that is the arithmetic that wraps.
   const std::string sum =
@@ -58,7 +64,8 @@ std::string kernel_source(const Problem& problem, std::string_view file, bool ha
   std::string axes;
   for (const Axis& axis : problem.axes())
     axes += fmt::format("{{{}, {{{}}}}}, ", axis.size, fmt::join(axis.stride, ", "));
-  return fmt::format(R"(constexpr int batch_rank = {};
+  return fmt::format(
+      R"(constexpr int batch_rank = {};
 #include "gemm/kernels/{}.cuh"
 struct Problem {{
   using Sum = {};
@@ -72,31 +79,30 @@ struct Problem {{
   {}
   {}
 }};
-extern "C" __global__ void __launch_bounds__(threads)
+extern "C" __global__ void __launch_bounds__(threads{})
 matmul(const __grid_constant__ ByRole<void*> operands, const __grid_constant__ Axes axes) {{
   await_inputs();
   multiply<Problem>({}operands);
 }}
 )",
-                     problem.batch.size(), file, sum, element(left), element(right), element(result),
-                     element(bias), element(residual), static_cast<int>(problem.settings.activation),
-                     is_nearer(problem.m, left), is_nearer(problem.n, right), members,
-                     has_constant_axes
-                         ? fmt::format("static DEVICE constexpr Axes axes() {{ return {{{{{}}}}}; }}", axes)
-                         : "",
-                     has_constant_axes ? "" : "axes, ");
+      problem.batch.size(), file, sum, element(left), element(right), element(result), element(bias),
+      element(residual), static_cast<int>(problem.settings.activation), is_nearer(problem.m, left),
+      is_nearer(problem.n, right), members,
+      has_constant_axes ? fmt::format("static DEVICE constexpr Axes axes() {{ return {{{{{}}}}}; }}", axes)
+                        : "",
+      resident_blocks > 1 ? fmt::format(", {}", resident_blocks) : "", has_constant_axes ? "" : "axes, ");
 }
 
 class OwnLaunch final : public jit::NamedLaunch {
  public:
   OwnLaunch(Problem problem, const std::string& source, int64_t blocks, const Target& target,
-            int64_t shared_bytes = 0)
+            int64_t shared_bytes = 0, bool shrinks_l1 = false)
       : problem_(std::move(problem)),
         kernel_(jit::load(source, target)->kernel("matmul")),
         grid_{.blocks = blocks,
               .threads = side * side,
               .shared_bytes = shared_bytes,
-              .shrinks_l1 = shared_bytes > 0} {}
+              .shrinks_l1 = shrinks_l1} {}
 
   void enqueue(const Addresses& at) const override {
     ByRole<void*> operands = problem_.addresses(at);
@@ -169,7 +175,32 @@ std::unique_ptr<Launch> prepare_sliced_k(const Problem& problem, const Target& t
       fmt::format("static constexpr int tile = {}, tile_k = {}, stages = {}, shared_bytes = {};", tile,
                   2048 / tile, sliced_k_stages, sliced_k_shared_bytes);
   return std::make_unique<OwnLaunch>(problem, kernel_source(problem, "sliced_k", true, members),
-                                     tile_count(problem, {tile, tile}), target, sliced_k_shared_bytes);
+                                     tile_count(problem, {tile, tile}), target, sliced_k_shared_bytes,
+                                     /*shrinks_l1=*/true);
+}
+
+bool is_narrow(const Problem& problem, const GpuInfo& gpu) {
+  // With 10 by 8 sums in each thread, two blocks fit a multiprocessor.
+  constexpr int64_t most_lines = 80;
+  // A shorter product is not worth compiling for.
+  constexpr double least_multiply_adds = 0x1p28;
+  const auto [lines, length] = std::minmax(problem.m.size, problem.n.size);
+  const int64_t tiles = tile_count(problem, narrow_tile(problem));
+  return accumulator_of(problem) == f32 && problem[left].dtype == f32 && problem[right].dtype == f32 &&
+         !problem.settings.tf32 && lines > side / 2 && lines <= most_lines && length >= narrow_length &&
+         problem.k.size < INT32_MAX && problem.multiply_adds() >= least_multiply_adds &&
+         tiles >= gpu.multiprocessors && tiles <= INT32_MAX;
+}
+
+std::unique_ptr<Launch> prepare_narrow(const Problem& problem, const Target& target) {
+  constexpr int64_t stages = 4, shared_bytes = 44_KiB;
+  const Tile tile = narrow_tile(problem);
+  const std::string members =
+      fmt::format("static constexpr int long_tile = {}, short_tile = {}, stages = {}, shared_bytes = {};",
+                  narrow_length, std::min(tile.m, tile.n), stages, shared_bytes);
+  return std::make_unique<OwnLaunch>(problem,
+                                     kernel_source(problem, "narrow", true, members, /*resident_blocks=*/2),
+                                     tile_count(problem, tile), target, shared_bytes);
 }
 
 bool is_tiny(const Problem& problem) {

@@ -18,6 +18,11 @@ bool suits_sliced_k(const Problem& problem, const GpuInfo& gpu);
 /// Our own kernel for such a product.
 std::unique_ptr<Launch> prepare_sliced_k(const Problem& problem, const Target& target);
 
+/// Whether it is a long f32 product with one short side, which fills the library's tiles badly.
+bool is_narrow(const Problem& problem, const GpuInfo& gpu);
+/// Our own kernel for such a product.
+std::unique_ptr<Launch> prepare_narrow(const Problem& problem, const Target& target);
+
 /// Whether it is a large number of sums with a few terms each, into a dense result.
 bool is_tiny(const Problem& problem);
 /// Our own kernel for such a product. Like the last, it is compiled for its sizes.

@@ -56,6 +56,24 @@ struct Share {
   }
 };
 
+// The same on the way to or from memory. If few threads are then idle, each keeps one column, and so one
+// twiddle, one sample of a window, and addresses that differ by constants. A real inverse has neither, and
+// loses.
+template <int Columns, bool AlongRows, class Visit>
+DEVICE void for_each_element(Visit visit) {
+  constexpr int at_once = threads / Columns;
+  if constexpr (!AlongRows && !(is_real && is_inverse) && threads % Columns != 0 &&
+                8 * at_once * Columns >= 7 * threads) {
+    const unsigned first = at_once == 1 ? 0 : threadIdx.x / Columns, column = threadIdx.x - first * Columns;
+    if (threadIdx.x >= at_once * Columns) return;
+    UNROLL for (int row = 0; row < tile_rows; row += at_once) {
+      if (row + at_once <= tile_rows || row + first < tile_rows) visit(row + first, column);
+    }
+  } else {
+    Share<Columns, AlongRows>::for_each([&](int, unsigned row, unsigned column) { visit(row, column); });
+  }
+}
+
 // cos(2 pi n / Radix), and the sine.
 template <int Radix>
 struct Roots {
@@ -159,7 +177,7 @@ DEVICE void transform_tile(const Parameters& parameters, Index rows, Real scale)
   // Loads past the end are clamped and not skipped, so that all of them can be in flight together.
   constexpr bool reads_pairs = halved && !is_inverse;
   constexpr unsigned loaded = is_inverse ? bins : points, present = reads_pairs ? given / 2 : given;
-  Share<loaded, loads_rows>::for_each([&](int, unsigned row, unsigned column) {
+  for_each_element<loaded, loads_rows>([&](unsigned row, unsigned column) {
     const bool is_given = present == loaded || column < present;
     const auto values = sides::read(parameters, first + (row < last ? row : last),
                                     is_given ? column * (reads_pairs ? 2 : 1) : 0);
@@ -171,7 +189,7 @@ DEVICE void transform_tile(const Parameters& parameters, Index rows, Real scale)
 
   run_stages<1, Radices...>(tile, roots + (halved ? bins : 0));
 
-  Share<is_inverse ? points : bins, stores_rows>::for_each([&](int, unsigned row, unsigned column) {
+  for_each_element<is_inverse ? points : bins, stores_rows>([&](unsigned row, unsigned column) {
     if (row > last) return;
     const Complex value = result_at(tile + row * pitch, column);
     const Real factor = reads_pairs ? scale / 2 : scale;
