@@ -54,7 +54,7 @@ Tensor ones_like_a_kernel(const Tensor& h, int64_t taps) {
   return full({32, 32, taps, taps}, 0.01, h.dtype(), h.device());
 }
 
-constexpr std::array<Middle, 9> middles = {{
+constexpr std::array<Middle, 10> middles = {{
     {"relu", [](const Tensor& h) { return relu(h); }},
     {"norm", [](const Tensor& h) { return silu(nn::group_norm(h, 4)); }},
     {"max_pool", [](const Tensor& h) { return nn::max_pool2d(h, 3, {.stride = 2, .padding = 1}); }},
@@ -67,6 +67,11 @@ constexpr std::array<Middle, 9> middles = {{
     {"bilinear",
      [](const Tensor& h) {
        return nn::interpolate(h, {.scale_factor = 2, .mode = nn::Interpolation::bilinear});
+     }},
+    {"aligned_corners",
+     [](const Tensor& h) {
+       return nn::interpolate(
+           h, {.scale_factor = 2, .mode = nn::Interpolation::bilinear, .align_corners = true});
      }},
     {"positions",
      [](const Tensor& h) { return h * cos(reshape(arange(h.size(), h.device()), h.shape()).to(h.dtype())); }},
@@ -96,6 +101,19 @@ TEST(BandPlans, ListAsManyKernelsForManyBandsAsForFew) {
       // The first round, the loop's body, and those at the far edge.
       EXPECT_LT(std::ssize(finest.kernels), launches_of(finest) / 12) << to_string(finest);
     }
+  }
+}
+
+TEST(BandPlans, KeepInStepThroughAResamplingByAnOddRatio) {
+  const Middle stretch{"stretch", [](const Tensor& h) {
+                         return nn::interpolate(h, {.size = {h.shape(2) * 7 / 3 + 1, h.shape(3)},
+                                                    .mode = nn::Interpolation::bilinear,
+                                                    .align_corners = true});
+                       }};
+  for (const int64_t rows : {300, 1100}) {
+    const Plan finest =
+        plan({.budget = 0}, training_around(stretch, f32, Device::meta()), Spec{{1, 2, rows, 1024}});
+    EXPECT_LT(finest.peak, finest.unconstrained_peak / 10) << to_string(finest);
   }
 }
 

@@ -17,6 +17,9 @@ using loop::Instruction;
 using loop::Loop;
 using Code = Instruction::Code;
 
+// Of an iota, to compare one by one.
+constexpr int64_t most_coordinates = 1 << 16;
+
 bool is_iota(const Storage& storage) { return storage.kind() == Storage::Kind::iota; }
 
 bool does_the_same(const Node& a, const Node& b) {
@@ -36,20 +39,44 @@ bool does_the_same(const Node& a, const Node& b) {
          program(fused->epilogue) == program(other->epilogue);
 }
 
-/// A kernel has an iota's offset built in, so the distance is added to its values. An index map would then
-/// lose its halo and its stencil kernel.
-bool can_move_iota(const Node& node, size_t input) {
-  const std::optional<Loop> loop = Loop::of(node);
-  const auto is_mapped = [&](const Instruction& instruction) {
-    return instruction.map.size != 0 &&
-           loop->program.code[instruction.args[0]].input == static_cast<int>(input);
+/// The index maps whose coordinate is that input.
+std::vector<loop::IndexMap> maps_of(const Loop& loop, size_t input) {
+  std::vector<loop::IndexMap> maps;
+  for (const Instruction& instruction : loop.program.code) {
+    if (instruction.map.size != 0 && loop.program.code[instruction.args[0]].input == static_cast<int>(input))
+      maps.push_back(instruction.map);
+  }
+  return maps;
+}
+
+/// Whether only index maps read the iota, and their divisions hide a move by `distance`.
+bool hides_move(const Loop& loop, size_t input, int64_t distance) {
+  const Layout layout = unbroadcast(loop.inputs[input].tensor(loop.shape)).layout();
+  const auto is_coordinate = [&](int id) { return loop.program.code[id].input == static_cast<int>(input); };
+  const auto takes_its_value = [&](const Instruction& instruction) {
+    return std::any_of(instruction.args.begin() + (instruction.map.size != 0 ? 1 : 0), instruction.args.end(),
+                       is_coordinate);
   };
-  return loop && !loop->inputs[input].indexed && std::ranges::none_of(loop->program.code, is_mapped);
+  if (element_count(layout.shape) > most_coordinates ||
+      std::ranges::any_of(loop.program.code, takes_its_value) ||
+      std::ranges::any_of(loop.program.results, is_coordinate))
+    return false;
+  std::vector<int64_t> coordinates = {layout.offset};
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    const size_t count = coordinates.size();
+    for (size_t i = 0; i < count * (layout.shape[axis] - 1); ++i)
+      coordinates.push_back(coordinates[i] + layout.strides[axis]);
+  }
+  return std::ranges::all_of(maps_of(loop, input), [&](const loop::IndexMap& map) {
+    return std::ranges::all_of(coordinates, [&](int64_t c) {
+      return (c + map.shift) / map.divisor == (c + distance + map.shift) / map.divisor;
+    });
+  });
 }
 
 }  // namespace
 
-std::optional<Shifts> shifts_between(const Node& from, const Node& to) {
+std::optional<Shifts> shifts_between(const Node& from, const Node& to, bool may_drift) {
   const Tensors before = joined({from.inputs, from.outputs}), after = joined({to.inputs, to.outputs});
   if (before.size() != after.size()) return {};
   Shifts shifts;
@@ -59,7 +86,12 @@ std::optional<Shifts> shifts_between(const Node& from, const Node& to) {
         a.strides() != b.strides())
       return {};
     shifts.push_back((b.layout().offset - a.layout().offset) * itemsize(a.dtype()));
-    if (shifts[i] != 0 && is_iota(*a.storage()) && !can_move_iota(from, i)) return {};
+    if (shifts[i] == 0 || !is_iota(*a.storage())) continue;
+    const std::optional<Loop> loop = Loop::of(from);
+    if (!loop || loop->inputs[i].indexed) return {};
+    if (maps_of(*loop, i).empty()) continue;
+    // An index map whose coordinate was computed would lose its stencil kernel.
+    if (!may_drift || !hides_move(*loop, i, std::exchange(shifts[i], 0) / itemsize(i64))) return {};
   }
   return does_the_same(from, to) ? std::optional(std::move(shifts)) : std::nullopt;
 }
@@ -91,6 +123,7 @@ Node Repeater::with_moving_iotas(const Node& node, const Shifts& shifts, std::ve
     counter_.storage()->set_name("iteration");
     before.push_back(transfer_node(counter_, Storage::iota(spec.shape, device), /*adds=*/false, node.line));
   }
+  // A kernel has an iota's offset built in, so the distance is added to its values.
   Loop loop = Loop::of(node).value();
   const auto load = [&](const Tensor& t) {
     return loop.program.add({Code::load, i64, {}, loop.add_input(Access::of(broadcast_to(t, loop.shape)))});

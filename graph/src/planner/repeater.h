@@ -9,8 +9,9 @@ namespace snug::detail {
 /// For each operand of a node, the inputs first: the bytes by which its view moves.
 using Shifts = std::vector<int64_t>;
 
-/// Empty unless the nodes do the same work on views of the same storages, and a Repeater can move those.
-std::optional<Shifts> shifts_between(const Node& from, const Node& to);
+/// Empty unless the nodes do the same work on views of the same storages, and a Repeater can move those. If
+/// they `may_drift`, the coordinates of an index map may differ where its positions do not.
+std::optional<Shifts> shifts_between(const Node& from, const Node& to, bool may_drift);
 
 /// Makes one node of work that is done `count` times, on views that move by the same bytes each time. It is
 /// recorded unrolled, so it needs no conditional node and copies no slices.

@@ -1,7 +1,9 @@
 // Chooses how far each node gets in a round. If every reader moves through a temporary as fast as its writer,
 // one round is like the next, whatever the sizes, strides and scale factors.
 
+#include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "planner/bands/wavefront.h"
 
@@ -10,6 +12,8 @@ namespace {
 
 // The largest factor of an upsampling, or stride of a transposed convolution, that is looked for.
 constexpr int64_t longest_cycle = 32;
+// As a share of the image: about one of the finest bands.
+constexpr double tolerated_drift = 1.0 / 128;
 // A long axis is cut at multiples of this, which keeps loops in whole vectors, if a band has this many of
 // them.
 constexpr int64_t granule = 128, fewest_granules = 8;
@@ -20,22 +24,55 @@ struct Cycle {
   std::vector<std::pair<const Storage*, int64_t>> bytes;
 };
 
-Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
-  Cycle cycle;
-  for (int64_t length = 1; length <= std::min(longest_cycle, sweep.size / 2); ++length) {
-    const int64_t middle = sweep.size / 2;
+std::optional<Cycle> exact_cycle(const Sweep& sweep, const Banding& banding) {
+  const int64_t middle = sweep.size / 2;
+  for (int64_t length = 1; length <= std::min(longest_cycle, middle); ++length) {
     const Node band = sweep.band(middle - length, middle);
-    const std::optional<Shifts> shifts = shifts_between(band, sweep.band(middle, middle + length));
-    Cycle tried{length};
+    const std::optional<Shifts> shifts =
+        shifts_between(band, sweep.band(middle, middle + length), /*may_drift=*/false);
+    Cycle cycle{length};
     for (size_t i = 0; shifts && i < band.inputs.size(); ++i) {
       const Storage* const storage = band.inputs[i].storage().get();
-      if (banding.periods.contains(storage)) tried.bytes.emplace_back(storage, (*shifts)[i]);
+      if (banding.periods.contains(storage)) cycle.bytes.emplace_back(storage, (*shifts)[i]);
     }
-    if (!shifts || std::ranges::any_of(tried.bytes, [](const auto& move) { return move.second <= 0; }))
-      continue;
-    cycle = std::move(tried);
-    break;
+    if (shifts && std::ranges::all_of(cycle.bytes, [](const auto& move) { return move.second > 0; }))
+      return cycle;
   }
+  return {};
+}
+
+/// For a resampling by an odd ratio, whose rounds are alike only until its drift adds up to a row.
+Cycle nearest_cycle(const Sweep& sweep, const Banding& banding) {
+  const int64_t middle = sweep.size / 2, margin = sweep.size / 16, across = sweep.size - 1 - 2 * margin;
+  const Node early = sweep.band(margin, margin + 1), late = sweep.band(margin + across, margin + across + 1);
+  const Node from = sweep.band(middle, middle + 1);
+  Cycle best;
+  double least_drift = 1;
+  for (int64_t length = 1; length <= std::min(longest_cycle, middle - 1) && least_drift > tolerated_drift;
+       ++length) {
+    const Node to = sweep.band(middle + length, middle + length + 1);
+    Cycle cycle{length};
+    double drift = 0;
+    for (const Tensor& t : sweep.node.inputs) {
+      const auto period = banding.periods.find(t.storage().get());
+      if (period == banding.periods.end()) continue;
+      const auto start = [&](const Node& band) {
+        return range_in_period(band, *period->first, period->second).value().first;
+      };
+      const int64_t bytes = cycle.bytes.emplace_back(period->first, start(to) - start(from)).second;
+      const double rate = static_cast<double>(start(late) - start(early)) / static_cast<double>(across);
+      drift = std::max(
+          drift,
+          bytes > 0 ? std::abs(rate * static_cast<double>(length) / static_cast<double>(bytes) - 1) : 1);
+    }
+    if (drift < least_drift) std::tie(best, least_drift) = std::pair(std::move(cycle), drift);
+  }
+  return best;
+}
+
+Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
+  std::optional<Cycle> exact = exact_cycle(sweep, banding);
+  Cycle cycle = exact ? std::move(*exact) : nearest_cycle(sweep, banding);
   const auto period = banding.periods.find(sweep.node.outputs[0].storage().get());
   if (period != banding.periods.end())
     cycle.bytes.emplace_back(period->first, period->second / sweep.size * cycle.positions);

@@ -151,7 +151,7 @@ class Rounds {
     const int64_t first = member.first + rounds * member.step, end = first + member.step;
     if (end > member.sweep.size) return {};
     const Node& band = round.bands[i];
-    std::optional<Shifts> shifts = shifts_between(band, member.sweep.band(first, end));
+    std::optional<Shifts> shifts = shifts_between(band, member.sweep.band(first, end), /*may_drift=*/true);
     const Node rest = end < member.sweep.size ? member.sweep.band(end, member.sweep.size) : Node();
     for (size_t input = 0; shifts && input < band.inputs.size(); ++input) {
       const Storage& storage = *band.inputs[input].storage();
@@ -167,8 +167,8 @@ class Rounds {
     return shifts;
   }
 
-  /// The rounds after this one that are like it. Only an edge makes a band differ, so those between two that
-  /// are alike need no look.
+  /// The rounds after this one that are like it. Only an edge or a steady drift makes a band differ, so those
+  /// between two that are alike need no look.
   int64_t further_repeats(Round& round) const {
     if (!is_steady(round)) return 0;
     int64_t more = INT64_MAX;
@@ -184,7 +184,13 @@ class Rounds {
         return shifts_after(round, i, rounds) == expected;
       };
       more = std::min(more, (member.sweep.size - member.done) / member.step);
-      while (more > 1 && !is_alike(more)) --more;
+      for (int64_t alike = 1, tried = more; alike < more; tried = (alike + more + 1) / 2) {
+        if (is_alike(tried)) {
+          alike = tried;
+        } else {
+          more = tried - 1;
+        }
+      }
       round.shifts[i] = std::move(*shifts);
     }
     return more;
