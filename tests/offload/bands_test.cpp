@@ -54,7 +54,7 @@ Tensor ones_like_a_kernel(const Tensor& h, int64_t taps) {
   return full({32, 32, taps, taps}, 0.01, h.dtype(), h.device());
 }
 
-constexpr std::array<Middle, 10> middles = {{
+constexpr std::array<Middle, 11> middles = {{
     {"relu", [](const Tensor& h) { return relu(h); }},
     {"norm", [](const Tensor& h) { return silu(nn::group_norm(h, 4)); }},
     {"max_pool", [](const Tensor& h) { return nn::max_pool2d(h, 3, {.stride = 2, .padding = 1}); }},
@@ -72,6 +72,10 @@ constexpr std::array<Middle, 10> middles = {{
      [](const Tensor& h) {
        return nn::interpolate(
            h, {.scale_factor = 2, .mode = nn::Interpolation::bilinear, .align_corners = true});
+     }},
+    {"smoothed",
+     [](const Tensor& h) {
+       return nn::avg_pool2d(nn::interpolate(h, {.scale_factor = 2}), 3, {.stride = 1, .padding = 1});
      }},
     {"positions",
      [](const Tensor& h) { return h * cos(reshape(arange(h.size(), h.device()), h.shape()).to(h.dtype())); }},

@@ -43,27 +43,30 @@ std::optional<Cycle> exact_cycle(const Sweep& sweep, const Banding& banding) {
 
 /// For a resampling by an odd ratio, whose rounds are alike only until its drift adds up to a row.
 Cycle nearest_cycle(const Sweep& sweep, const Banding& banding) {
+  const auto starts_at = [&](int64_t position) {
+    StorageMap<int64_t> starts;
+    for_each_addressed({sweep.band(position, position + 1).inputs}, [&](const Tensor& t, bool /*is_output*/) {
+      starts.try_emplace(t.storage().get(), first_byte(t));
+    });
+    return starts;
+  };
   const int64_t middle = sweep.size / 2, margin = sweep.size / 16, across = sweep.size - 1 - 2 * margin;
-  const Node early = sweep.band(margin, margin + 1), late = sweep.band(margin + across, margin + across + 1);
-  const Node from = sweep.band(middle, middle + 1);
+  StorageMap<int64_t> early = starts_at(margin), late = starts_at(margin + across), from = starts_at(middle);
   Cycle best;
   double least_drift = 1;
   for (int64_t length = 1; length <= std::min(longest_cycle, middle - 1) && least_drift > tolerated_drift;
        ++length) {
-    const Node to = sweep.band(middle + length, middle + length + 1);
+    StorageMap<int64_t> to = starts_at(middle + length);
     Cycle cycle{length};
     double drift = 0;
     for (const Tensor& t : sweep.node.inputs) {
-      const auto period = banding.periods.find(t.storage().get());
-      if (period == banding.periods.end()) continue;
-      const auto start = [&](const Node& band) {
-        return range_in_period(band, *period->first, period->second).value().first;
-      };
-      const int64_t bytes = cycle.bytes.emplace_back(period->first, start(to) - start(from)).second;
-      const double rate = static_cast<double>(start(late) - start(early)) / static_cast<double>(across);
-      drift = std::max(
-          drift,
-          bytes > 0 ? std::abs(rate * static_cast<double>(length) / static_cast<double>(bytes) - 1) : 1);
+      const Storage* const storage = t.storage().get();
+      const int64_t bytes = to[storage] - from[storage], in_all = late[storage] - early[storage];
+      if (in_all == 0) continue;
+      const double share = static_cast<double>(bytes) / static_cast<double>(in_all);
+      drift =
+          std::max(drift, std::abs(share * static_cast<double>(across) / static_cast<double>(length) - 1));
+      if (banding.periods.contains(storage) && bytes > 0) cycle.bytes.emplace_back(storage, bytes);
     }
     if (drift < least_drift) std::tie(best, least_drift) = std::pair(std::move(cycle), drift);
   }

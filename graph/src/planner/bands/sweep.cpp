@@ -26,9 +26,11 @@ struct Bounds {
   int64_t highest;
 };
 
+/// Where two stencils have been fused, the inner one reads its coordinates through the maps of the outer.
 bool is_iota(const Loop& loop, const Instruction& instruction) {
-  return instruction.code == Code::load &&
-         loop.inputs[instruction.input].storage->kind() == Storage::Kind::iota;
+  if (instruction.input < 0) return false;
+  const Access& input = loop.inputs[instruction.input];
+  return input.storage->kind() == Storage::Kind::iota && (!input.indexed || input.is_mapped());
 }
 
 Bounds positions_of(const Loop& loop, const Instruction& index);
@@ -104,6 +106,7 @@ Node with_tables_narrowed(const Node& node) {
       axes[axis] = {std::min(axes[axis].lowest, bounds.lowest), std::max(axes[axis].highest, bounds.highest)};
     }
   }
+  bool has_new_coordinates = false;
   const loop::Program old = std::exchange(loop.program, {});
   loop.program.results = old.replay([&](Instruction instruction) {
     if (instruction.code == Code::inside && stays_on_axis(loop, instruction)) return instruction.args[1];
@@ -116,6 +119,7 @@ Node with_tables_narrowed(const Node& node) {
         instruction.args[axis] = narrowed(loop, loop.program.code[instruction.args[axis]], kept);
         table.offset += kept.lowest * strides[axis];
         sizes[axis] = kept.highest - kept.lowest + 1;
+        has_new_coordinates |= table.storage->kind() == Storage::Kind::iota;
       }
       instruction.input = loop.add_input(table);
     }
@@ -123,7 +127,8 @@ Node with_tables_narrowed(const Node& node) {
   });
   loop.plain_reference = nullptr;
   loop.prune();
-  return loop.to_node(node.line);
+  const Node narrow = loop.to_node(node.line);
+  return has_new_coordinates ? with_tables_narrowed(narrow) : narrow;
 }
 
 Node with_axes_split(const Node& node, const Storage& storage, int64_t period) {
