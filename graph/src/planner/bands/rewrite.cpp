@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "loop/loop.h"
 #include "planner/bands/wavefront.h"
 #include "planner/parts.h"
 
@@ -81,6 +82,13 @@ class BandedValue {
 
   /// From here on it is read from its slots.
   void close() { bands_.clear(); }
+
+  /// Where the next slot begins, if the range would have to be gathered from two.
+  std::optional<int64_t> seam_in(const ByteRange& range) const {
+    const int64_t seam = (range.first / pace_ + 1) * pace_;
+    return bands_.empty() && seam < range.end && range.end <= seam + pace_ ? std::optional(seam)
+                                                                           : std::nullopt;
+  }
 
   /// One that has all of the range, which may take a copy.
   Band holding(const ByteRange& range, Sink& sink) const {
@@ -253,7 +261,7 @@ class Rewriter {
       if (round.bands[i].op) {
         if (member.is_first_writer) member.result->open(member.stretch_in(round), round.number, sink);
         save_halos();
-        write_band(round, i, sink);
+        for (const Node& piece : pieces_of(round, i)) write_band(piece, round, i, sink);
         if (member.is_last_writer) unsaved.push_back(&member);
       }
       if (member.is_last_writer && !member.result->stores_late()) member.result->store(round.number, sink);
@@ -264,9 +272,30 @@ class Rewriter {
     }
   }
 
-  void write_band(const Round& round, size_t index, Sink& sink) {
+  /// A node that runs ahead of its readers reads two slots. If it has no halos, as a norm's last pass has
+  /// none, it runs on each where it lies.
+  std::vector<Node> pieces_of(const Round& round, size_t index) const {
+    const Node& band = round.bands[index];
+    const Sweep& sweep = members_[index].sweep;
+    if (!loop::is_loop(band) || !sweep.output_axis || has_halos(sweep.node)) return {band};
+    const auto [first, end] = round.positions[index];
+    for (const Tensor& t : band.inputs) {
+      const auto value = values_.find(t.storage().get());
+      if (value == values_.end()) continue;
+      const ByteRange range = wavefront_.range_of(band, *t.storage());
+      const std::optional<int64_t> seam = value->second.seam_in(range);
+      const int64_t pitch = range.size() / (end - first);
+      if (!seam || pitch * (end - first) != range.size() || (*seam - range.first) % pitch != 0) continue;
+      const int64_t middle = first + (*seam - range.first) / pitch;
+      // With index maps a piece is another loop, whose operands may not be those of the round's shifts.
+      std::vector<Node> pieces = {sweep.band(first, middle), sweep.band(middle, end)};
+      if (pieces[0].op == band.op) return pieces;
+    }
+    return {band};
+  }
+
+  void write_band(const Node& on_wholes, const Round& round, size_t index, Sink& sink) {
     Member& member = members_[index];
-    const Node& on_wholes = round.bands[index];
     Node band = on_wholes;
     StorageMap<BandedValue::Band> bands;
     size_t operand = 0;

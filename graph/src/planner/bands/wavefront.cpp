@@ -105,6 +105,7 @@ class Rounds {
   /// Each node does its share of the round, and more if its readers need that.
   Round advance(int64_t number) {
     Round round{.number = number, .bands = std::vector<Node>(members_.size())};
+    round.positions.resize(members_.size());
     for (const auto& [storage, made] : made_)
       round.stretches[storage] = {to_store(storage, number), made.end};
     for (size_t i = members_.size(); i-- > 0;) {
@@ -122,6 +123,7 @@ class Rounds {
       }
       member.first = std::exchange(member.done, std::max(member.done, end));
       if (!member.is_busy()) continue;
+      round.positions[i] = {member.first, member.done};
       round.bands[i] = member.sweep.band(member.first, member.done);
       for (const Tensor& t : round.bands[i].inputs) {
         if (const auto read = round.stretches.find(t.storage().get()); read != round.stretches.end())

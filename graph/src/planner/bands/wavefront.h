@@ -36,6 +36,8 @@ struct Round {
   int64_t repeats = 1;
   /// For each banded node, its work on views of the whole tensors. One with nothing to do has no op.
   std::vector<Node> bands;
+  /// The positions at which those begin and end.
+  std::vector<std::pair<int64_t, int64_t>> positions;
   /// If it repeats, how those move.
   std::vector<Shifts> shifts;
   /// For each temporary that the phase writes.
