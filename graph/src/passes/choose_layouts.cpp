@@ -142,12 +142,12 @@ class LayoutChoice {
       for (const size_t position : editor_.readers(*storage)) choose(position, storage);
     }
     for (size_t position = 0; position < editor_.size(); ++position) {
-      if (!is_chosen_[position]) continue;
-      const std::optional<Node> product = product_of_twins(position);
-      for_each_addressed(product ? *product : editor_.node(position), [&](const Tensor& t,
-                                                                          bool /*is_output*/) {
-        if (Twins* twins = twins_of(*t.storage()); twins && (!product || t.storage() == twins->storages[1]))
-          twins->users.insert(position);
+      if (!is_chosen_[position]) {
+        let_product_read_twins(position);
+        continue;
+      }
+      for_each_addressed(editor_.node(position), [&](const Tensor& t, bool /*is_output*/) {
+        if (Twins* twins = twins_of(*t.storage())) twins->users.insert(position);
       });
     }
     for (size_t position = 0; position < editor_.size(); ++position) rewrite(position);
@@ -242,27 +242,25 @@ class LayoutChoice {
         lined_up->split_axes(loop, *other);
         add_twin(other->tensor(loop.shape), *lined_up);
       }
-    } else {
-      is_chosen_[position] = product_of_twins(position).has_value();
     }
   }
 
   /// A product that alone reads an image, as a matrix of its pixels, can as well read the transpose.
-  std::optional<Node> product_of_twins(size_t position) const {
+  void let_product_read_twins(size_t position) {
     const Node& given = editor_.node(position);
     const loop::HeavyOp* op = loop::HeavyOp::of(given);
-    if (op == nullptr || !op->takes_any_strides()) return {};
-    std::optional<Node> node;
+    if (op == nullptr || !op->takes_any_strides()) return;
     for (size_t i = 0; i < given.inputs.size(); ++i) {
       const Storage& storage = *given.inputs[i].storage();
       const std::optional<Tensor> moved = in_twin(given.inputs[i]);
       if (!moved || op->is_addend(i) || !editor_.is_temporary(storage) || editor_.readers(storage).size() > 1)
         continue;
-      Node tried = node.value_or(given);
+      Node tried = products_.contains(position) ? products_.at(position) : given;
       tried.inputs[i] = *moved;
-      if (!op->better_layout(tried, i)) node = std::move(tried);
+      if (op->better_layout(tried, i)) continue;
+      products_[position] = std::move(tried);
+      twins_of(storage)->users.insert(position);
     }
-    return node;
   }
 
   std::optional<Tensor> in_twin(const Tensor& t) const {
@@ -275,13 +273,11 @@ class LayoutChoice {
   void rewrite(size_t position) {
     const Node& node = editor_.node(position);
     if (!is_chosen_[position]) {
-      emit(node);
+      emit(products_.contains(position) ? products_.at(position) : node);
     } else if (const Loop* loop = editor_.loop(position)) {
       emit(with_twins(*loop, node.line));
-    } else if (image_op_of(node)) {
-      emit_image_op(node);
     } else {
-      emit(product_of_twins(position).value_or(node));
+      emit_image_op(node);
     }
     // The caller gets the original.
     for (const Tensor& t : node.outputs) {
@@ -363,6 +359,8 @@ class LayoutChoice {
   std::unordered_map<const Storage*, std::shared_ptr<Twins>> twins_;
   /// Temporaries that have twins, and whose nodes are still to be chosen.
   std::queue<const Storage*> frontier_;
+  /// The products that read twins, by position.
+  std::unordered_map<size_t, Node> products_;
   std::vector<Node> nodes_;
 };
 
