@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -84,6 +85,39 @@ TEST_F(Agreement, ARankThatMustSqueezeItsStepStillKeepsUp) {
       Pool(world().device(), {.budget = is_last() ? tight : unlimited}).capture(step, own, own);
   EXPECT_EQ(graph.plan().measures.empty(), !is_last());
   for (int i = 0; i < 2; ++i) EXPECT_TRUE(close(graph(own, own), alone(ids, ids), {.roundings = 4096}));
+}
+
+TEST_F(Agreement, CollectivesRunBesideALoopOfBands) {
+  const auto create = [] {
+    return std::vector{randn({24, 2, 3, 3}, f64) / 4, randn({24, 24, 1, 1}, f64) / 5,
+                       randn({2, 24, 3, 3}, f64) / 15};
+  };
+  const auto step_of = [](const std::vector<Tensor>& weights) {
+    return [weights](const Tensor& x) {
+      const auto loss = [&] {
+        Tensor y = x;
+        for (const Tensor& w : weights)
+          y = sin(nn::group_norm(conv2d(y, w, {}, {.padding = w.shape(2) / 2}), 2));
+        return mean(square(y - x));
+      };
+      const auto [value, grads] = value_and_grad(loss, weights);
+      for (size_t i = 0; i < weights.size(); ++i) weights[i] -= grads[i];
+      return value;
+    };
+  };
+  const auto alone = step_of(create());
+  seed(1);
+  const auto step = sharding_.wrap(step_of(sharding_.make(create)));
+  const Tensor x = randn({ranks(), 2, 96, 8}, f64);
+  const Tensor own = sharding_.share(x);
+  PoolOptions options{.conv_workspace = 0};
+  options.budget = plan(options, step, own).peak / 3;
+
+  const auto graph = Pool(world().device(), options).capture(step, own);
+  EXPECT_GT(std::ranges::count(graph.plan().kernels, "unrolled", &PlannedKernel::implementation), 0)
+      << to_string(graph.plan());
+  EXPECT_GT(graph.plan().prefetch, 0);
+  for (int i = 0; i < 2; ++i) EXPECT_TRUE(close(graph(own), alone(x), {.roundings = 4096}));
 }
 
 TEST_F(Agreement, RanksMayGatherWeightsAgainIfAllDo) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <list>
+#include <span>
 #include <utility>
 
 #include "comm/collective_op.h"
+#include "ir/brackets.h"
 
 namespace snug::detail {
 namespace {
@@ -18,6 +20,21 @@ constexpr int64_t most_reductions_in_flight = 4;
 bool is_gather(const Node& node) {
   const CommunicatingOp* op = CommunicatingOp::of(node);
   return op != nullptr && op->gathers();
+}
+
+/// Collectives may pass an unrolled loop that has none, such as one over an image's bands.
+bool may_prefetch(const PlannedStep& step) {
+  return std::ranges::all_of(step.ends, [&nodes = step.ir.nodes](const auto& loop) {
+    const auto [opening, closing] = loop;
+    return Bracket::of(nodes[opening])->repetition().kind == Repetition::Kind::unrolled &&
+           std::ranges::none_of(std::span(nodes).subspan(opening, closing - opening), CommunicatingOp::of);
+  });
+}
+
+/// A loop's brackets count as writing all that it uses, which keeps starts and waits out of its body.
+Node as_seen_by_collectives(Node node) {
+  if (Bracket::of(node) != nullptr) node.outputs = node.inputs;
+  return node;
 }
 
 void start_gathers_early(std::vector<Node>& nodes, size_t depth) {
@@ -37,7 +54,7 @@ void start_gathers_early(std::vector<Node>& nodes, size_t depth) {
       if (!gathers.empty()) places[position] = std::max(places[position], places[gathers.back()]);
       gathers.push_back(position);
     }
-    for_each_addressed(node, [&](const Tensor& t, bool is_output) {
+    for_each_addressed(as_seen_by_collectives(node), [&](const Tensor& t, bool is_output) {
       after_last_use[t.storage().get()] = position + 1;
       if (is_output) after_last_write[t.storage().get()] = position + 1;
     });
@@ -46,7 +63,7 @@ void start_gathers_early(std::vector<Node>& nodes, size_t depth) {
 }
 
 bool must_wait_for(const Node& node, const Node& started) {
-  return conflicts(node, [&](const Tensor& t, bool as_output) {
+  return conflicts(as_seen_by_collectives(node), [&](const Tensor& t, bool as_output) {
     return t.storage() == (as_output ? started.outputs : started.inputs)[0].storage();
   });
 }
@@ -122,7 +139,7 @@ int64_t sent_bytes(const Ir& ir) {
 PlannedStep with_room_to_prefetch(PlannedStep step, const Ir& ir, const PoolOptions& options,
                                   const Need& need, const PlanSearch& search) {
   if (step.plan.measures.empty() || options.prefetch == 0 || need(step) > options.budget ||
-      sent_bytes(ir) == 0 || !step.ends.empty())
+      sent_bytes(ir) == 0 || !may_prefetch(step))
     return step;
   // One collective runs while the next is queued.
   const int64_t overlapping = need(overlapped(step, std::min<int64_t>(options.prefetch, 2)));
@@ -181,8 +198,7 @@ PlannedStep plan_with_collectives(const Ir& traced, const PoolOptions& options, 
 }
 
 PlannedStep with_prefetch(PlannedStep in_line, int64_t most, const Need& need) {
-  // A collective must not move into a loop or a branch.
-  if (in_line.plan.sent == 0 || !in_line.ends.empty() || need(in_line) > in_line.plan.budget) return in_line;
+  if (in_line.plan.sent == 0 || !may_prefetch(in_line) || need(in_line) > in_line.plan.budget) return in_line;
   const int64_t collectives = std::ranges::count_if(in_line.ir.nodes, CommunicatingOp::of);
   for (int64_t depth = std::min(most, collectives); depth > 0; depth -= ceil_div(depth, 8)) {
     PlannedStep step = overlapped(in_line, depth);
