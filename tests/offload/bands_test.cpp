@@ -108,16 +108,20 @@ TEST(BandPlans, ListAsManyKernelsForManyBandsAsForFew) {
   }
 }
 
-TEST(BandPlans, KeepInStepThroughAResamplingByAnOddRatio) {
-  const Middle stretch{"stretch", [](const Tensor& h) {
-                         return nn::interpolate(h, {.size = {h.shape(2) * 7 / 3 + 1, h.shape(3)},
-                                                    .mode = nn::Interpolation::bilinear,
-                                                    .align_corners = true});
-                       }};
-  for (const int64_t rows : {300, 1100}) {
-    const Plan finest =
-        plan({.budget = 0}, training_around(stretch, f32, Device::meta()), Spec{{1, 2, rows, 1024}});
-    EXPECT_LT(finest.peak, finest.unconstrained_peak / 10) << to_string(finest);
+TEST(BandPlans, StayFineThroughResamplingsByOddRatios) {
+  const Tensor first = empty({16, 1, 3, 3}, Device::meta()), same = empty({16, 16, 3, 3}, Device::meta());
+  // The cycles of several do not meet within the image.
+  for (const auto& [ratio, layers] : {std::pair{2.337, 1}, {0.97, 1}, {0.7, 3}, {1.1, 4}, {0.93, 20}}) {
+    const auto step = [&, factor = ratio, count = layers](const Tensor& x) {
+      Tensor h = conv2d(x, first, {}, {.padding = 1});
+      for (int i = 0; i < count; ++i) {
+        h = nn::interpolate(h, {.scale_factor = {factor, 1}, .mode = nn::Interpolation::bilinear});
+        h = conv2d(h, same, {}, {.padding = 1});
+      }
+      return mean(h);
+    };
+    const Plan finest = plan({.budget = 0}, step, Spec{{1, 1, 8192, 256}});
+    EXPECT_LT(finest.arena, finest.unconstrained_peak / 16) << ratio;
   }
 }
 
@@ -254,6 +258,44 @@ TEST_P(Bands, OfOneImageMayLieWhereThoseOfAnotherDid) {
     EXPECT_TRUE(has_loop_of_bands(graph.plan()));
     EXPECT_EQ(recomputes(graph.plan()), arena < wide) << to_string(graph.plan());
     EXPECT_TRUE(verify(graph, x).ok());
+  }
+}
+
+TEST_P(Bands, OfUnequalSizesGoThroughSeveralOddRatiosAndANorm) {
+  const Tensor w = sample({16, 2, 3, 3}, f64).to(device()), x = sample({1, 2, 90, 8}, f64).to(device());
+  const auto step = [&](const Tensor& image) {
+    Tensor h = conv2d(image, w, {}, {.padding = 1});
+    for (const double factor : {0.93, 1.1, 0.7})
+      h = nn::group_norm(
+          nn::interpolate(sin(h), {.scale_factor = {factor, 1}, .mode = nn::Interpolation::bilinear}), 4);
+    return sum(h * h, 1);
+  };
+  PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
+  options.budget = plan(options, step, x).peak;
+  const auto graph = Pool(device(), options).capture(step, x);
+  EXPECT_TRUE(has_bands(graph.plan()));
+  EXPECT_TRUE(verify(graph, x).ok());
+}
+
+// So few rows are swept along their channels, through the same bytes of each period.
+TEST_P(Bands, LetALaterPhaseReadTheTopRowsAlone) {
+  const Tensor up = sample({16, 2, 3, 1}, f64).to(device()), wide = sample({128, 16, 3, 1}, f64).to(device());
+  const Tensor down = sample({2, 128, 3, 1}, f64).to(device());
+  const Tensor x = sample({1, 2, 96, 4}, f64).to(device()), y = sample({1, 2, 400, 4}, f64).to(device());
+  const auto step = [&](const Tensor& a, const Tensor& b) {
+    const auto conv = [](const Tensor& t, const Tensor& w) { return conv2d(t, w, {}, {.padding = {1, 0}}); };
+    const Tensor h = conv(a, up), g = conv(b, up), total = mean(square(h)) + mean(square(g));
+    up.assign(-up);  // So neither is computed again.
+    const Tensor top = slice(h, 2, 0, 7) * total;
+    return std::vector{top, mean(conv(tanh(conv(g / total, wide)), down))};
+  };
+  PoolOptions options{.conv_workspace = 0, .tune = false};
+  const int64_t peak = plan(options, step, x, y).peak;
+  for (const int64_t percent : {70, 40}) {
+    options.budget = peak * percent / 100;
+    const auto graph = Pool(device(), options).capture(step, x, y);
+    EXPECT_TRUE(has_bands(graph.plan()));
+    EXPECT_TRUE(verify(graph, x, y).ok());
   }
 }
 

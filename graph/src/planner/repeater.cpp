@@ -91,7 +91,8 @@ std::optional<Shifts> shifts_between(const Node& from, const Node& to, bool may_
     if (!loop || loop->inputs[i].indexed) return {};
     if (maps_of(*loop, i).empty()) continue;
     // An index map whose coordinate was computed would lose its stencil kernel.
-    if (!may_drift || !hides_move(*loop, i, std::exchange(shifts[i], 0) / itemsize(i64))) return {};
+    if (!may_drift || !hides_move(*loop, i, shifts[i] / itemsize(i64))) return {};
+    shifts[i] = 0;
   }
   return does_the_same(from, to) ? std::optional(std::move(shifts)) : std::nullopt;
 }

@@ -23,8 +23,8 @@ constexpr int64_t fewest_bands = 4, most_bands = 128;
 constexpr int64_t least_band = 2_KiB;
 // More take longer to capture, and to offload, than anyone would wait.
 constexpr int64_t most_banded_nodes = 12'000;
-// More bands must lower the peak by this share.
-constexpr double least_gain = 1.0 / 64;
+// More bands must lower the peak by this share, or by the second if they make no loop and still do not fit.
+constexpr double least_gain = 1.0 / 64, least_gain_without_loops = 1.0 / 8;
 // Half of a node's work may touch this share of a period, halos included.
 constexpr double widest_half = 0.8;
 
@@ -213,6 +213,7 @@ class Bands {
       : whole_(std::move(whole)), target_(target), options_(options) {
     BandFinder finder(whole_, target, /*may_need_passes=*/false);
     banding_ = finder.run();
+    phases_ = phases_of(whole_.ir, banding_);
     largest_ = finder.largest();
     least_ = finder.least();
   }
@@ -228,13 +229,17 @@ class Bands {
     // A power of two gives equal bands, but may make them half as large as they could be.
     if (count / 4 * 3 >= wanted) count = count / 4 * 3;
     count = std::clamp(count, fewest_bands, most);
-    Draft draft = cut_into(count);
+    Pace pace = pace_for(count);
+    Draft draft = cut_at(pace);
     for (int64_t estimate = estimate_of(draft); estimate > target_;) {
       count = static_cast<int64_t>(2 * std::bit_floor<uint64_t>(count));
       if (count > most) break;
-      Draft finer = cut_into(count);
+      const Pace coarser = std::exchange(pace, pace_for(count));
+      if (pace.rounds == coarser.rounds) continue;
+      Draft finer = cut_at(pace);
       const int64_t before = std::exchange(estimate, estimate_of(finer));
-      if (before - estimate < share_of(before, least_gain)) break;
+      const bool loses_loops = coarser.is_even() && !pace.is_even() && estimate > target_;
+      if (before - estimate < share_of(before, loses_loops ? least_gain_without_loops : least_gain)) break;
       draft = std::move(finer);
     }
     return draft;
@@ -244,8 +249,7 @@ class Bands {
   Draft with_less_kept(int64_t bytes) const {
     Draft draft = whole_;
     draft.ir.nodes.clear();
-    Banding banding = banding_;
-    for (const Phase& phase : phases_of(whole_.ir, banding)) {
+    for (const Phase& phase : phases_) {
       for (const auto* positions : {&phase.before, &phase.banded, &phase.after}) {
         for (const size_t position : *positions) draft.ir.nodes.push_back(whole_.ir.nodes[position]);
       }
@@ -262,8 +266,14 @@ class Bands {
   }
 
  private:
-  Draft cut_into(int64_t count) const {
-    const Wavefront wavefront(whole_.ir, banding_, count);
+  /// Only an even one makes loops, so it may have fewer rounds, but not half as many.
+  Pace pace_for(int64_t count) const {
+    std::optional<Pace> even = even_pace(banding_, count);
+    return even && 2 * even->rounds > count ? std::move(*even) : uneven_pace(banding_, count);
+  }
+
+  Draft cut_at(const Pace& pace) const {
+    const Wavefront wavefront(whole_.ir, banding_, phases_, pace);
     Draft draft = whole_;
     const StorageMap<Slots> slots = place_slots(wavefront, options_.interleaves, *draft.appearances);
     draft.ir.nodes = in_bands(whole_, wavefront, slots, [&](Ir ir) {
@@ -287,6 +297,7 @@ class Bands {
   int64_t target_;
   BandOptions options_;
   Banding banding_;
+  std::vector<Phase> phases_;
   int64_t largest_ = 0;
   int64_t least_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "ir/trace.h"
 #include "planner/bands/wavefront.h"
 
 namespace snug::detail {
@@ -12,8 +13,8 @@ namespace {
 
 // The largest factor of an upsampling, or stride of a transposed convolution, that is looked for.
 constexpr int64_t longest_cycle = 32;
-// As a share of the image: about one of the finest bands.
-constexpr double tolerated_drift = 1.0 / 128;
+// As a share of the image, which is about one of the finest bands, or in positions, where that is more.
+constexpr double tolerated_drift = 1.0 / 128, tolerated_positions = 4;
 // A long axis is cut at multiples of this, which keeps loops in whole vectors, if a band has this many of
 // them.
 constexpr int64_t granule = 128, fewest_granules = 8;
@@ -53,9 +54,9 @@ Cycle nearest_cycle(const Sweep& sweep, const Banding& banding) {
   const int64_t middle = sweep.size / 2, margin = sweep.size / 16, across = sweep.size - 1 - 2 * margin;
   StorageMap<int64_t> early = starts_at(margin), late = starts_at(margin + across), from = starts_at(middle);
   Cycle best;
-  double least_drift = 1;
-  for (int64_t length = 1; length <= std::min(longest_cycle, middle - 1) && least_drift > tolerated_drift;
-       ++length) {
+  const double enough = std::max(tolerated_drift, tolerated_positions / static_cast<double>(sweep.size));
+  double least_drift = HUGE_VAL;
+  for (int64_t length = 1; length <= std::min(longest_cycle, middle - 1) && least_drift > enough; ++length) {
     StorageMap<int64_t> to = starts_at(middle + length);
     Cycle cycle{length};
     double drift = 0;
@@ -76,6 +77,8 @@ Cycle nearest_cycle(const Sweep& sweep, const Banding& banding) {
 Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
   std::optional<Cycle> exact = exact_cycle(sweep, banding);
   Cycle cycle = exact ? std::move(*exact) : nearest_cycle(sweep, banding);
+  // A node that reads a few rows may go from period to period instead, and sets no pace.
+  std::erase_if(cycle.bytes, [&](const auto& move) { return move.second >= banding.periods.at(move.first); });
   const auto period = banding.periods.find(sweep.node.outputs[0].storage().get());
   if (period != banding.periods.end())
     cycle.bytes.emplace_back(period->first, period->second / sweep.size * cycle.positions);
@@ -91,20 +94,24 @@ class Pacer {
     }
   }
 
-  Pace run(int64_t count) && {
+  std::optional<Pace> run(int64_t count) && {
     Pace pace;
     for (const auto& [position, sweep] : banding_.sweeps) {
       if (pace.positions.contains(position)) continue;
-      Pace part = slowest_around(position);
-      int64_t factor = 1, shortest = INT64_MAX;
-      for (const auto& [member, step] : part.positions) {
+      std::optional<Pace> part = slowest_around(position);
+      if (!part) return {};
+      int64_t factor = 1, common = granule;
+      for (const auto& [member, step] : part->positions) {
         factor = std::max(factor, ceil_div(ceil_div(banding_.sweeps.at(member).size, count), step));
-        shortest = std::min(shortest, step);
+        common = std::gcd(common, step);
       }
-      scale(part, factor * shortest >= granule * fewest_granules ? round_up(factor, granule) : factor);
-      pace.positions.merge(part.positions);
-      pace.bytes.merge(part.bytes);
+      scale(*part,
+            factor * common >= granule * fewest_granules ? round_up(factor, granule / common) : factor);
+      pace.positions.merge(part->positions);
+      pace.bytes.merge(part->bytes);
     }
+    for (const auto& [position, step] : pace.positions)
+      pace.rounds = std::max(pace.rounds, ceil_div(banding_.sweeps.at(position).size, step));
     return pace;
   }
 
@@ -115,9 +122,9 @@ class Pacer {
   }
 
   /// For the nodes that banded temporaries connect to the seed. Where two paths disagree the first counts,
-  /// and the rounds will differ.
-  Pace slowest_around(size_t seed) const {
-    Pace pace{{{seed, cycles_.at(seed).positions}}};
+  /// and the rounds will differ. Empty if their cycles do not meet within the image.
+  std::optional<Pace> slowest_around(size_t seed) const {
+    Pace pace{.positions = {{seed, cycles_.at(seed).positions}}};
     for (std::vector<size_t> open = {seed}; !open.empty();) {
       const size_t position = open.back();
       open.pop_back();
@@ -130,6 +137,7 @@ class Pacer {
           if (pace.positions.contains(user)) continue;
           if (entry->second % in_its_cycle != 0)
             scale(pace, in_its_cycle / std::gcd(entry->second, in_its_cycle));
+          if (entry->second > banding_.periods.at(storage)) return {};
           pace.positions[user] = entry->second / in_its_cycle * cycles_.at(user).positions;
           open.push_back(user);
         }
@@ -146,6 +154,18 @@ class Pacer {
 
 }  // namespace
 
-Pace pace_of(const Banding& banding, int64_t count) { return Pacer(banding).run(count); }
+std::optional<Pace> even_pace(const Banding& banding, int64_t count) { return Pacer(banding).run(count); }
+
+Pace uneven_pace(const Banding& banding, int64_t count) {
+  Pace pace{.rounds = count};
+  for (const auto& [position, sweep] : banding.sweeps) {
+    const Tensor& output = sweep.node.outputs[0];
+    const auto period = banding.periods.find(output.storage().get());
+    if (period == banding.periods.end()) continue;
+    // Whole vectors, for the copies to and from slots.
+    pace.bytes[period->first] = round_up(ceil_div(period->second, count), input_alignment);
+  }
+  return pace;
+}
 
 }  // namespace snug::detail

@@ -81,13 +81,15 @@ class BandedValue {
   }
 
   /// From here on it is read from its slots.
-  void close() { bands_.clear(); }
+  void close() {
+    bands_.clear();
+    is_in_slots_ = slots_ != nullptr;
+  }
 
   /// Where the next slot begins, if the range would have to be gathered from two.
   std::optional<int64_t> seam_in(const ByteRange& range) const {
     const int64_t seam = (range.first / pace_ + 1) * pace_;
-    return bands_.empty() && seam < range.end && range.end <= seam + pace_ ? std::optional(seam)
-                                                                           : std::nullopt;
+    return is_in_slots_ && seam < range.end && range.end <= seam + pace_ ? std::optional(seam) : std::nullopt;
   }
 
   /// One that has all of the range, which may take a copy.
@@ -128,7 +130,7 @@ class BandedValue {
     const auto has_it = [&](const Band& band) { return band.range.contains(range); };
     const auto found = std::find_if(bands_.rbegin(), bands_.rend(), has_it);
     if (found != bands_.rend()) return *found;
-    if (bands_.empty() && has_it(slot(range.first / pace_))) return slot(range.first / pace_);
+    if (is_in_slots_ && has_it(slot(range.first / pace_))) return slot(range.first / pace_);
     return {};
   }
 
@@ -156,7 +158,9 @@ class BandedValue {
   int64_t pace_;
   const Slots* slots_;
   Appearances& appearances_;
+  /// Those of the phase that writes it, the latest last. In a loop the first is the halo, if it has one.
   std::vector<Band> bands_;
+  bool is_in_slots_ = false;
 };
 
 class Rewriter {

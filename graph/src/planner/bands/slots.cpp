@@ -16,6 +16,9 @@ struct Kept {
   Block by_node;
   /// The same if each round reads all its slots, at time `2 * phase`, before it stores any.
   Block by_phase;
+
+  int64_t first_phase() const { return by_phase.first / 2; }
+  int64_t last_phase() const { return by_phase.last / 2; }
 };
 
 /// In the order of their first writers.
@@ -88,9 +91,9 @@ StorageMap<Slots> place_slots(const Wavefront& wavefront, bool interleaves, Appe
   StorageMap<Slots> places;
   for (auto first = kept.begin(), end = first; first != kept.end(); first = end) {
     // A group ends when none of it is alive, so that others can have the memory.
-    int64_t last = end++->by_phase.last;
-    for (; interleaves && end != kept.end() && end->by_phase.first / 2 <= last / 2; ++end)
-      last = std::max(last, end->by_phase.last);
+    int64_t last = first->last_phase();
+    for (++end; interleaves && end != kept.end() && end->first_phase() <= last; ++end)
+      last = std::max(last, end->last_phase());
     place_together({first, end}, appearances, places);
   }
   return places;

@@ -53,7 +53,7 @@ class Rounds {
   Rounds(const Wavefront& wavefront, const Phase& phase) : wavefront_(wavefront) {
     for (const size_t position : phase.banded) {
       const Sweep& sweep = wavefront.banding.sweeps.at(position);
-      members_.push_back({sweep, wavefront.pace.positions.at(position)});
+      members_.push_back({sweep, wavefront.pace.is_even() ? wavefront.pace.positions.at(position) : 0});
       const auto period = wavefront.banding.periods.find(output_of(sweep.node));
       if (period == wavefront.banding.periods.end()) continue;
       Made& made = made_[period->first];
@@ -77,6 +77,7 @@ class Rounds {
  private:
   struct Member {
     const Sweep& sweep;
+    /// 0 at an uneven pace.
     int64_t step;
     /// The positions of its band in the latest round.
     int64_t first = 0;
@@ -102,6 +103,12 @@ class Rounds {
                                [&](const auto& made) { return to_store(made.first, number).size() > 0; });
   }
 
+  int64_t end_of_share(const Member& member, int64_t number) const {
+    const int64_t size = member.sweep.size, rounds = wavefront_.pace.rounds;
+    if (member.step > 0) return std::min(checked_mul(member.step, number + 1), size);
+    return size / rounds * (number + 1) + size % rounds * (number + 1) / rounds;
+  }
+
   /// Each node does its share of the round, and more if its readers need that.
   Round advance(int64_t number) {
     Round round{.number = number, .bands = std::vector<Node>(members_.size())};
@@ -110,7 +117,7 @@ class Rounds {
       round.stretches[storage] = {to_store(storage, number), made.end};
     for (size_t i = members_.size(); i-- > 0;) {
       Member& member = members_[i];
-      int64_t end = std::min(checked_mul(member.step, number + 1), member.sweep.size);
+      int64_t end = end_of_share(member, number);
       if (const auto found = made_.find(output_of(member.sweep.node)); found != made_.end()) {
         Made& made = found->second;
         auto& [held, start] = round.stretches.at(found->first);
@@ -153,13 +160,17 @@ class Rounds {
     const int64_t first = member.first + rounds * member.step, end = first + member.step;
     if (end > member.sweep.size) return {};
     const Node& band = round.bands[i];
-    std::optional<Shifts> shifts = shifts_between(band, member.sweep.band(first, end), /*may_drift=*/true);
+    const Node later = member.sweep.band(first, end);
+    std::optional<Shifts> shifts = shifts_between(band, later, /*may_drift=*/true);
     const Node rest = end < member.sweep.size ? member.sweep.band(end, member.sweep.size) : Node();
     for (size_t input = 0; shifts && input < band.inputs.size(); ++input) {
       const Storage& storage = *band.inputs[input].storage();
       const auto pace = wavefront_.pace.bytes.find(&storage);
       if (pace == wavefront_.pace.bytes.end()) continue;
-      if ((*shifts)[input] != rounds * pace->second) return {};
+      // A view that goes from period to period has a shift, but its range has none.
+      const int64_t moved =
+          wavefront_.range_of(later, storage).first - wavefront_.range_of(band, storage).first;
+      if (moved != rounds * pace->second || moved != (*shifts)[input]) return {};
       // A loop leaves only its last halo, and a reflection at the far edge may reach further back.
       const auto read = round.stretches.find(&storage);
       if (rest.op && read != round.stretches.end() &&
@@ -216,8 +227,8 @@ std::vector<Phase> phases_of(const Ir& ir, Banding& banding) {
   return phases;
 }
 
-Wavefront::Wavefront(const Ir& ir, Banding of_step, int64_t count)
-    : banding(std::move(of_step)), phases(phases_of(ir, banding)), pace(pace_of(banding, count)) {
+Wavefront::Wavefront(const Ir& ir, Banding of_step, std::vector<Phase> without_rounds, Pace given)
+    : banding(std::move(of_step)), phases(std::move(without_rounds)), pace(std::move(given)) {
   StorageMap<const Phase*> first_use;
   for (const Phase& phase : phases) {
     for (const size_t position : phase.banded) {

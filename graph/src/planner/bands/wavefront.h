@@ -15,14 +15,21 @@ struct Banding {
   StorageMap<int64_t> periods;
 };
 
-/// How far each node gets in a round, and each temporary, in bytes of its period.
 struct Pace {
+  int64_t rounds = 1;
+  /// How far each node gets in a round. If that is not given, it gets its share, in bands of unequal sizes.
   std::map<size_t, int64_t> positions;
+  /// The same for each temporary, in bytes of its period.
   StorageMap<int64_t> bytes;
+
+  bool is_even() const { return !positions.empty(); }
 };
 
-/// For at most `count` rounds, with each node in step with what it reads.
-Pace pace_of(const Banding& banding, int64_t count);
+/// At most `count` equal rounds, with each node in step with what it reads. Several odd ratios may allow few,
+/// or none.
+std::optional<Pace> even_pace(const Banding& banding, int64_t count);
+/// That many rounds, which make no loop.
+Pace uneven_pace(const Banding& banding, int64_t count);
 
 struct Round {
   /// The bytes of a temporary that the round needs, and where its new ones begin.
@@ -60,7 +67,7 @@ Node end_of_phase();
 std::vector<Phase> phases_of(const Ir& ir, Banding& banding);
 
 struct Wavefront {
-  Wavefront(const Ir& ir, Banding of_step, int64_t count);
+  Wavefront(const Ir& ir, Banding of_step, std::vector<Phase> without_rounds, Pace given);
 
   /// The bytes of each period of a banded temporary that the node touches.
   ByteRange range_of(const Node& band, const Storage& storage) const;
