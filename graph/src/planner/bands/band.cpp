@@ -255,12 +255,19 @@ class Bands {
       }
       draft.ir.nodes.push_back(end_of_phase());
     }
+    // A whole tensor that is computed again would end a phase, and so keep what comes with it. As an output
+    // it stays.
+    for (const Node& node : whole_.ir.nodes) {
+      std::ranges::copy_if(node.outputs, std::back_inserter(draft.ir.outputs),
+                           [&](const Tensor& t) { return !banding_.periods.contains(t.storage().get()); });
+    }
     const Usage usage(draft.ir, draft.limits);
     const std::vector<int64_t> live = live_bytes(usage.steps(), usage.bytes());
     int64_t most = 0;
     for (size_t position = 0; position < live.size(); ++position)
       most = std::max(most, draft.ir.nodes[position].op == end_of_phase().op ? live[position] : 0);
     recompute_at_markers(draft, end_of_phase(), std::max<int64_t>(most - bytes, 0), least_);
+    draft.ir.outputs = whole_.ir.outputs;
     draft.ir = without_barriers(std::move(draft.ir));
     return draft;
   }
