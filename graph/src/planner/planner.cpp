@@ -113,17 +113,21 @@ class Search {
     drafts.push_back(lean);
     for (const double price : {tile_prices.front(), tile_prices.back()})
       drafts.push_back(squeezed(lean, 0, price));
-    const auto add_bands = [&](int64_t target, const BandOptions& options) {
-      Draft in_bands = drafts.front();
-      if (!band(in_bands, target, options)) return false;
-      reorder(in_bands);
-      drafts.push_back(squeezed(in_bands, 0, tile_prices.front()));
-      return true;
+    const auto in_bands = [&](int64_t target, const BandOptions& options) -> std::optional<Draft> {
+      Draft draft = drafts.front();
+      if (!band(draft, target, options)) return {};
+      reorder(draft);
+      return squeezed(std::move(draft), 0, tile_prices.front());
     };
-    if (!add_bands(0, {.interleaves = false})) return drafts;
-    // Computing everything again makes so many nodes that the bands stay coarse.
-    for (const int64_t target : {estimate_of(drafts.back()) / 4, int64_t{0}})
-      add_bands(target, {.recomputes = true});
+    std::optional<Draft> apart = in_bands(0, {.interleaves = false});
+    if (!apart) return drafts;
+    int64_t least = estimate_of(drafts.emplace_back(std::move(*apart)));
+    // Computing everything again may make so many nodes that the bands stay coarse.
+    for (const int64_t target : {least / 4, int64_t{0}}) {
+      std::optional<Draft> leaner = in_bands(target, {.recomputes = true});
+      if (leaner && estimate_of(*leaner) < least)
+        least = estimate_of(drafts.emplace_back(std::move(*leaner)));
+    }
     return drafts;
   }
 
