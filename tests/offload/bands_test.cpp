@@ -277,6 +277,33 @@ TEST_P(Bands, OfUnequalSizesGoThroughSeveralOddRatiosAndANorm) {
   EXPECT_TRUE(verify(graph, x).ok());
 }
 
+// The gradient of a minimum goes to the element that equals it, so a convolution must repeat its roundings.
+TEST_P(Bands, ThatAreComputedAgainHaveTheSameBits) {
+  const Tensor first = sample({16, 2, 3, 1}, f64).to(device()),
+               second = sample({16, 16, 3, 1}, f64).to(device()) / 4;
+  for (const int64_t rows : {102, 115}) {
+    const Tensor x = sample({1, 2, rows, 3}, f64).to(device());
+    const auto step = [&](const Tensor& image) {
+      const auto conv = [](const Tensor& t, const Tensor& w) {
+        return tanh(conv2d(t, w, {}, {.padding = {1, 0}}));
+      };
+      const auto loss = [&] {
+        const Tensor h = conv(conv(image, first), second);
+        return mean(square(conv(h - min(h, 2, true), second)));
+      };
+      return value_and_grad(loss, {first, second}).grads;
+    };
+    PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
+    const Plan least = plan(options, step, x);
+    for (const int64_t spare : {0, 1, 2}) {
+      options.budget = least.peak + spare * least.arena / 4;
+      const auto graph = Pool(device(), options).capture(step, x);
+      EXPECT_TRUE(has_bands(graph.plan()) && recomputes(graph.plan()));
+      EXPECT_TRUE(verify(graph, x).ok());
+    }
+  }
+}
+
 // So few rows are swept along their channels, through the same bytes of each period.
 TEST_P(Bands, LetALaterPhaseReadTheTopRowsAlone) {
   const Tensor up = sample({16, 2, 3, 1}, f64).to(device()), wide = sample({128, 16, 3, 1}, f64).to(device());

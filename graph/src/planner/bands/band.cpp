@@ -245,6 +245,23 @@ class Bands {
     return draft;
   }
 
+  /// Ties the nodes that `with_less_kept` has repeated to their originals. False if one has other bands.
+  bool tie_repeats(const Bands& once) {
+    const std::map<const Op*, int> uses = once.uses_of_ops();
+    std::map<const Op*, size_t> firsts;
+    for (size_t position = 0; position < whole_.ir.nodes.size(); ++position) {
+      const Node& node = whole_.ir.nodes[position];
+      const auto [first, is_new] = firsts.try_emplace(node.op.get(), position);
+      const auto used = uses.find(node.op.get());
+      // A pointwise value has the same bits in any band.
+      if (is_new || used == uses.end() || used->second > 1 || is_pointwise(node)) continue;
+      if (!axis_of(position) || axis_of(position) != axis_of(first->second)) return false;
+      const Storage* const original = whole_.ir.nodes[first->second].outputs[0].storage().get();
+      banding_.originals[node.outputs[0].storage().get()] = banding_.originals[original] = original;
+    }
+    return true;
+  }
+
   /// The step, with up to `bytes` less waiting between its phases. Later phases compute that again.
   Draft with_less_kept(int64_t bytes) const {
     Draft draft = whole_;
@@ -255,11 +272,14 @@ class Bands {
       }
       draft.ir.nodes.push_back(end_of_phase());
     }
-    // A whole tensor that is computed again would end a phase, and so keep what comes with it. As an output
-    // it stays.
+    // What counts as an output is not computed again. A whole tensor would end a phase, and so keep what
+    // comes with it. A repeat is known by its op.
+    const std::map<const Op*, int> uses = uses_of_ops();
     for (const Node& node : whole_.ir.nodes) {
-      std::ranges::copy_if(node.outputs, std::back_inserter(draft.ir.outputs),
-                           [&](const Tensor& t) { return !banding_.periods.contains(t.storage().get()); });
+      std::ranges::copy_if(node.outputs, std::back_inserter(draft.ir.outputs), [&](const Tensor& t) {
+        return !banding_.periods.contains(t.storage().get()) ||
+               (uses.at(node.op.get()) > 1 && !is_pointwise(node));
+      });
     }
     const Usage usage(draft.ir, draft.limits);
     const std::vector<int64_t> live = live_bytes(usage.steps(), usage.bytes());
@@ -273,6 +293,19 @@ class Bands {
   }
 
  private:
+  std::map<const Op*, int> uses_of_ops() const {
+    std::map<const Op*, int> uses;
+    for (const Node& node : whole_.ir.nodes) ++uses[node.op.get()];
+    return uses;
+  }
+
+  /// The length of the axis along which a node's result is banded, and its period.
+  std::optional<std::pair<int64_t, int64_t>> axis_of(size_t position) const {
+    const auto period = banding_.periods.find(whole_.ir.nodes[position].outputs[0].storage().get());
+    if (period == banding_.periods.end()) return {};
+    return std::pair(banding_.sweeps.at(position).size, period->second);
+  }
+
   /// Only an even one makes loops, so it may have fewer rounds, but not half as many.
   Pace pace_for(int64_t count) const {
     std::optional<Pace> even = even_pace(banding_, count);
@@ -323,8 +356,8 @@ bool band(Draft& draft, int64_t target, const BandOptions& options) {
   draft = bands.cut();
   const int64_t estimate = estimate_of(draft);
   if (!options.recomputes || estimate <= target) return true;
-  const Bands again(bands.with_less_kept(estimate - target), target, options);
-  if (again.empty()) return true;
+  Bands again(bands.with_less_kept(estimate - target), target, options);
+  if (again.empty() || !again.tie_repeats(bands)) return true;
   if (Draft leaner = again.cut(); estimate_of(leaner) < estimate - share_of(estimate, least_gain))
     draft = std::move(leaner);
   return true;

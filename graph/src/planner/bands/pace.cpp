@@ -80,8 +80,11 @@ Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
   // A node that reads a few rows may go from period to period instead, and sets no pace.
   std::erase_if(cycle.bytes, [&](const auto& move) { return move.second >= banding.periods.at(move.first); });
   const auto period = banding.periods.find(sweep.node.outputs[0].storage().get());
-  if (period != banding.periods.end())
-    cycle.bytes.emplace_back(period->first, period->second / sweep.size * cycle.positions);
+  if (period == banding.periods.end()) return cycle;
+  const int64_t bytes = period->second / sweep.size * cycle.positions;
+  cycle.bytes.emplace_back(period->first, bytes);
+  if (const auto original = banding.originals.find(period->first); original != banding.originals.end())
+    cycle.bytes.emplace_back(original->second, bytes);
   return cycle;
 }
 

@@ -3,7 +3,6 @@
 
 #include <utility>
 
-#include "loop/loop.h"
 #include "planner/bands/wavefront.h"
 #include "planner/parts.h"
 
@@ -281,7 +280,7 @@ class Rewriter {
   std::vector<Node> pieces_of(const Round& round, size_t index) const {
     const Node& band = round.bands[index];
     const Sweep& sweep = members_[index].sweep;
-    if (!loop::is_loop(band) || !sweep.output_axis || has_halos(sweep.node)) return {band};
+    if (!is_pointwise(sweep.node)) return {band};
     const auto [first, end] = round.positions[index];
     for (const Tensor& t : band.inputs) {
       const auto value = values_.find(t.storage().get());

@@ -204,6 +204,11 @@ bool has_halos(const Node& node) {
   return loop ? loop->is_stencil() : windowed_core(loop::Fused::of(node)) != nullptr;
 }
 
+bool is_pointwise(const Node& node) {
+  const std::optional<Loop> loop = Loop::of(node);
+  return loop && !loop->reduces() && !loop->is_stencil();
+}
+
 std::vector<Sweep> sweeps_of(const Node& node, const Storage* storage, int64_t period) {
   if (node.outputs.size() != 1 || is_ordered(node)) return {};
   if (loop::is_loop(node))

@@ -24,6 +24,9 @@ struct Sweep {
 /// Whether neighbouring positions of its work share inputs: a convolution, a stencil or a resampling.
 bool has_halos(const Node& node);
 
+/// Whether it is a loop that neither reduces nor has halos.
+bool is_pointwise(const Node& node);
+
 /// The ways to run the node in bands. A loop's axis that runs through several periods of `storage` is split.
 std::vector<Sweep> sweeps_of(const Node& node, const Storage* storage = nullptr, int64_t period = 0);
 

@@ -47,10 +47,13 @@ bool drop_split_writers(const Ir& ir, const std::vector<Phase>& phases, Banding&
   return banding.periods.size() < before;
 }
 
+/// For each of `Banding::originals`: the bytes by which it and its repeats all run ahead of their shares.
+using Leads = StorageMap<int64_t>;
+
 /// Makes the rounds of one phase.
 class Rounds {
  public:
-  Rounds(const Wavefront& wavefront, const Phase& phase) : wavefront_(wavefront) {
+  Rounds(const Wavefront& wavefront, const Phase& phase, Leads& leads) : wavefront_(wavefront) {
     for (const size_t position : phase.banded) {
       const Sweep& sweep = wavefront.banding.sweeps.at(position);
       members_.push_back({sweep, wavefront.pace.is_even() ? wavefront.pace.positions.at(position) : 0});
@@ -58,6 +61,9 @@ class Rounds {
       if (period == wavefront.banding.periods.end()) continue;
       Made& made = made_[period->first];
       made.last_writer = members_.size() - 1;
+      if (const auto original = wavefront.banding.originals.find(period->first);
+          original != wavefront.banding.originals.end())
+        made.lead = &leads[original->second];
       made.grain = std::lcm(made.grain, period->second / sweep.size);
     }
   }
@@ -90,6 +96,8 @@ class Rounds {
     /// Its writers stop at multiples of this.
     int64_t grain = 1;
     size_t last_writer = 0;
+    /// It rises to what the readers need.
+    int64_t* lead = nullptr;
     int64_t end = 0;
   };
 
@@ -121,9 +129,12 @@ class Rounds {
       if (const auto found = made_.find(output_of(member.sweep.node)); found != made_.end()) {
         Made& made = found->second;
         auto& [held, start] = round.stretches.at(found->first);
-        const int64_t pitch = wavefront_.banding.periods.at(found->first) / member.sweep.size;
+        const int64_t period = wavefront_.banding.periods.at(found->first),
+                      pitch = period / member.sweep.size;
         if (i == made.last_writer) {
-          made.end = round_up(std::max({start, end * pitch, held.end}), made.grain);
+          int64_t lead = std::max<int64_t>(held.end - end * pitch, 0);
+          if (made.lead != nullptr) lead = *made.lead = std::max(*made.lead, lead);
+          made.end = round_up(std::clamp(end * pitch + lead, start, period), made.grain);
           held = held.hull({start, made.end});
         }
         end = made.end / pitch;
@@ -240,7 +251,11 @@ Wavefront::Wavefront(const Ir& ir, Banding of_step, std::vector<Phase> without_r
       });
     }
   }
-  for (Phase& phase : phases) phase.rounds = Rounds(*this, phase).run();
+  Leads leads, before;
+  do {
+    before = leads;
+    for (Phase& phase : phases) phase.rounds = Rounds(*this, phase, leads).run();
+  } while (leads != before);
 }
 
 ByteRange Wavefront::range_of(const Node& band, const Storage& storage) const {

@@ -13,6 +13,10 @@ namespace snug::detail {
 struct Banding {
   std::map<size_t, Sweep> sweeps;
   StorageMap<int64_t> periods;
+  /// For each temporary that is another computed again, and for that other: the latter. A kernel's roundings
+  /// may depend on its shape, and a gradient may compare a result with its maximum, so the two get the same
+  /// bands.
+  StorageMap<const Storage*> originals;
 };
 
 struct Pace {
