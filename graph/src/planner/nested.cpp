@@ -2,12 +2,12 @@
 
 #include <snug/views.h>
 
-#include <map>
 #include <utility>
 
 #include "fusion/heavy_op.h"
 #include "passes/passes.h"
 #include "planner/cost.h"
+#include "planner/offload.h"
 
 namespace snug::detail {
 namespace {
@@ -273,44 +273,6 @@ std::vector<Nested::Binding> bind_body(Ir& body, const Tensors& actuals, size_t 
     if (is_written) node.outputs.push_back(actuals[i]);
   }
   return bindings;
-}
-
-/// Gives each part of a stack that no view leaves a storage of its own, and so a lifetime and a memory.
-void separate_slices(Ir& ir, const StorageSet& stacks, Appearances& appearances) {
-  struct Part {
-    int64_t end;
-    Spec spec;
-    std::shared_ptr<Storage> storage;
-  };
-  // By their first bytes.
-  StorageMap<std::map<int64_t, Part>> parts;
-  const auto is_in_stack = [&](const Tensor& t) {
-    return stacks.contains(t.storage().get()) && t.size() > 0;
-  };
-  for (const Node& node : ir.nodes) {
-    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
-      if (!is_in_stack(t)) return;
-      std::map<int64_t, Part>& all = parts[t.storage().get()];
-      int64_t first = first_byte(t), end = end_byte(t);
-      for (auto next = all.lower_bound(end); next != all.begin() && std::prev(next)->second.end > first;) {
-        --next;
-        first = std::min(first, next->first);
-        end = std::max(end, next->second.end);
-        next = all.erase(next);
-      }
-      all[first] = {end, {{(end - first) / itemsize(t.dtype())}, t.dtype()}};
-    });
-  }
-  for (Node& node : ir.nodes) {
-    transform_operands(node, [&](const Tensor& t) {
-      if (!is_in_stack(t) || parts.at(t.storage().get()).size() == 1) return t;
-      auto& [first, part] = *std::prev(parts.at(t.storage().get()).upper_bound(first_byte(t)));
-      const int64_t origin = first / allocation_alignment * allocation_alignment;
-      if (!part.storage) part.storage = appearances.derive(t.storage(), part.end - origin, part.spec);
-      return Tensor(part.storage, t.dtype(),
-                    {t.shape(), t.strides(), t.layout().offset - origin / itemsize(t.dtype())});
-    });
-  }
 }
 
 }  // namespace

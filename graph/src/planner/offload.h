@@ -154,4 +154,7 @@ Spanned spanned_by(const Node& node);
 /// Runs the nodes that span more than `most` in parts, so that their operands can be streamed.
 Ir with_large_nodes_split(Ir ir, const Spanned& most, Appearances& appearances);
 
+/// Gives each part of a stack that no view leaves a storage of its own, and so a lifetime and a memory.
+void separate_slices(Ir& ir, const StorageSet& stacks, Appearances& appearances);
+
 }  // namespace snug::detail

@@ -1,4 +1,4 @@
-// Cuts nodes with large operands into parts that each span less.
+// Cuts nodes with large operands, and stacks, into parts that can be streamed.
 
 #include <cmath>
 #include <utility>
@@ -73,6 +73,43 @@ Spanned spanned_by(const Node& node) {
 Ir with_large_nodes_split(Ir ir, const Spanned& most, Appearances& appearances) {
   for (Node& node : std::exchange(ir.nodes, {})) append_parts(std::move(node), most, appearances, ir.nodes);
   return ir;
+}
+
+void separate_slices(Ir& ir, const StorageSet& stacks, Appearances& appearances) {
+  struct Part {
+    int64_t end;
+    Spec spec;
+    std::shared_ptr<Storage> storage;
+  };
+  // By their first bytes.
+  StorageMap<std::map<int64_t, Part>> parts;
+  const auto is_in_stack = [&](const Tensor& t) {
+    return stacks.contains(t.storage().get()) && t.size() > 0;
+  };
+  for (const Node& node : ir.nodes) {
+    for_each_addressed(node, [&](const Tensor& t, bool /*is_output*/) {
+      if (!is_in_stack(t)) return;
+      std::map<int64_t, Part>& all = parts[t.storage().get()];
+      int64_t first = first_byte(t), end = end_byte(t);
+      for (auto next = all.lower_bound(end); next != all.begin() && std::prev(next)->second.end > first;) {
+        --next;
+        first = std::min(first, next->first);
+        end = std::max(end, next->second.end);
+        next = all.erase(next);
+      }
+      all[first] = {end, {{(end - first) / itemsize(t.dtype())}, t.dtype()}};
+    });
+  }
+  for (Node& node : ir.nodes) {
+    transform_operands(node, [&](const Tensor& t) {
+      if (!is_in_stack(t) || parts.at(t.storage().get()).size() == 1) return t;
+      auto& [first, part] = *std::prev(parts.at(t.storage().get()).upper_bound(first_byte(t)));
+      const int64_t origin = first / allocation_alignment * allocation_alignment;
+      if (!part.storage) part.storage = appearances.derive(t.storage(), part.end - origin, part.spec);
+      return Tensor(part.storage, t.dtype(),
+                    {t.shape(), t.strides(), t.layout().offset - origin / itemsize(t.dtype())});
+    });
+  }
 }
 
 }  // namespace snug::detail
