@@ -192,6 +192,22 @@ TEST(VerifyReplay, HoldsTheReplayToWhatItsKernelsGive) {
   EXPECT_TRUE(verify(graph, {x}, {.each_kernel = false}).ok());
 }
 
+TEST(VerifyEquality, LetsAKernelFindItsOwnTanhEqualToAValueWithinItsRoundings) {
+  // As if its tanh differed from the reference's by as much as the value does.
+  detail::set_launch_wrapper([](const Node& node, size_t /*position*/, std::unique_ptr<Launch> /*right*/) {
+    return jit::make_launch([&node](const Addresses& at) {
+      detail::with_addresses(node, at, Device::cpu()).outputs[0].assign(true);
+    });
+  });
+  const Tensor x = rand({64}, f64, Device::cpu()) + 0.5;
+  const auto graph =
+      Pool(Device::cpu()).capture([](const Tensor& t, const Tensor& m) { return tanh(t) == m; }, x, x);
+  detail::set_launch_wrapper({});
+  const auto allows = [&](double factor) { return verify(graph, x, tanh(x) * factor).kernels.at(0).ok(); };
+  EXPECT_TRUE(allows(1 + 0x1p-51));
+  EXPECT_FALSE(allows(1 + 0x1p-40));
+}
+
 TEST_P(Verify, FindsAFaultThatTheRoundingsOfADeepStepHide) {
   const Tensor w = (randn({64, 64}) / 8).to(bf16);
   const auto step = [&](Tensor x) {

@@ -299,7 +299,8 @@ TEST_P(Bands, ThatAreComputedAgainHaveTheSameBits) {
       options.budget = least.peak + spare * least.arena / 4;
       const auto graph = Pool(device(), options).capture(step, x);
       EXPECT_TRUE(has_bands(graph.plan()) && recomputes(graph.plan()));
-      EXPECT_TRUE(verify(graph, x).ok());
+      const Verification verified = verify(graph, x);
+      EXPECT_TRUE(verified.ok()) << to_string(verified);
     }
   }
 }

@@ -61,6 +61,17 @@ class Appender {
     return apply("where", dtype, {is_up, constant(1 + share, dtype), constant(1 - share, dtype)});
   }
 
+  /// Whether two floats differ by no more than the nudge can move them apart.
+  int are_near(int a, int b, const Nudge& nudge) {
+    constexpr double moves = 8;
+    const DType dtype = loop_.program.code[a].dtype, wide = compute_dtype(dtype);
+    const int distance = apply("abs", wide, {apply("subtract", wide, {cast(a, wide), cast(b, wide)})});
+    const int limit = apply(
+        "multiply", wide,
+        {apply("abs", wide, {cast(b, wide)}), constant(moves * nudge.roundings * epsilon(dtype), wide)});
+    return apply("less", boolean, {distance, limit});
+  }
+
  private:
   int load(const Tensor& t) {
     const int input = loop_.add_input(loop::Access::of(broadcast_to(t, loop_.shape)));
@@ -84,15 +95,28 @@ Node with_nudged_arithmetic(const Node& node, const Nudge& nudge) {
   const loop::Program plain = std::exchange(loop->program, {});
   Appender add(*loop);
   std::vector<int> new_id;
+  std::vector<bool> is_moved;
   for (loop::Instruction instruction : plain.code) {
+    const bool has_moved_args = std::ranges::any_of(instruction.args, [&](int arg) { return is_moved[arg]; });
+    // The cheapest ops are rounded exactly, on a GPU as in the reference.
+    const bool is_exact =
+        instruction.op == nullptr || instruction.op->cost == 1 || !is_inexact(instruction.dtype);
+    is_moved.push_back(is_floating(instruction.dtype) && (has_moved_args || !is_exact));
     for (int& arg : instruction.args) arg = new_id[arg];
     const DType dtype = instruction.dtype;
     const bool is_sum = instruction.code == Code::reduce && instruction.reduction == loop::Reduction::sum;
     if (is_sum && (dtype == f32 || dtype == f64))
       instruction.args[0] =
           add.apply("multiply", dtype, {instruction.args[0], add.random_factor(nudge, dtype)});
-    // The cheapest ops are rounded exactly, on a GPU as in the reference.
-    if (instruction.op == nullptr || instruction.op->cost == 1 || !is_inexact(dtype)) {
+    // A GPU may find its own tanh(x) equal to their maximum, which the reference's would hit only by chance.
+    if (has_moved_args && nudge.number % 2 == 1 && instruction.op != nullptr &&
+        instruction.op->name == "equal") {
+      const int is_near = add.are_near(instruction.args[0], instruction.args[1], nudge);
+      new_id.push_back(
+          add.apply("bitwise_or", boolean, {loop->program.add(std::move(instruction)), is_near}));
+      continue;
+    }
+    if (is_exact) {
       new_id.push_back(loop->program.add(std::move(instruction)));
       continue;
     }
