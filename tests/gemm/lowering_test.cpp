@@ -149,6 +149,10 @@ struct RivalProduct final : Op {
   }
 };
 
+Tensor matrices(int64_t batch, int64_t rows, int64_t columns, bool is_transposed) {
+  return is_transposed ? transpose(sample({batch, columns, rows})) : sample({batch, rows, columns});
+}
+
 SNUG_SUITE(SmallMatmul, kernel_modes);
 
 TEST_P(SmallMatmul, MatchesTheReference) {
@@ -170,9 +174,6 @@ TEST_P(SmallMatmul, SlicesLongSumsInEveryLayout) {
     run(std::make_shared<RivalProduct>(prepare_sliced_k), {a, b, out}, {out});
     return out;
   };
-  const auto matrices = [](int64_t batch, int64_t rows, int64_t columns, bool is_transposed) {
-    return is_transposed ? transpose(sample({batch, columns, rows})) : sample({batch, rows, columns});
-  };
   // The larger batch takes the larger tile.
   for (const auto& [batch, k] : {std::pair{1, 900}, {1, 256}, {20, 324}}) {
     for (int layout = 0; layout < 4; ++layout) {
@@ -191,17 +192,13 @@ TEST_P(NarrowMatmul, MatchesTheReferenceInEveryLayout) {
     run(std::make_shared<RivalProduct>(prepare_narrow), {a, b, out}, {out});
     return out;
   };
-  const auto matrices = [](int64_t rows, int64_t columns, bool is_transposed) {
-    return is_transposed ? transpose(sample({2, columns, rows})) : sample({2, rows, columns});
-  };
-  // Either side is the short one. The sums end with a stage, in one, and before the
-  // first.
+  // Either side is the short one. The sums end with a stage, in one, and before the first.
   const std::vector<std::array<int64_t, 3>> sizes = {
       {80, 43, 301}, {391, 40, 75}, {33, 5, 257}, {270, 17, 10}};
   for (int layout = 0; const auto& [m, k, n] : sizes) {
     for (const int each : {layout, 3 - layout}) {
       EXPECT_TRUE(matches_reference(
-          step, {matrices(m, k, each % 2 == 1), matrices(k, n, each >= 2), sample({2, m, n})}))
+          step, {matrices(2, m, k, each % 2 == 1), matrices(2, k, n, each >= 2), sample({2, m, n})}))
           << m << " " << k << " " << n << " " << each;
     }
     layout = layout == 0 ? 1 : 0;

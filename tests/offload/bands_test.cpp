@@ -220,6 +220,12 @@ TEST(BandPlans, CutAVolumeAndPassTwoToThe32) {
   EXPECT_TRUE(planned.fits() && has_bands(planned)) << to_string(planned);
 }
 
+auto in_least_budget(Device device, const auto& step, const Tensor& x, bool tunes = true) {
+  PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = tunes};
+  options.budget = plan(options, step, x).peak;
+  return Pool(device, options).capture(step, x);
+}
+
 SNUG_SUITE(Bands, captured_modes);
 
 TEST_P(Bands, OfChannelsLastGiveTheWholeImage) {
@@ -238,9 +244,7 @@ TEST_P(Bands, InALoopGiveTheGradientsOfTheWholeImage) {
     SCOPED_TRACE(middle.name);
     const auto step = training_around(middle, f64, device());
     const Tensor x = sample({1, 2, 67, 5}, f64).to(device());
-    PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
-    options.budget = plan(options, step, x).peak;
-    const auto graph = Pool(device(), options).capture(step, x);
+    const auto graph = in_least_budget(device(), step, x, /*tunes=*/false);
     EXPECT_TRUE(has_loop_of_bands(graph.plan()));
     EXPECT_TRUE(verify(graph, x).ok());
   }
@@ -270,9 +274,7 @@ TEST_P(Bands, OfUnequalSizesGoThroughSeveralOddRatiosAndANorm) {
           nn::interpolate(sin(h), {.scale_factor = {factor, 1}, .mode = nn::Interpolation::bilinear}), 4);
     return sum(h * h, 1);
   };
-  PoolOptions options{.budget = 0, .conv_workspace = 0, .tune = false};
-  options.budget = plan(options, step, x).peak;
-  const auto graph = Pool(device(), options).capture(step, x);
+  const auto graph = in_least_budget(device(), step, x, /*tunes=*/false);
   EXPECT_TRUE(has_bands(graph.plan()));
   EXPECT_TRUE(verify(graph, x).ok());
 }
@@ -332,9 +334,7 @@ TEST_P(Bands, DrawTheRandomNumbersOfTheWholeImage) {
   const auto step = [&](const Tensor& image) {
     return sum(nn::dropout(conv2d(image, w, {}, {.padding = 1}), 0.5), 1);
   };
-  PoolOptions options{.budget = 0, .conv_workspace = 0};
-  options.budget = plan(options, step, x).peak;
-  const auto graph = Pool(device(), options).capture(step, x);
+  const auto graph = in_least_budget(device(), step, x);
   EXPECT_TRUE(has_loop_of_bands(graph.plan()));
   EXPECT_TRUE(verify(graph, {x}, {.each_kernel = true}).ok());
 }
@@ -347,9 +347,7 @@ TEST_P(Bands, AddUpAWeightsGradientWithoutRoundingTheirShares) {
     const auto loss = [&] { return sum((relu(conv2d(image, w, {}, {.padding = 1})) * signs).to(f32)); };
     return value_and_grad(loss, {w}).grads[0];
   };
-  PoolOptions options{.budget = 0, .conv_workspace = 0};
-  options.budget = plan(options, step, x).peak;
-  const auto graph = Pool(device(), options).capture(step, x);
+  const auto graph = in_least_budget(device(), step, x);
   EXPECT_TRUE(has_bands(graph.plan()));
   EXPECT_TRUE(equal(select(graph(x), 2, 1), zeros({64, 8, 3}, f16)));
 }

@@ -7,6 +7,13 @@
 namespace snug::test {
 namespace {
 
+/// One step of gradient descent. Returns the loss.
+Tensor descend(const auto& loss, const std::vector<Tensor>& weights) {
+  const auto [value, grads] = value_and_grad(loss, weights);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] -= grads[i];
+  return value;
+}
+
 class Agreement : public OnEveryRank {
  protected:
   void SetUp() override {
@@ -100,9 +107,7 @@ TEST_F(Agreement, CollectivesRunBesideALoopOfBands) {
           y = sin(nn::group_norm(conv2d(y, w, {}, {.padding = w.shape(2) / 2}), 2));
         return mean(square(y - x));
       };
-      const auto [value, grads] = value_and_grad(loss, weights);
-      for (size_t i = 0; i < weights.size(); ++i) weights[i] -= grads[i];
-      return value;
+      return descend(loss, weights);
     };
   };
   const auto alone = step_of(create());
@@ -134,9 +139,7 @@ TEST_F(Agreement, RanksMayGatherWeightsAgainIfAllDo) {
         for (const Tensor& w : weights) y = sin(transpose(matmul(y, w)));
         return mean(square(y));
       };
-      const auto [value, grads] = value_and_grad(loss, weights);
-      for (size_t i = 0; i < weights.size(); ++i) weights[i] -= grads[i];
-      return value;
+      return descend(loss, weights);
     };
   };
   const auto alone = step_of(create());

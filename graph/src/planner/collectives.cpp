@@ -63,7 +63,7 @@ void start_gathers_early(std::vector<Node>& nodes, size_t depth) {
 }
 
 bool must_wait_for(const Node& node, const Node& started) {
-  return conflicts(as_seen_by_collectives(node), [&](const Tensor& t, bool as_output) {
+  return conflicts(node, [&](const Tensor& t, bool as_output) {
     return t.storage() == (as_output ? started.outputs : started.inputs)[0].storage();
   });
 }
@@ -94,8 +94,9 @@ Ir overlap_collectives(Ir ir, int64_t depth) {
   };
   const auto is_reduction = std::not_fn(is_gather);
   for (Node& node : std::exchange(ir.nodes, {})) {
+    const Node seen = as_seen_by_collectives(node);
     for (auto started = in_flight.begin(); started != in_flight.end();)
-      started = must_wait_for(node, *started) ? wait(started) : std::next(started);
+      started = must_wait_for(seen, *started) ? wait(started) : std::next(started);
     if (const CommunicatingOp* op = CommunicatingOp::of(node)) {
       if (is_reduction(node) &&
           std::ranges::count_if(in_flight, is_reduction) >= std::min(depth, most_reductions_in_flight)) {

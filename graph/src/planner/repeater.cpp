@@ -6,16 +6,15 @@
 #include <utility>
 
 #include "fusion/heavy_op.h"
+#include "ir/instructions.h"
 #include "planner/nested.h"
 #include "planner/offload.h"
 
 namespace snug::detail {
 namespace {
 
-using loop::Access;
 using loop::Instruction;
 using loop::Loop;
-using Code = Instruction::Code;
 
 // Of an iota, to compare one by one.
 constexpr int64_t most_coordinates = 1 << 16;
@@ -126,18 +125,13 @@ Node Repeater::with_moving_iotas(const Node& node, const Shifts& shifts, std::ve
   }
   // A kernel has an iota's offset built in, so the distance is added to its values.
   Loop loop = Loop::of(node).value();
-  const auto load = [&](const Tensor& t) {
-    return loop.program.add({Code::load, i64, {}, loop.add_input(Access::of(broadcast_to(t, loop.shape)))});
-  };
-  const auto apply = [&](std::string_view op, int a, int b) {
-    return loop.program.add({Code::apply, i64, {a, b}, -1, &pointwise::row(op)});
-  };
+  const auto load = [&](const Tensor& t) { return loop.program.add(load_of(loop, t)); };
   const Tensor iteration = (*this)(select(counter_, 0, 0), itemsize(i64));
   loop.program.results = std::exchange(loop.program, {}).replay([&](const Instruction& instruction) {
     const int id = loop.program.add(instruction);
     if (!moves(instruction.input)) return id;
     const int step = load(Storage::immediate(shifts[instruction.input] / itemsize(i64), i64, device));
-    return apply("add", id, apply("multiply", load(iteration), step));
+    return add_binary(loop, "add", id, add_binary(loop, "multiply", load(iteration), step));
   });
   loop.plain_reference = nullptr;
   return loop.to_node(node.line);

@@ -9,7 +9,7 @@
 
 #include "core/dtype_kinds.h"
 #include "core/transfer.h"
-#include "loop/loop.h"
+#include "ir/instructions.h"
 #include "verify/values.h"
 
 namespace snug::detail {
@@ -73,10 +73,7 @@ class Appender {
   }
 
  private:
-  int load(const Tensor& t) {
-    const int input = loop_.add_input(loop::Access::of(broadcast_to(t, loop_.shape)));
-    return loop_.program.add({.code = Code::load, .dtype = t.dtype(), .input = input});
-  }
+  int load(const Tensor& t) { return loop_.program.add(load_of(loop_, t)); }
 
   Loop& loop_;
 };

@@ -63,12 +63,13 @@ class Bands {
     // A power of two gives equal bands, but may make them half as large as they could be.
     if (count / 4 * 3 >= wanted) count = count / 4 * 3;
     count = std::clamp(count, fewest_bands, most);
-    Pace pace = pace_for(count);
+    const std::optional<std::vector<Pace>> slowest = slowest_paces(banding_);
+    Pace pace = pace_for(count, slowest);
     Draft draft = cut_at(pace);
     for (int64_t estimate = estimate_of(draft); estimate > target_;) {
       count = static_cast<int64_t>(2 * std::bit_floor<uint64_t>(count));
       if (count > most) break;
-      const Pace coarser = std::exchange(pace, pace_for(count));
+      const Pace coarser = std::exchange(pace, pace_for(count, slowest));
       if (pace.rounds == coarser.rounds) continue;
       Draft finer = cut_at(pace);
       const int64_t before = std::exchange(estimate, estimate_of(finer));
@@ -141,9 +142,11 @@ class Bands {
   }
 
   /// Only an even one makes loops, so it may have fewer rounds, but not half as many.
-  Pace pace_for(int64_t count) const {
-    std::optional<Pace> even = even_pace(banding_, count);
-    return even && 2 * even->rounds > count ? std::move(*even) : uneven_pace(banding_, count);
+  Pace pace_for(int64_t count, const std::optional<std::vector<Pace>>& slowest) const {
+    if (slowest) {
+      if (Pace even = even_pace(banding_, *slowest, count); 2 * even.rounds > count) return even;
+    }
+    return uneven_pace(banding_, count);
   }
 
   Draft cut_at(const Pace& pace) const {

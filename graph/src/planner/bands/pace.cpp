@@ -88,6 +88,11 @@ Cycle cycle_of(const Sweep& sweep, const Banding& banding) {
   return cycle;
 }
 
+void scale(Pace& pace, int64_t factor) {
+  for (auto& [position, step] : pace.positions) step = checked_mul(step, factor);
+  for (auto& [storage, bytes] : pace.bytes) bytes = checked_mul(bytes, factor);
+}
+
 class Pacer {
  public:
   explicit Pacer(const Banding& banding) : banding_(banding) {
@@ -97,33 +102,20 @@ class Pacer {
     }
   }
 
-  std::optional<Pace> run(int64_t count) && {
-    Pace pace;
-    for (const auto& [position, sweep] : banding_.sweeps) {
-      if (pace.positions.contains(position)) continue;
-      std::optional<Pace> part = slowest_around(position);
-      if (!part) return {};
-      int64_t factor = 1, common = granule;
-      for (const auto& [member, step] : part->positions) {
-        factor = std::max(factor, ceil_div(ceil_div(banding_.sweeps.at(member).size, count), step));
-        common = std::gcd(common, step);
-      }
-      scale(*part,
-            factor * common >= granule * fewest_granules ? round_up(factor, granule / common) : factor);
-      pace.positions.merge(part->positions);
-      pace.bytes.merge(part->bytes);
+  std::optional<std::vector<Pace>> run() const {
+    std::vector<Pace> groups;
+    for (const auto& entry : banding_.sweeps) {
+      if (std::ranges::any_of(groups,
+                              [&](const Pace& group) { return group.positions.contains(entry.first); }))
+        continue;
+      std::optional<Pace> group = slowest_around(entry.first);
+      if (!group) return {};
+      groups.push_back(std::move(*group));
     }
-    for (const auto& [position, step] : pace.positions)
-      pace.rounds = std::max(pace.rounds, ceil_div(banding_.sweeps.at(position).size, step));
-    return pace;
+    return groups;
   }
 
  private:
-  static void scale(Pace& pace, int64_t factor) {
-    for (auto& [position, step] : pace.positions) step = checked_mul(step, factor);
-    for (auto& [storage, bytes] : pace.bytes) bytes = checked_mul(bytes, factor);
-  }
-
   /// For the nodes that banded temporaries connect to the seed. Where two paths disagree the first counts,
   /// and the rounds will differ. Empty if their cycles do not meet within the image.
   std::optional<Pace> slowest_around(size_t seed) const {
@@ -157,7 +149,24 @@ class Pacer {
 
 }  // namespace
 
-std::optional<Pace> even_pace(const Banding& banding, int64_t count) { return Pacer(banding).run(count); }
+std::optional<std::vector<Pace>> slowest_paces(const Banding& banding) { return Pacer(banding).run(); }
+
+Pace even_pace(const Banding& banding, std::vector<Pace> slowest, int64_t count) {
+  Pace pace;
+  for (Pace& group : slowest) {
+    int64_t factor = 1, common = granule;
+    for (const auto& [member, step] : group.positions) {
+      factor = std::max(factor, ceil_div(ceil_div(banding.sweeps.at(member).size, count), step));
+      common = std::gcd(common, step);
+    }
+    scale(group, factor * common >= granule * fewest_granules ? round_up(factor, granule / common) : factor);
+    pace.positions.merge(group.positions);
+    pace.bytes.merge(group.bytes);
+  }
+  for (const auto& [position, step] : pace.positions)
+    pace.rounds = std::max(pace.rounds, ceil_div(banding.sweeps.at(position).size, step));
+  return pace;
+}
 
 Pace uneven_pace(const Banding& banding, int64_t count) {
   Pace pace{.rounds = count};

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "loop/loop.h"
+#include "ir/instructions.h"
 #include "planner/bands/sweep.h"
 
 namespace snug::detail {
@@ -18,14 +18,6 @@ using Code = Instruction::Code;
 
 // A variance is merged from those of blocks. There are at most so many, which are not too short to pay.
 constexpr int64_t most_blocks = 4096, fewest_blocks = 8, shortest_block = 16;
-
-Instruction load(Loop& loop, const Tensor& t) {
-  return {Code::load, t.dtype(), {}, loop.add_input(Access::of(broadcast_to(t, loop.shape)))};
-}
-
-int apply(Loop& loop, std::string_view op, int a, int b) {
-  return loop.program.add({Code::apply, loop.program.code[a].dtype, {a, b}, -1, &pointwise::row(op)});
-}
 
 int reduce(Loop& loop, Reduction reduction, int terms) {
   return loop.program.add({.code = Code::reduce,
@@ -47,7 +39,7 @@ class Passes {
       if (instruction.code != Code::reduce) continue;
       const Tensor total = instruction.reduction == Reduction::deviance ? deviance(loop, instruction.args[0])
                                                                         : store(loop, static_cast<int>(id));
-      loop.program.code[id] = load(loop, total.with_layout(Layout::contiguous(shape_of_rows(loop))));
+      loop.program.code[id] = load_of(loop, total.with_layout(Layout::contiguous(shape_of_rows(loop))));
     }
     loop.prune();
     nodes_.push_back(loop.to_node(node_.line));
@@ -75,13 +67,13 @@ class Passes {
   }
 
   int number(Loop& loop, int64_t value, DType dtype) const {
-    return loop.program.add(load(loop, Storage::immediate(value, dtype, node_.outputs[0].device())));
+    return loop.program.add(load_of(loop, Storage::immediate(value, dtype, node_.outputs[0].device())));
   }
 
   Tensor mean(Loop loop, int terms) {
     const int sum = reduce(loop, Reduction::sum, terms);
     const int id =
-        apply(loop, "divide", sum, number(loop, loop.row_length(), loop.program.code[terms].dtype));
+        add_binary(loop, "divide", sum, number(loop, loop.row_length(), loop.program.code[terms].dtype));
     return store(std::move(loop), id);
   }
 
@@ -90,8 +82,9 @@ class Passes {
     int64_t blocks = std::min({size, most_blocks, loop.row_length() / shortest_block});
     while (blocks >= fewest_blocks && size % blocks != 0) --blocks;
     if (blocks < fewest_blocks) {
-      const int distance = apply(loop, "subtract", terms, loop.program.add(load(loop, mean(loop, terms))));
-      const int id = reduce(loop, Reduction::sum, apply(loop, "multiply", distance, distance));
+      const int distance =
+          add_binary(loop, "subtract", terms, loop.program.add(load_of(loop, mean(loop, terms))));
+      const int id = reduce(loop, Reduction::sum, add_binary(loop, "multiply", distance, distance));
       return store(std::move(loop), id);
     }
     if (blocks < size) loop.split_axis(axis_, size / blocks);
@@ -104,10 +97,10 @@ class Passes {
     // Chan's formula: the squares within the blocks, and those between their means.
     Loop merge{.names = {"var"}, .shape = means.shape(), .reduced = std::vector<bool>(means.ndim())};
     merge.reduced[axis_] = true;
-    const int between = reduce(merge, Reduction::deviance, merge.program.add(load(merge, means)));
-    const int scaled = apply(merge, "multiply", between, number(merge, length, means.dtype()));
-    const int id =
-        apply(merge, "add", scaled, reduce(merge, Reduction::sum, merge.program.add(load(merge, within))));
+    const int between = reduce(merge, Reduction::deviance, merge.program.add(load_of(merge, means)));
+    const int scaled = add_binary(merge, "multiply", between, number(merge, length, means.dtype()));
+    const int id = add_binary(merge, "add", scaled,
+                              reduce(merge, Reduction::sum, merge.program.add(load_of(merge, within))));
     return store(std::move(merge), id);
   }
 

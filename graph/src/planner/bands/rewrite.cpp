@@ -36,7 +36,6 @@ class Rewriter {
     BandedValue* result = nullptr;
     bool is_first_writer = false;
     bool is_last_writer = false;
-    bool has_begun = false;
 
     const Round::Stretch& stretch_in(const Round& round) const {
       return round.stretches.at(sweep.node.outputs[0].storage().get());
@@ -144,7 +143,7 @@ class Rewriter {
   }
 
   void write_band(const Node& on_wholes, const Round& round, size_t index, Sink& sink) {
-    Member& member = members_[index];
+    const Member& member = members_[index];
     Node band = on_wholes;
     StorageMap<BandedValue::Band> bands;
     size_t operand = 0;
@@ -160,7 +159,7 @@ class Rewriter {
     Node total = member.total;
     if (!member.sweep.output_axis) total.outputs[0] = sink.outer(total.outputs[0], 0);
     append_part(std::move(band), member.sweep.node, member.sweep.output_axis ? nullptr : &total,
-                !std::exchange(member.has_begun, true), appearances_, sink.nodes);
+                /*is_first=*/round.positions[index].first == 0, appearances_, sink.nodes);
   }
 
   const Ir& ir_;

@@ -238,8 +238,8 @@ std::vector<Phase> phases_of(const Ir& ir, Banding& banding) {
   return phases;
 }
 
-Wavefront::Wavefront(const Ir& ir, Banding of_step, std::vector<Phase> without_rounds, Pace given)
-    : banding(std::move(of_step)), phases(std::move(without_rounds)), pace(std::move(given)) {
+Wavefront::Wavefront(const Ir& ir, const Banding& of_step, std::vector<Phase> without_rounds, Pace given)
+    : banding(of_step), phases(std::move(without_rounds)), pace(std::move(given)) {
   StorageMap<const Phase*> first_use;
   for (const Phase& phase : phases) {
     for (const size_t position : phase.banded) {

@@ -29,9 +29,11 @@ struct Pace {
   bool is_even() const { return !positions.empty(); }
 };
 
-/// At most `count` equal rounds, with each node in step with what it reads. Several odd ratios may allow few,
-/// or none.
-std::optional<Pace> even_pace(const Banding& banding, int64_t count);
+/// For each group of nodes that banded temporaries connect, the shortest steps that keep each node in step
+/// with what it reads. Several odd ratios may allow none.
+std::optional<std::vector<Pace>> slowest_paces(const Banding& banding);
+/// At most `count` equal rounds, of multiples of those.
+Pace even_pace(const Banding& banding, std::vector<Pace> slowest, int64_t count);
 /// That many rounds, which make no loop.
 Pace uneven_pace(const Banding& banding, int64_t count);
 
@@ -71,14 +73,14 @@ Node end_of_phase();
 std::vector<Phase> phases_of(const Ir& ir, Banding& banding);
 
 struct Wavefront {
-  Wavefront(const Ir& ir, Banding of_step, std::vector<Phase> without_rounds, Pace given);
+  Wavefront(const Ir& ir, const Banding& of_step, std::vector<Phase> without_rounds, Pace given);
 
   /// The bytes of each period of a banded temporary that the node touches.
   ByteRange range_of(const Node& band, const Storage& storage) const;
   /// A round's own share of each period.
   ByteRange share_of_round(const Storage& storage, int64_t number) const;
 
-  Banding banding;
+  const Banding& banding;
   std::vector<Phase> phases;
   Pace pace;
   /// The banded temporaries that a later phase reads. Each round stores its share of them in a slot.
